@@ -1,0 +1,58 @@
+"""Temporary files that kill -9 cannot leak for good.
+
+Whoever uses such a file holds a shared flock on it, which the kernel drops at death, and the next creator removes the
+files that nobody holds. A lock is only ever closed, never unlocked or upgraded: forked children share it.
+"""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable
+
+
+def hold(fd: int, *, exclusive: bool = False) -> bool:
+    """Lock the file without waiting. False if someone else has it, or removed it before we did."""
+    try:
+        fcntl.flock(fd, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return os.fstat(fd).st_nlink > 0
+
+
+def create_held(prefix: str, suffix: str, mode: int) -> tuple[int, str]:
+    """Create and hold a file with a random name between `prefix` and `suffix`. Returns its descriptor and path."""
+    while True:
+        path = prefix + os.urandom(8).hex() + suffix
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW, mode)
+        try:
+            if hold(fd):
+                return fd, path
+        except BaseException:
+            os.close(fd)
+            os.unlink(path)
+            raise
+        os.close(fd)  # a sweep came between the open and the lock
+
+
+def unlink_if_same(path: str, fd: int) -> None:
+    """Remove `path`, unless the name has since passed to a file other than `fd`."""
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.samestat(os.lstat(path), os.fstat(fd)):
+            os.unlink(path)
+
+
+def sweep(folder: str, is_ours: Callable[[str], object]) -> None:
+    """Remove the files in `folder` whose names are ours and which nobody holds. Any doubt leaves a file alone."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return
+    for name in filter(is_ours, names):
+        path = os.path.join(folder, name)
+        with contextlib.suppress(OSError):
+            fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                if hold(fd, exclusive=True):
+                    unlink_if_same(path, fd)
+            finally:
+                os.close(fd)

@@ -1,0 +1,44 @@
+"""Our exceptions, and the argument checks that every layer shares."""
+
+import operator
+from typing import Any
+
+
+class BlockallocError(Exception):
+    """Base of every error that is ours. Bad arguments and OS errors stay TypeError, ValueError and OSError."""
+
+
+class FormatError(BlockallocError, ValueError):
+    """A file does not hold what it was opened as."""
+
+
+class FileChangedError(BlockallocError):
+    """An input was truncated, rewritten, replaced or deleted after the scan began."""
+
+
+class WorkerLostError(BlockallocError):
+    """A worker died, and its work could not be made good."""
+
+
+class StaleHandleError(BlockallocError):
+    """The shared state behind a handle is gone, damaged or someone else's."""
+
+
+class ClosedError(StaleHandleError, ValueError):
+    """Use after close(). Also a ValueError, as it is for files."""
+
+
+def check_int(name: str, value: Any, low: int, high: int | None = None) -> int:
+    """Return the argument `name` as an int between `low` and `high`, or say what is wrong with it."""
+    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = operator.index(value)
+    if number < low or (high is not None and number > high):
+        bounds = f"at least {low}" if high is None else f"between {low} and {high}"
+        raise ValueError(f"{name} must be {bounds}, not {number}")
+    return number
+
+
+def check_callable(name: str, value: object) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} must be callable, not {type(value).__name__}")
