@@ -1,0 +1,36 @@
+# Each target creates the virtual environment and builds what it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+COMPILED := $(shell find blockalloc -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/has-base $(VENV)/built
+	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
+
+test: $(VENV)/has-test $(VENV)/built
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/has-dev $(VENV)/built
+	PATH="$(abspath $(BIN)):$$PATH" ci/lint
+
+bench: $(VENV)/has-bench $(VENV)/built
+	$(BIN)/python -m pytest bench $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+	find blockalloc -name '*.so' -delete
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# has-test installs the `test` extra, and so on. Installing also compiles.
+$(VENV)/has-%: pyproject.toml setup.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
+	@$(BIN)/python -m compileall -q blockalloc
+	@touch $@ $(VENV)/built $(VENV)/has-base $(if $(filter dev bench,$*),$(VENV)/has-test)
+
+$(VENV)/built: $(COMPILED) | $(BIN)/python
+	@[ -e $@ ] && [ -z "$$(find $(COMPILED) -newer $@)" ] || $(BIN)/python -m pip install --quiet --editable .
+	@touch $@

@@ -1,0 +1,93 @@
+"""What the user's function is given."""
+
+import io
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TypeVar, final
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Record_co = TypeVar("Record_co", covariant=True)
+
+
+class Layout:
+    """How one file's bytes divide into records."""
+
+    start = 0  # the offset of the first record
+
+    def records(self, batch: "Batch[Any]") -> Iterator[Any]:
+        raise NotImplementedError
+
+    def count(self, buffer: memoryview) -> int:
+        raise NotImplementedError
+
+    def array(self, buffer: memoryview) -> "NDArray[Any]":
+        raise AttributeError("only batches of records() and npy() have .array; try np.frombuffer(batch.buffer, dtype)")
+
+    def header(self) -> list[str] | None:
+        raise AttributeError("only batches of csv() have .header")
+
+    def preamble(self) -> bytes:
+        """What a parser needs in front of a batch."""
+        return b""
+
+
+@final
+class Batch(Generic[Record_co]):
+    """Whole records from one file. Iterate over it, or take its bytes at once."""
+
+    __slots__ = ("_data", "_iterator", "_layout", "buffer", "path", "start", "state", "stop")
+
+    buffer: memoryview
+    """The records' bytes, read-only and not copied. What you keep of it never changes."""
+    path: str
+    start: int
+    """Offset of the first byte in the file, or in the decoded stream of a compressed or UTF-16 file."""
+    stop: int
+    state: Any
+    """What `init` returned in this worker."""
+
+    def __init__(self, layout: Layout, buffer: memoryview, path: str, start: int) -> None:
+        self._layout = layout
+        self.buffer = buffer
+        self.path = path
+        self.start = start
+        self.stop = start + len(buffer)
+        self.state = None
+        self._data: bytes | None = None
+        self._iterator: Iterator[Record_co] | None = None
+
+    def __iter__(self) -> Iterator[Record_co]:
+        self._iterator = self._layout.records(self)  # kept so that an error can name the record
+        return self._iterator
+
+    @property
+    def data(self) -> bytes:
+        """The same as `buffer`, as real bytes: copied on first use."""
+        if self._data is None:
+            self._data = bytes(self.buffer)
+        return self._data
+
+    def count(self) -> int:
+        """The number of records, counted without the GIL."""
+        return self._layout.count(self.buffer)
+
+    @property
+    def array(self) -> "NDArray[Any]":
+        """For records() and npy(): a read-only NumPy view of `buffer`."""
+        return self._layout.array(self.buffer)
+
+    @property
+    def header(self) -> list[str] | None:
+        """For csv(): the column names of this batch's file, or None if it has none."""
+        return self._layout.header()
+
+    def open(self) -> BinaryIO:
+        """The batch as a binary file, with a CSV header in front: for pandas, Polars or PyArrow."""
+        return io.BytesIO(self._layout.preamble() + self.buffer)
+
+    def __repr__(self) -> str:
+        return f"<Batch of {self.path!r}, bytes {self.start}-{self.stop}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Batch cannot leave its process; send list(batch), batch.data or batch.array")

@@ -1,0 +1,72 @@
+"""CSV files: what comes before the rows, and the rows."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from blockalloc.errors import check_int
+from blockalloc.formats.batch import Batch
+from blockalloc.formats.encodings import Text, charmap, check_encoding
+from blockalloc.formats.quoted import Dialect, Rows
+from blockalloc.formats.separator import SAMPLE_BYTES, detect_separator
+from blockalloc.formats.text import TextFormat, TextLayout, delimiter_of, skip_records
+from blockalloc.formats.window import Window
+
+_SEP_LINE = re.compile(rb'("?)sep=([\t -!#-~])\1\2*(?:\r\n?|\n|\Z)', re.IGNORECASE)  # as Excel writes it
+
+
+class CsvLayout(TextLayout):
+    names: list[str] | None = None
+    header_bytes = b""
+
+    def records(self, batch: Batch[Any]) -> Iterator[list[str]]:
+        return Rows(self.cutter, batch.buffer, self.encoding, charmap(self.encoding), batch.path, batch.start)
+
+    def header(self) -> list[str] | None:
+        return None if self.names is None else list(self.names)
+
+    def preamble(self) -> bytes:
+        return self.header_bytes
+
+
+class CsvFormat(TextFormat):
+    needs_memo = True
+
+    def __init__(self, sep: str | None, header: bool, encoding: str | None, skip: int) -> None:
+        if not isinstance(sep, str | None):
+            raise TypeError(f"sep must be a str such as ';', not {sep!r}")
+        if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
+            raise ValueError(f"sep must be one ASCII character, and not a quote or a newline: {sep!r}")
+        if not isinstance(header, bool):
+            raise TypeError(f"header must be True or False, not {header!r}; `skip` passes over lines above it")
+        self.sep = sep
+        self.header = header
+        self.encoding = check_encoding(encoding)
+        self.skip = check_int("skip", skip, 0)
+        self.options = f"csv(sep={sep!r}, header={header}, encoding={self.encoding!r}, skip={self.skip})"
+
+    def inspect(self, path: str, window: Window, text: Text) -> CsvLayout:
+        sample = window.peek(text.start, SAMPLE_BYTES)
+        newline = delimiter_of(b"\r" if b"\r" in sample and b"\n" not in sample else b"\n")
+        start = skip_records(path, window, newline, text.start, self.skip)
+        declared = _SEP_LINE.match(window.peek(start, 512))
+        if declared:
+            start += declared.end()
+        declared = declared or _SEP_LINE.match(sample)
+        start = _skip_empty_lines(window, start)
+
+        sep = self.sep or (declared[2].decode() if declared else None)
+        if sep is None:
+            sep = detect_separator(path, window.peek(start, SAMPLE_BYTES), self.header)
+        layout = CsvLayout(start, Dialect(ord(sep)), newline, text.encoding)
+        if self.header:
+            layout.start = skip_records(path, window, layout.cutter, start, 1)
+            layout.header_bytes = window.peek(start, layout.start - start)
+            layout.names = next(layout.records(Batch(layout, memoryview(layout.header_bytes), path, start)), [])
+        return layout
+
+
+def _skip_empty_lines(window: Window, start: int) -> int:
+    while (chunk := window.peek(start, 4096)).startswith((b"\r", b"\n")):
+        start += len(chunk) - len(chunk.lstrip(b"\r\n"))
+    return start

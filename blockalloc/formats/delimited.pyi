@@ -1,0 +1,13 @@
+from typing import Any, Self, final
+
+from blockalloc.formats.cutter import Cutter, Records
+
+@final
+class Delimiter(Cutter):
+    def __new__(cls, delimiter: bytes) -> Self: ...
+    def __reduce__(self) -> tuple[Any, ...]: ...
+
+@final
+class Lines(Records):
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> bytes | str: ...

@@ -1,0 +1,125 @@
+"""Records that end with a fixed string of bytes, matched from the left as bytes.split does."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport uint8_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memchr, memset
+
+from blockalloc.formats.cutter cimport RECORD_START, Cutter, Records, cursor
+
+
+cdef extern from "<string.h>" nogil:
+    void *memmem(const void *haystack, size_t haystack_length, const void *needle, size_t needle_length)
+
+
+cdef enum:
+    NO_MATCH = 1  # inside a record; state NO_MATCH + n has seen the first n bytes of the delimiter
+    LANES = 64
+
+
+@cython.final
+cdef class Delimiter(Cutter):
+    """Knuth-Morris-Pratt, so that a delimiter which overlaps itself is found as a serial read finds it."""
+
+    cdef bytes delimiter
+    cdef cursor needle
+    cdef int length
+    cdef int *borders  # borders[n]: the longest proper prefix of the first n bytes that is also their suffix
+
+    def __cinit__(self, bytes delimiter not None):
+        cdef int seen
+        if not delimiter:
+            raise ValueError("delimiter must not be empty")
+        self.delimiter = delimiter
+        self.needle = delimiter
+        self.length = len(delimiter)
+        self.nstates = self.length + 1
+        self.borders = <int *>calloc(self.length + 1, sizeof(int))
+        if self.borders == NULL:
+            raise MemoryError
+        for seen in range(1, self.length):
+            self.borders[seen + 1] = self.extend_match(self.borders[seen], self.needle[seen])
+
+    def __dealloc__(self):
+        free(self.borders)
+
+    def __reduce__(self):
+        return Delimiter, (self.delimiter,)
+
+    cdef inline int extend_match(self, int matched, unsigned char byte) noexcept nogil:
+        while matched and self.needle[matched] != byte:
+            matched = self.borders[matched]
+        return matched + (self.needle[matched] == byte)
+
+    cdef inline int step(self, int state, unsigned char byte) noexcept nogil:
+        cdef int matched = self.extend_match(max(state - <int>NO_MATCH, 0), byte)
+        return <int>RECORD_START if matched == self.length else <int>NO_MATCH + matched
+
+    cdef int advance(self, int state, cursor at, cursor end) noexcept nogil:
+        if self.borders[self.length] == 0 and end - at > self.length:
+            at = end - self.length  # matches cannot overlap, so nothing earlier matters
+            state = NO_MATCH
+        while at < end:
+            state = self.step(state, at[0])
+            at += 1
+        return state
+
+    cdef cursor seek(self, int state, cursor at, cursor end) noexcept nogil:
+        while state > NO_MATCH and at < end:
+            state = self.step(state, at[0])
+            at += 1
+        return at if state == RECORD_START or at == end else self.skip(at, end)
+
+    cdef cursor skip(self, cursor at, cursor end) noexcept nogil:
+        cdef void *found
+        if self.length == 1:
+            found = memchr(at, self.needle[0], end - at)
+        else:
+            found = memmem(at, end - at, self.needle, self.length)
+        return end if found == NULL else <cursor>found + self.length
+
+    cdef Py_ssize_t count_records(self, cursor at, cursor end) noexcept nogil:
+        if self.length > 1 or at == end:
+            return Cutter.count_records(self, at, end)
+        return count_byte(at, end - 1, self.needle[0]) + 1  # the last byte ends a record, whatever it is
+
+
+cdef Py_ssize_t count_byte(cursor at, cursor end, unsigned char wanted) noexcept nogil:
+    # One-byte counters, emptied before they overflow, let the compiler compare a whole vector at a time.
+    cdef uint8_t lanes[<int>LANES]
+    cdef Py_ssize_t count = 0, _row
+    cdef int lane
+    while end - at >= LANES:
+        memset(lanes, 0, LANES)
+        for _row in range(min((end - at) // LANES, 255)):
+            for lane in range(LANES):
+                lanes[lane] += at[lane] == wanted
+            at += LANES
+        for lane in range(LANES):
+            count += lanes[lane]
+    while at < end:
+        count += at[0] == wanted
+        at += 1
+    return count
+
+
+@cython.final
+cdef class Lines(Records):
+    """Each record with its terminator: bytes, or str if an encoding is given."""
+
+    cdef Delimiter delimiter
+
+    def __cinit__(self, Delimiter cutter not None, *rest):
+        self.delimiter = cutter
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef cursor start = self.begin_record()
+        cdef cursor stop = self.delimiter.skip(start, self.end)
+        self.at = stop
+        if self.encoding is None:
+            return PyBytes_FromStringAndSize(<char *>start, stop - start)
+        return self.decode(start, stop - start)

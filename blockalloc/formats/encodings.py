@@ -1,0 +1,79 @@
+"""Opening a file as text: compression, byte-order marks, and whether its encoding can be cut at any delimiter."""
+
+import codecs
+import functools
+from typing import NamedTuple
+
+from blockalloc.errors import FormatError
+from blockalloc.formats.inputs import OpenFile
+from blockalloc.formats.signatures import HEAD_BYTES, compression_of, refuse_unless_text
+from blockalloc.formats.streams import Stream
+from blockalloc.formats.window import Window
+
+_WIDE_MARKS = [  # UTF-32 first: its little-endian mark begins with UTF-16's
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+]
+
+
+class Text(NamedTuple):
+    start: int  # just past any byte-order mark
+    encoding: str  # of the bytes in the window: UTF-8 or a single-byte one
+    stream: Stream | None  # None if the file can be read at any offset
+
+
+def check_encoding(encoding: str | None) -> str | None:
+    """The encoding's canonical name."""
+    if encoding is None:
+        return None
+    if not isinstance(encoding, str):
+        raise TypeError(f"encoding must be a str such as 'utf-8', not {encoding!r}")
+    try:
+        "a".encode(encoding)
+    except (LookupError, UnicodeError):
+        raise ValueError(f"encoding {encoding!r} is not a known text encoding; try 'utf-8' or 'cp1252'") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+@functools.cache
+def charmap(encoding: str) -> str | None:
+    """The character for each byte, if `encoding` has one byte to a character and agrees with ASCII."""
+    characters = []
+    for byte in range(256):
+        try:
+            character = codecs.getincrementaldecoder(encoding)().decode(bytes([byte]))
+        except UnicodeError:
+            character = "\ufffe"  # how a charmap says "undefined"
+        if len(character) != 1 or (byte < 128 and character != chr(byte)):
+            return None
+        characters.append(character)
+    return "".join(characters)
+
+
+def open_text(opened: OpenFile, window: Window, encoding: str | None, *, nuls_expected: bool = False) -> Text:
+    """Attach `window` to the file's text. A byte-order mark overrides `encoding`."""
+    path, stream = opened.file.path, None
+    window.attach(opened)
+    if compression := compression_of(window.peek(0, HEAD_BYTES)):
+        window.attach(stream := Stream(opened, compression, None))
+    head = window.peek(0, HEAD_BYTES)
+    refuse_unless_text(path, head)
+
+    if head.startswith(codecs.BOM_UTF8):
+        encoding = "utf-8"
+    encoding = next((name for mark, name in _WIDE_MARKS if head.startswith(mark)), encoding)
+    if encoding is None and not nuls_expected:
+        _refuse_unmarked_utf16(path, head)
+    if encoding and encoding != "utf-8" and not charmap(encoding):
+        # A delimiter's bytes may occur inside a character, or mean something else in another shift state.
+        window.attach(stream := Stream(opened, compression, encoding))
+        head, encoding = window.peek(0, HEAD_BYTES), "utf-8"
+    return Text(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0, encoding or "utf-8", stream)
+
+
+def _refuse_unmarked_utf16(path: str, head: bytes) -> None:
+    for name, high, low in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
+        if len(high) >= 4 and high.count(0) >= 0.9 * len(high) and low.count(0) <= 0.02 * len(low):
+            raise FormatError(f"{path} looks like UTF-16 with no byte-order mark; pass encoding={name!r}")

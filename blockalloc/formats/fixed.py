@@ -1,0 +1,169 @@
+"""Records of one size: raw blocks, NumPy records and .npy files."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from blockalloc.errors import FormatError, check_int
+from blockalloc.formats.batch import Batch, Layout
+from blockalloc.formats.boundaries import Memo
+from blockalloc.formats.inputs import OpenFile
+from blockalloc.formats.plan import Part
+from blockalloc.formats.signatures import HEAD_BYTES, compression_of
+from blockalloc.formats.text import RECORD_LIMIT
+from blockalloc.formats.window import Window
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import DTypeLike, NDArray
+
+_NPY_MAGIC = b"\x93NUMPY"
+_NPY_HEADER_LIMIT = 1 << 20
+_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
+
+
+class BlocksLayout(Layout):
+    def __init__(self, start: int, record_bytes: int) -> None:
+        self.start = start
+        self.record_bytes = record_bytes
+
+    def records(self, batch: Batch[Any]) -> Iterator[Any]:
+        buffer, size = batch.buffer, self.record_bytes
+        return (buffer[at : at + size] for at in range(0, len(buffer), size))
+
+    def count(self, buffer: memoryview) -> int:
+        return -(-len(buffer) // self.record_bytes)
+
+
+class ArrayLayout(BlocksLayout):
+    def __init__(self, start: int, dtype: "np.dtype[Any]", row_shape: tuple[int, ...] = ()) -> None:
+        super().__init__(start, dtype.itemsize * math.prod(row_shape))
+        self.dtype = dtype
+        self.row_shape = row_shape
+
+    def records(self, batch: Batch[Any]) -> Iterator[Any]:
+        return iter(batch.array)
+
+    def array(self, buffer: memoryview) -> "NDArray[Any]":
+        import numpy as np
+
+        return np.ndarray((len(buffer) // self.record_bytes, *self.row_shape), self.dtype, buffer)
+
+
+class FixedCursor:
+    def __init__(self, opened: OpenFile, window: Window, layout: BlocksLayout) -> None:
+        self.layout = layout
+        self._path = opened.file.path
+        self._window = window
+        window.attach(opened)
+
+    def read(self, start: int, stop: int, batch_bytes: int | None) -> Iterator[tuple[int, Batch[Any] | None]]:
+        size = self.layout.record_bytes
+        step = stop - start if batch_bytes is None else max(1, batch_bytes // size) * size
+        self._window.load(start, stop)
+        for first in range(start, stop, step):
+            cut = min(first + step, stop)
+            yield cut, Batch(self.layout, self._window.view(first, cut), self._path, first)
+
+    def stored_offset(self) -> int:
+        return 0
+
+    def line_number(self, offset: int) -> None:
+        return None
+
+
+class FixedFormat:
+    overhangs = False
+    needs_memo = False
+
+    def inspect(self, opened: OpenFile) -> BlocksLayout:
+        raise NotImplementedError
+
+    def survey(self, opened: OpenFile, window: Window, block_bytes: int) -> tuple[Part, Layout]:
+        layout = self.inspect(opened)
+        block = max(1, block_bytes // layout.record_bytes) * layout.record_bytes  # whole records, so no search
+        return Part(opened.file.path, opened.file.size, layout.start, block), layout
+
+    def cursor(self, opened: OpenFile, window: Window, layout: BlocksLayout, memo: Memo) -> FixedCursor:
+        return FixedCursor(opened, window, layout)
+
+
+class BlocksFormat(FixedFormat):
+    def __init__(self, block_size: int) -> None:
+        self._layout = BlocksLayout(0, check_int("block_size", block_size, 1, RECORD_LIMIT))
+        self.options = f"blocks(block_size={self._layout.record_bytes})"
+
+    def inspect(self, opened: OpenFile) -> BlocksLayout:
+        return self._layout
+
+
+class RecordsFormat(FixedFormat):
+    def __init__(self, dtype: "DTypeLike", offset: int) -> None:
+        import numpy as np
+
+        if dtype is None:
+            raise TypeError("dtype must describe one record, such as '<u4' or [('id', '<u8'), ('x', '<f4')]")
+        self._layout = ArrayLayout(check_int("offset", offset, 0), np.dtype(dtype))
+        _check_rows(self._layout, "dtype")
+        self.options = f"records(dtype={self._layout.dtype.descr}, offset={self._layout.start})"
+
+    def inspect(self, opened: OpenFile) -> BlocksLayout:
+        path, size, layout = opened.file.path, opened.file.size, self._layout
+        head = bytes(opened.read(0, HEAD_BYTES))
+        # Binary records may begin with any bytes, so the name must agree before they count as compressed.
+        if (compression := compression_of(head)) and os.path.splitext(path)[1].lower() in _COMPRESSED_SUFFIXES:
+            raise FormatError(f"{path} is compressed with {compression}; records() needs it decompressed first")
+        if head.startswith(_NPY_MAGIC) and not layout.start:
+            raise FormatError(f"{path} is a NumPy .npy file; use blockalloc.npy()")
+        if size < layout.start or (size - layout.start) % layout.record_bytes:
+            raise FormatError(
+                f"{path} has {size} bytes, which after offset {layout.start} is not a whole number of records of "
+                f"{layout.record_bytes} bytes; check `dtype` and `offset`, and that the file is complete"
+            )
+        return layout
+
+
+class NpyFormat(FixedFormat):
+    options = "npy()"
+
+    def inspect(self, opened: OpenFile) -> BlocksLayout:
+        path, size = opened.file.path, opened.file.size
+        start, dtype, shape, fortran_order = _read_npy_header(opened)
+        if fortran_order and sum(length > 1 for length in shape) > 1:
+            raise FormatError(f"{path} is in Fortran order, which scatters its rows; save np.ascontiguousarray(array)")
+        layout = ArrayLayout(start, dtype, shape[1:])
+        _check_rows(layout, path)
+        expected = start + dtype.itemsize * math.prod(shape)
+        if size != expected:
+            raise FormatError(f"{path} has {size} bytes, but its header calls for {expected}; save or fetch it again")
+        return layout
+
+
+def _check_rows(layout: ArrayLayout, subject: str) -> None:
+    if layout.dtype.hasobject:
+        raise FormatError(f"{subject} holds Python objects, which have no fixed layout; use numbers or sized strings")
+    if not 0 < layout.record_bytes <= RECORD_LIMIT:
+        raise FormatError(f"{subject} has rows of {layout.record_bytes} bytes; they must have 1 to {RECORD_LIMIT}")
+
+
+def _read_npy_header(opened: OpenFile) -> tuple[int, "np.dtype[Any]", tuple[int, ...], bool]:
+    """NumPy's public header readers stop at version 2.0, and np.load would not say by how much a file is short."""
+    import ast
+
+    from numpy.lib.format import descr_to_dtype
+
+    path, head = opened.file.path, bytes(opened.read(0, HEAD_BYTES))
+    if not head.startswith(_NPY_MAGIC):
+        packing = "zip (.npz)" if head.startswith(b"PK") else compression_of(head)
+        remedy = f"it is {packing} data, so unpack it first" if packing else "use records() for raw binary data"
+        raise FormatError(f"{path} is not a .npy file; {remedy}")
+    try:
+        text_start = {1: 10, 2: 12, 3: 12}[head[6]]
+        length = int.from_bytes(head[8:text_start], "little")
+        text = str(opened.read(text_start, min(length, _NPY_HEADER_LIMIT)), "utf-8" if head[6] == 3 else "latin-1")
+        header = ast.literal_eval(text)
+        shape = tuple(check_int("shape", extent, 0) for extent in header["shape"])
+        return text_start + length, descr_to_dtype(header["descr"]), shape, header["fortran_order"]
+    except (LookupError, SyntaxError, TypeError, ValueError) as error:
+        raise FormatError(f"{path} has a damaged .npy header ({error!r}); save or fetch it again") from None

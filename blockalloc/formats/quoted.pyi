@@ -1,0 +1,13 @@
+from typing import Any, Self, final
+
+from blockalloc.formats.cutter import Cutter, Records
+
+@final
+class Dialect(Cutter):
+    def __new__(cls, sep: int) -> Self: ...
+    def __reduce__(self) -> tuple[Any, ...]: ...
+
+@final
+class Rows(Records):
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> list[str]: ...

@@ -1,0 +1,89 @@
+"""Which character separates a CSV file's fields. Where the first rows leave doubt, the user is asked."""
+
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+from blockalloc.errors import FormatError
+from blockalloc.formats.encodings import charmap
+from blockalloc.formats.quoted import Dialect, Rows
+
+SAMPLE_BYTES = 64 << 10
+
+_CANDIDATES = ",;\t|"
+_SAMPLE_ROWS = 50
+
+
+class _Reading(NamedTuple):
+    """The first rows, as one candidate would split them."""
+
+    sep: str
+    rows: list[list[str]]
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[0])
+
+    @property
+    def agreement(self) -> float:
+        """The share of rows that are as wide as the first."""
+        return sum(len(row) == self.width for row in self.rows) / len(self.rows)
+
+    @property
+    def stray_quotes(self) -> bool:
+        return any('"' in field for field in self.rows[0])
+
+    def usual_width(self) -> int:
+        """The width of most rows below the first, or 0 if there is no such width."""
+        widths = Counter(len(row) for row in self.rows[1:])
+        return next((width for width, count in widths.most_common(1) if 2 * count > widths.total()), 0)
+
+
+def detect_separator(path: str, sample: bytes, has_header: bool) -> str:
+    """`sample` begins with the first row."""
+    readings = [_read(sep, sample) for sep in _CANDIDATES if ord(sep) in sample]
+    splitting = [reading for reading in readings if reading.width > 1]
+    if not splitting:
+        for reading in readings:
+            if reading.usual_width() > 1 and (has_header or reading.sep != ","):
+                raise _title_error(path, reading)
+        return ","
+
+    def merit(reading: _Reading) -> tuple[float, bool]:
+        return reading.agreement, not reading.stray_quotes
+
+    best, *others = sorted(splitting, key=merit, reverse=True)
+    if others and merit(others[0]) == merit(best):
+        raise FormatError(f"{path}: both {best.sep!r} and {others[0].sep!r} could separate its fields; pass `sep`")
+    if has_header and _begins_with_title(best):
+        raise _title_error(path, best)
+    if best.agreement <= 0.5:
+        for reading in readings:
+            if reading is not best and reading.usual_width() > 1 and reading.usual_width() > best.usual_width():
+                raise _title_error(path, reading)
+    return best.sep
+
+
+def _read(sep: str, sample: bytes) -> _Reading:
+    parsed = Rows(Dialect(ord(sep)), sample, "latin-1", charmap("latin-1"), "", 0)
+    rows = list(itertools.islice(parsed, _SAMPLE_ROWS))
+    if len(sample) == SAMPLE_BYTES and 1 < len(rows) < _SAMPLE_ROWS:
+        rows.pop()  # the sample cut it short
+    return _Reading(sep, rows)
+
+
+def _begins_with_title(reading: _Reading) -> bool:
+    first, *below = reading.rows
+    usual = reading.usual_width()
+    if usual > len(first) and any(row[-1] for row in below if len(row) == usual):  # not just a trailing separator
+        return True
+    # A spreadsheet pads a title, or an empty row, to the width of the table.
+    return not any(first[1:]) and any(all(row[:2]) for row in below if len(row) > 1)
+
+
+def _title_error(path: str, reading: _Reading) -> FormatError:
+    first = reading.sep.join(reading.rows[0])[:60].encode("latin-1").decode(errors="replace")
+    return FormatError(
+        f"{path}: its first row, {first!r}, does not fit the rows below, which {reading.sep!r} separates. If lines "
+        "stand above the header, pass their number as `skip`; to read the file as it is, pass `sep`"
+    )
