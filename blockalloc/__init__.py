@@ -1,7 +1,45 @@
-"""PostgreSQL's block allocation, for Python."""
+"""PostgreSQL's block allocation, for Python: exact and fast parallel scans of large files.
 
-from blockalloc.allocator.scan import ParallelScan
+The names listed here, `blockalloc.reference` and `blockalloc/handle.pxd` are public. Everything else is private.
+"""
+
+try:
+    from blockalloc.allocator.scan import ParallelScan
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"blockalloc's compiled modules are missing from {__path__[0]}. If that is a source checkout, build them with "
+        "`pip install -e .`, or run from another folder so that it does not shadow the installed package."
+    ) from error
+
 from blockalloc.allocator.schedule import Schedule, plan_workers
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.allocator.worker import Worker
+from blockalloc.engine.fold import merge
+from blockalloc.engine.stats import ScanStats
 from blockalloc.errors import BlockallocError, FileChangedError, FormatError, StaleHandleError, WorkerLostError
+from blockalloc.formats.batch import Batch
+from blockalloc.formats.cache import evict
+from blockalloc.source import Source, blocks, csv, lines, npy, records
+
+__all__ = [
+    "Batch",
+    "BlockallocError",
+    "FileChangedError",
+    "FormatError",
+    "ParallelScan",
+    "ScanStats",
+    "Schedule",
+    "Source",
+    "StaleHandleError",
+    "SyncScanTable",
+    "Worker",
+    "WorkerLostError",
+    "blocks",
+    "csv",
+    "evict",
+    "lines",
+    "merge",
+    "npy",
+    "plan_workers",
+    "records",
+]

@@ -78,7 +78,9 @@ def test_default_table_is_shared_between_processes(regions):
 
 @pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGSTOP])
 def test_spinlock_is_taken_over(signum):
-    holder = f"ba.ParallelScan.attach('held')._region.mapping().store({MUTEX_WORD}, 1); print(flush=True); time.sleep(60)"
+    holder = (
+        f"ba.ParallelScan.attach('held')._region.mapping().store({MUTEX_WORD}, 1); print(flush=True); time.sleep(60)"
+    )
     with ba.ParallelScan(10, name="held") as scan, start_python(holder) as process:
         process.stdout.readline()
         process.send_signal(signum)

@@ -1,0 +1,49 @@
+"""The `blockalloc` command. Answers go to standard output, and everything else to standard error."""
+
+import argparse
+import os
+import sys
+from typing import NoReturn
+
+import blockalloc as ba
+from blockalloc.cli import count, plan
+
+_FAILED = 1
+_USAGE = 2
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_USAGE, f"{self.prog}: {message} (see --help)\n")
+
+
+def _evict(arguments: argparse.Namespace) -> None:
+    for path in arguments.paths:
+        ba.evict(path)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = _Parser(prog="blockalloc", description="PostgreSQL's block allocation, for files.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    count.configure(commands.add_parser("count", help="count lines in parallel"))
+    plan.configure(commands.add_parser("plan", help="show how a schedule divides an input"))
+    evict = commands.add_parser("evict", help="drop files from the page cache")
+    evict.add_argument("paths", nargs="+", metavar="PATH")
+    evict.set_defaults(run=_evict)
+
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
+        return _BROKEN_PIPE
+    except (ba.BlockallocError, ImportError, OSError, ValueError) as error:
+        named = isinstance(error, OSError) and error.filename
+        print("blockalloc:", f"{error.filename}: {error.strerror}" if named else error, file=sys.stderr)
+        return _FAILED
+    return 0

@@ -1,0 +1,51 @@
+"""blockalloc count."""
+
+import argparse
+import operator
+import re
+import sys
+from collections.abc import Callable
+
+import blockalloc as ba
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Print the number of lines. Unlike wc -l, it counts a last line that has no newline."
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="files, which may be compressed; folders; globs")
+    parser.add_argument("--match", type=_pattern, metavar="REGEX", help="count only lines in which this is found")
+    parser.add_argument("-j", "--jobs", type=_jobs, metavar="N", help="workers (default: one for each CPU)")
+    parser.add_argument("--stats", action="store_true", help="print each worker's share, and the throughput")
+    parser.add_argument("--plot", metavar="FILE.png", help="draw each worker's offset against time")
+    parser.set_defaults(run=_run)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def _jobs(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of workers, 0 or more")
+    return int(text)
+
+
+def _matching(pattern: re.Pattern[str]) -> Callable[[ba.Batch[bytes]], int]:
+    def count(batch: ba.Batch[bytes]) -> int:
+        search = pattern.search
+        return sum(1 for line in batch if search(line.rstrip(b"\r\n").decode("utf-8", "surrogateescape")))
+
+    return count
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    stats = ba.ScanStats() if arguments.stats or arguments.plot else None
+    plain = arguments.match is None  # needs no GIL, so threads will do, and they start sooner
+    count = ba.Batch.count if plain else _matching(arguments.match)
+    print(ba.lines(arguments.paths).reduce(count, operator.add, workers=arguments.jobs, threads=plain, stats=stats))
+    if arguments.stats:
+        print(stats, file=sys.stderr)
+    if stats and arguments.plot:
+        stats.plot(arguments.plot)

@@ -1,0 +1,77 @@
+"""Framed messages over one socket. Each worker has its own, so a death mid-send can harm no other's."""
+
+import pickle
+import socket
+from collections import deque
+from typing import Any
+
+_HEADER_BYTES = 8
+_SEND_BUFFER_BYTES = 4 << 20  # lets a worker drop off a batch's output and carry on; the system may grant less
+
+
+class Channel:
+    """Blocks or not as its socket does. A message may bring a file descriptor along."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+        self.socket = connection
+        self.descriptors: list[int] = []  # those received
+        self._outbox: deque[tuple[memoryview, int | None]] = deque()
+        self._frame = bytearray(_HEADER_BYTES)
+        self._filled = 0
+        self._in_header = True
+
+    @property
+    def sending(self) -> bool:
+        return bool(self._outbox)
+
+    def send(self, message: Any, descriptor: int | None = None) -> None:
+        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        header = len(body).to_bytes(_HEADER_BYTES, "little")
+        for piece in [header + body] if len(body) < 1 << 16 else [header, body]:
+            self._outbox.append((memoryview(piece), descriptor))
+            descriptor = None
+        self.flush()
+
+    def flush(self) -> None:
+        """Send what the socket will take. If the peer is gone, receiving will say so."""
+        flags = getattr(socket, "MSG_NOSIGNAL", 0)
+        try:
+            while self._outbox:
+                piece, descriptor = self._outbox[0]
+                if descriptor is None:
+                    sent = self.socket.send(piece, flags)
+                else:
+                    sent = socket.send_fds(self.socket, [piece], [descriptor], flags)
+                self._outbox[0] = piece[sent:], None
+                if sent == len(piece):
+                    self._outbox.popleft()
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._outbox.clear()
+
+    def receive(self) -> Any:
+        """The next message. Raises BlockingIOError if it is not all here yet, and EOFError if it never will be."""
+        while True:
+            while self._filled < len(self._frame):
+                self._read_some()
+            frame, self._filled, self._in_header = self._frame, 0, not self._in_header
+            self._frame = bytearray(_HEADER_BYTES if self._in_header else int.from_bytes(frame, "little"))
+            if self._in_header:
+                return pickle.loads(frame)
+
+    def _read_some(self) -> None:
+        try:
+            if self._in_header:
+                data, descriptors, _, _ = socket.recv_fds(self.socket, _HEADER_BYTES - self._filled, 1)
+                self.descriptors += descriptors
+                count = len(data)
+                self._frame[self._filled : self._filled + count] = data
+            else:
+                count = self.socket.recv_into(memoryview(self._frame)[self._filled :])
+        except ConnectionError:
+            count = 0
+        if not count:
+            raise EOFError
+        self._filled += count

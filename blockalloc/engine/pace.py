@@ -1,0 +1,38 @@
+"""How many bytes a worker takes at a time."""
+
+from blockalloc.formats.plan import BLOCK_BYTES, Plan
+
+_AUTOMATIC_BYTES = 1 << 20  # stays in the CPU cache between the read and the function
+_CALL_SECONDS = 0.05  # what is taken cannot be stolen, so this bounds how long others may idle at the end
+_GROWTH = 4
+
+
+def full_run_bytes(plan: Plan, batch_bytes: int | None) -> int:
+    if batch_bytes is None:
+        return _AUTOMATIC_BYTES
+    # Leave room for the last record to overhang, or every other run would need a second, tiny batch.
+    return batch_bytes - min(batch_bytes // 8, BLOCK_BYTES) if plan.overhangs else batch_bytes
+
+
+class Pace:
+    """Large runs while calls are cheap, down to one block while they are slow. A given `batch_bytes` is kept to."""
+
+    def __init__(self, plan: Plan, batch_bytes: int | None) -> None:
+        self._automatic = batch_bytes is None
+        self._full = full_run_bytes(plan, batch_bytes)
+        self.run_bytes = BLOCK_BYTES if self._automatic else self._full
+
+    def observe(self, nbytes: int, seconds: float) -> None:
+        """The function took `seconds` for a batch of `nbytes`."""
+        if not self._automatic:
+            self.run_bytes = self._full
+            return
+        fitting = int(nbytes * _CALL_SECONDS / max(seconds, 1e-9))
+        if seconds > _CALL_SECONDS:
+            self.run_bytes = max(BLOCK_BYTES, min(fitting, self.run_bytes))
+        elif fitting > self.run_bytes:
+            self.run_bytes = min(fitting, _GROWTH * self.run_bytes, self._full)
+
+    def observe_nothing(self) -> None:
+        """A run lay inside one long record."""
+        self.run_bytes = min(_GROWTH * self.run_bytes, max(self._full, _AUTOMATIC_BYTES))

@@ -1,0 +1,44 @@
+"""The `progress` option."""
+
+from collections.abc import Callable
+
+from blockalloc.formats.plan import Plan, Span
+
+
+class Progress:
+    """Counts stored bytes. It never goes back, even when work is done again."""
+
+    def __init__(self, plan: Plan, display: bool | Callable[[int, int], object]) -> None:
+        self._plan = plan
+        self._total = sum(part.size for part in plan.parts)
+        self._done = 0
+        self._shown = -1
+        self._callback = display if callable(display) else None
+        self._bar = None
+        if display is True:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(total=self._total, unit="B", unit_scale=True, unit_divisor=1024)
+
+    def recount(self, gaps: list[Span]) -> None:
+        """A half-read streamed part counts as unread, since it must be decompressed again."""
+        parts = self._plan.parts
+        remaining = sum(parts[gap.part].size if parts[gap.part].streamed else gap.stop - gap.start for gap in gaps)
+        self._done = self._total - remaining
+        self._show(self._done)
+
+    def advance(self, nbytes: int) -> None:
+        self._done += nbytes
+        self._show(min(self._done, self._total - 1))  # only the ledger can say that all is done
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _show(self, done: int) -> None:
+        if done > self._shown:
+            self._shown = done
+            if self._callback:
+                self._callback(done, self._total)
+            elif self._bar is not None:
+                self._bar.update(done - self._bar.n)

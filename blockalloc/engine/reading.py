@@ -1,0 +1,41 @@
+"""A worker's batches: read at its pace, with the disk kept ahead of it."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from blockalloc.engine.pace import Pace
+from blockalloc.formats.plan import END, Plan, Span, Words
+
+_LOOK_AHEAD_BYTES = 8 << 20
+
+
+class Reading:
+    def __init__(self, plan: Plan, memo: Words | None, batch_bytes: int | None) -> None:
+        self.reader = plan.reader(memo)
+        self.pace = Pace(plan, batch_bytes)
+        self._plan = plan
+        self._batch_bytes = batch_bytes
+
+    def pieces(self, span: Span, claim_stop: int) -> Iterator[tuple[Span, Any]]:
+        """Spans that tile `span`, each with its batch or None. Bytes up to `claim_stop` will probably be next."""
+        start = span.start
+        streamed = self._plan.parts[span.part].streamed
+        while start < span.stop:
+            run = Span(span.part, start, min(start + self.pace.run_bytes, END) if streamed else span.stop)
+            if not streamed:
+                self.reader.advise(run._replace(stop=min(run.stop + _LOOK_AHEAD_BYTES, claim_stop)))
+            for stop, batch in self.reader.read(run, self._batch_bytes):
+                if batch is None:
+                    self.pace.observe_nothing()
+                yield Span(span.part, start, stop), batch
+                del batch  # so that its buffer can be reused
+                start = stop
+
+    def timed(self, span: Span, claim_stop: int) -> Iterator[Any]:
+        """Just the batches, paced by how long the consumer keeps each."""
+        for _, batch in self.pieces(span, claim_stop):
+            if batch is not None:
+                began = time.perf_counter()
+                yield batch
+                self.pace.observe(batch.stop - batch.start, time.perf_counter() - began)

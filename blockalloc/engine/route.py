@@ -1,0 +1,91 @@
+"""From gaps in the input to blocks of a ParallelScan, and from a worker's blocks back to spans."""
+
+import itertools
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from blockalloc.allocator.scan import capped_scan
+from blockalloc.allocator.schedule import MAX_BLOCKS, Schedule
+from blockalloc.allocator.syncscan import SyncScanTable
+from blockalloc.engine.machine import total_memory
+from blockalloc.engine.options import Settings
+from blockalloc.engine.pace import Pace, full_run_bytes
+from blockalloc.formats.plan import BLOCK_BYTES, Plan, Span
+
+_MAX_CLAIM_BYTES = 64 << 20  # PostgreSQL's cap: larger chunks made synchronised scans drift apart
+_CLAIMS_PER_WORKER = 4
+
+
+class Route:
+    """One pass over `gaps`. It pickles; only its creator closes it."""
+
+    def __init__(self, plan: Plan, gaps: list[Span], settings: Settings, workers: int, ordered: bool) -> None:
+        self.gaps = gaps
+        self.block_bytes = max(part.block for part in plan.parts) or BLOCK_BYTES
+        self.run_blocks = max(1, full_run_bytes(plan, settings.batch_bytes) // self.block_bytes)
+        # An ordered claim is one full batch, and so at most one streamed part, which is padded out to fill it.
+        cap = self.run_blocks if ordered else MAX_BLOCKS
+        counts = (count_blocks(plan, gap, self.run_blocks if ordered else 1) for gap in gaps)
+        self.first_blocks = list(itertools.accumulate(counts, initial=0))
+        nblocks = self.first_blocks[-1]
+        if nblocks > MAX_BLOCKS:
+            raise ValueError(
+                f"the input has {nblocks} blocks and a scan at most {MAX_BLOCKS}; scan fewer files at once"
+            )
+
+        schedule = settings.schedule or self._default_schedule(nblocks, workers, settings.batch_bytes)
+        sync = not ordered and _wants_sync(plan, settings) and gaps == plan.spans()
+        table, key = (SyncScanTable.default(), plan.identity()) if sync else (None, None)
+        self.scan = capped_scan(nblocks, schedule, cap, settings.steal, table, key)
+
+    def _default_schedule(self, nblocks: int, workers: int, batch_bytes: int | None) -> Schedule:
+        max_runs = max(1, _MAX_CLAIM_BYTES // (self.run_blocks * self.block_bytes))
+        divisor = _CLAIMS_PER_WORKER * workers if workers > 1 else 1
+        if batch_bytes is None:
+            return Schedule.guided(divisor, max_runs * self.run_blocks)
+        # Whole batches of the size that was asked for, with no tail of small ones.
+        runs = max(1, min(nblocks // (divisor * self.run_blocks), max_runs))
+        return Schedule.fixed(max(1, min(runs * self.run_blocks, -(-nblocks // workers))))
+
+
+def count_blocks(plan: Plan, gap: Span, per_stream: int = 1) -> int:
+    part = plan.parts[gap.part]
+    if part.streamed:
+        return per_stream
+    return (gap.stop - 1 - part.origin) // part.block - (gap.start - part.origin) // part.block + 1
+
+
+def _wants_sync(plan: Plan, settings: Settings) -> bool:
+    if settings.sync is not None:
+        return settings.sync
+    # PostgreSQL's rule. Not for CSV, where starting in the middle can cost a pass over the first part.
+    return not plan.memo_words and sum(part.size for part in plan.parts) > total_memory() // 4
+
+
+class Walk:
+    """One worker's spans along a route, each as long as `pace` then asks for. A streamed part comes whole."""
+
+    def __init__(self, plan: Plan, route: Route, pace: Pace) -> None:
+        self.worker = route.scan.worker()
+        self.claim_stop = 0  # where the worker's claim ends in the part of the latest span
+        self._plan = plan
+        self._route = route
+        self._pace = pace
+
+    def __iter__(self) -> Iterator[Span]:
+        worker, route = self.worker, self._route
+        for block in worker:
+            index = bisect_right(route.first_blocks, block) - 1
+            gap, place = route.gaps[index], block - route.first_blocks[index]
+            following = route.first_blocks[index + 1] - block - 1
+            part = self._plan.parts[gap.part]
+            if part.streamed:
+                worker._extend(following)
+                if place == 0:
+                    yield gap
+                continue
+            count = 1 + worker._extend(min(max(0, self._pace.run_bytes // part.block - 1), following))
+            start = gap.start - (gap.start - part.origin) % part.block + place * part.block
+            stop = start + count * part.block
+            self.claim_stop = min(stop + worker._unread() * part.block, gap.stop)
+            yield Span(gap.part, max(start, gap.start), min(stop, gap.stop))

@@ -1,0 +1,168 @@
+"""lines(), csv(), records(), npy() and blocks(), and the Source that they return."""
+
+import copy
+import os
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, final, overload
+
+from blockalloc.engine.mapping import map_batches
+from blockalloc.engine.options import (
+    LocalOptions,
+    MapOptions,
+    ReduceOptions,
+    Settings,
+    ShareOptions,
+    WriteOptions,
+    check_options,
+)
+from blockalloc.engine.reducing import reduce
+from blockalloc.engine.sharing import SharedSource
+from blockalloc.errors import check_callable, check_int
+from blockalloc.formats.batch import Batch, Record_co
+from blockalloc.formats.csv import CsvFormat
+from blockalloc.formats.files import FilePlan, Format
+from blockalloc.formats.fixed import BlocksFormat, NpyFormat, RecordsFormat
+from blockalloc.formats.lines import LinesFormat
+from blockalloc.formats.paths import PathLike, Paths, expand
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from blockalloc.engine.writing import Output
+
+Result = TypeVar("Result")
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+_NO_INITIAL: Any = ...
+
+
+@final
+class Source(Generic[Record_co]):
+    """Files and their format. Each method scans them afresh, and gives the records of a serial read exactly once.
+
+    The functions may be lambdas or come from a notebook. They run in other processes unless the options say otherwise,
+    and may run twice for a batch whose worker died.
+    """
+
+    def __init__(self, paths: Paths, format: Format) -> None:
+        self._format = format
+        self._paths = [
+            (path, path if os.path.isabs(path) else os.path.join(os.getcwd(), path)) for path in expand(paths)
+        ]
+
+    def reduce(
+        self,
+        fn: Callable[[Batch[Record_co]], Result],
+        combine: Callable[[Result, Result], Result],
+        initial: Result = _NO_INITIAL,
+        **options: Unpack[ReduceOptions],
+    ) -> Result:
+        """Combine `fn(batch)` over all batches into one value.
+
+        `combine` must be associative and commutative, and may update its first argument. `initial` is copied and used
+        once. With no records and no `initial`, the result is `fn` of an empty batch.
+        """
+        settings = check_options("reduce", ReduceOptions.__optional_keys__, options)
+        check_callable("combine", combine)
+        initials = [] if initial is _NO_INITIAL else [copy.deepcopy(initial)]
+        result: Result = reduce(self._plan(fn, settings), fn, combine, initials, settings)
+        return result
+
+    def map(
+        self, fn: Callable[[Batch[Record_co]], Result], ordered: bool = True, **options: Unpack[MapOptions]
+    ) -> Generator[Result, None, None]:
+        """A lazy iterator of `fn(batch)`. Workers run only a little ahead of it, and stop when it is closed."""
+        settings = check_options("map", MapOptions.__optional_keys__, options, ordered)
+        return map_batches(self._plan(fn, settings), fn, ordered, settings)
+
+    def write(
+        self,
+        path: PathLike,
+        fn: Callable[[Batch[Record_co]], "Output"],
+        ordered: bool = True,
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        """Write each `fn(batch)` to `path`, which appears whole and durable or is left as it was.
+
+        `fn` returns a buffer, a str (written as UTF-8), an iterable of those, or None. Nothing is added between them.
+        """
+        from blockalloc.engine.writing import write
+
+        settings = check_options("write", WriteOptions.__optional_keys__, options, ordered)
+        write(self._plan(fn, settings), os.fsdecode(path), fn, ordered, settings)
+
+    def aggregate(
+        self,
+        fn: Callable[[Batch[Record_co]], Mapping[Key, Value] | Iterable[tuple[Key, Value]]],
+        combine: Callable[[Value, Value], Value],
+        memory: int | None = None,
+        **options: Unpack[LocalOptions],
+    ) -> Generator[tuple[Key, Value], None, None]:
+        """A lazy iterator of (key, combined value), in no order, over the mappings or pairs that `fn` returns.
+
+        All workers together keep to about `memory` bytes, by default a quarter of what is available, and spill the
+        rest to a temporary file.
+        """
+        from blockalloc.engine.aggregating import aggregate
+
+        settings = check_options("aggregate", LocalOptions.__optional_keys__, options)
+        check_callable("combine", combine)
+        budget = None if memory is None else check_int("memory", memory, 1)
+        return aggregate(self._plan(fn, settings), fn, combine, budget, settings)
+
+    def share(self, **options: Unpack[ShareOptions]) -> SharedSource[Record_co]:
+        """The batches, for your own Pool, threads or DataLoader to draw from. Use it in a `with` block."""
+        settings = check_options("share", ShareOptions.__optional_keys__, options)
+        return SharedSource(FilePlan(self._format, self._paths, settings.batch_bytes), settings)
+
+    def __repr__(self) -> str:
+        others = f" and {len(self._paths) - 1} more" if len(self._paths) > 1 else ""
+        return f"<Source {self._format.options} of {self._paths[0][0]!r}{others}>"
+
+    def _plan(self, fn: object, settings: Settings) -> FilePlan:
+        check_callable("fn", fn)
+        return FilePlan(self._format, self._paths, settings.batch_bytes)
+
+
+@overload
+def lines(
+    paths: Paths, *, delimiter: bytes | str | None = None, encoding: None = None, skip: int = 0
+) -> Source[bytes]: ...
+@overload
+def lines(paths: Paths, *, delimiter: bytes | str | None = None, encoding: str, skip: int = 0) -> Source[str]: ...
+def lines(
+    paths: Paths, *, delimiter: bytes | str | None = None, encoding: str | None = None, skip: int = 0
+) -> Source[Any]:
+    """Text records, each with its terminator: bytes, or str if `encoding` is given. Files may be compressed.
+
+    `paths` is a path, a glob, a folder or a list of those. Records end with `delimiter`: by default LF, or CR in a
+    file that has no LF. The first `skip` records of each file are left out.
+    """
+    return Source(paths, LinesFormat(delimiter, encoding, skip))
+
+
+def csv(
+    paths: Paths, *, sep: str | None = None, header: bool = True, encoding: str | None = None, skip: int = 0
+) -> Source[list[str]]:
+    """Rows as csv.reader gives them, without the empty ones. Files may be compressed.
+
+    `sep` is detected in each file unless given. The first `skip` lines of each file are left out; with `header`, the
+    next row becomes `batch.header`.
+    """
+    return Source(paths, CsvFormat(sep, header, encoding, skip))
+
+
+def records(paths: Paths, dtype: "DTypeLike", *, offset: int = 0) -> Source[Any]:
+    """Binary records of one NumPy `dtype`, from byte `offset` of each file. Use `batch.array`."""
+    return Source(paths, RecordsFormat(dtype, offset))
+
+
+def npy(paths: Paths) -> Source[Any]:
+    """The rows of .npy files. Use `batch.array`."""
+    return Source(paths, NpyFormat())
+
+
+def blocks(paths: Paths, block_size: int = 8192) -> Source[memoryview]:
+    """Raw bytes, in blocks of `block_size`. A file's last block may be shorter."""
+    return Source(paths, BlocksFormat(block_size))

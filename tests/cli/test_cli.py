@@ -1,0 +1,62 @@
+import gzip
+import subprocess
+import sys
+
+import pytest
+
+from support import numbered, run_python
+
+
+def cli(*args):
+    done = subprocess.run([sys.executable, "-Pm", "blockalloc", *map(str, args)], capture_output=True, text=True)
+    return done.returncode, done.stdout, done.stderr
+
+
+def test_count_prints_the_number_alone(make, tmp_path):
+    paths = make(numbered(100_000) + b"last"), make(gzip.compress(b"a\nb\n"), "packed")
+    assert cli("count", *paths) == (0, "100003\n", "")
+    code, out, err = cli("count", *paths, "-j", 3, "--stats", "--plot", tmp_path / "scan.png")
+    assert (code, out) == (0, "100003\n")
+    assert "MB/s" in err
+    assert (tmp_path / "scan.png").stat().st_size
+
+
+@pytest.mark.parametrize(("pattern", "count"), [("a", 3), ("^$", 1), ("a$", 2), ("^.$", 2), (r"a\s", 0), ("", 5)])
+def test_match_counts_lines(make, pattern, count):
+    assert cli("count", make(b"aa\r\n\n\xc3\xa9\nab\xff\na"), "--match", pattern) == (0, f"{count}\n", "")
+
+
+def test_plain_count_imports_nothing_heavy(make):
+    code = "from blockalloc.cli import main; main(['count', sys.argv[1]]); print({'numpy', 'loky'} & set(sys.modules))"
+    assert run_python(code, make(b"a\n")) == "1\nset()"
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "words"),
+    [
+        (["count", "missing"], 1, "missing: No such file"),
+        (["count", "/dev/null"], 1, "device"),
+        (["count", "x", "--match", "("], 2, "regular expression"),
+        (["count", "x", "-j", "-1"], 2, "workers"),
+        (["plan", "lots"], 2, "size"),
+        (["plan", "99TB"], 1, "nblocks"),
+        (["evict", "missing"], 1, "No such file"),
+        ([], 2, "COMMAND"),
+    ],
+)
+def test_errors_are_one_line(args, code, words):
+    found, out, err = cli(*args)
+    assert (found, out, err.count("\n")) == (code, "", 1)
+    assert words in err
+
+
+def test_plan(make):
+    out = cli("plan", "100GB")[1]
+    assert all(words in out for words in ("13107200 blocks", "workers: 9", "2419 claims", "ramp-down: from block"))
+    assert "ramp-down: none" in cli("plan", make(bytes(10**6)), "--schedule", "fixed")[1]
+    for schedule in ("ramp", "guided", "static"):
+        assert cli("plan", "0", "--schedule", schedule)[0] == cli("plan", "1.5G", "--schedule", schedule)[0] == 0
+
+
+def test_evict(make):
+    assert cli("evict", make(b"a"), make(b"", "empty")) == (0, "", "")

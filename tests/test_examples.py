@@ -1,0 +1,48 @@
+import subprocess
+import sys
+
+import pytest
+
+import postgres
+from support import ROOT, numbered
+
+
+def example(name, *args):
+    return subprocess.run([sys.executable, ROOT / "examples" / name, *args], capture_output=True, text=True)
+
+
+@pytest.mark.skipif(postgres.BIN is None, reason="needs Debian's postgresql package")
+def test_heap_count_agrees_with_the_server(make):
+    with postgres.running_server() as server:
+        server.sql(
+            "CREATE TABLE t (id int PRIMARY KEY, note text) WITH (fillfactor = 80)",
+            "INSERT INTO t SELECT n, repeat('x', n % 50) FROM generate_series(1, 100000) n",
+            "DELETE FROM t WHERE id % 7 = 0 OR id BETWEEN 5000 AND 9000",
+            "UPDATE t SET note = 'updated' WHERE id % 11 = 0",
+            "CREATE TABLE empty (id int)",
+        )
+        heap, expected = server.frozen_heap("t"), server.sql("SELECT count(*) FROM t")
+        assert example("heap_count.py", heap).stdout.strip() == expected
+        assert example("heap_count.py", server.frozen_heap("empty")).stdout.strip() == "0"
+        pages = heap.read_bytes()
+
+    # The same pages as several segments, with a page of zeros and an empty segment at the end.
+    first = make(pages[: 100 * 8192], "16384")
+    make(pages[100 * 8192 :] + bytes(8192), "16384.1")
+    make(b"", "16384.2")
+    make(pages, "16384_fsm")
+    assert example("heap_count.py", first).stdout.strip() == expected
+
+
+def test_heap_count_refuses_other_files(make):
+    done = example("heap_count.py", make(numbered(2048)))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "not the heap file" in done.stderr
+
+
+def test_demo(make):
+    assert "3 lines, 4 words, 1 times ERROR" in example("demo.py", make(b"ERROR x\nb\nc")).stdout
+
+
+def test_share_epochs(make):
+    assert example("share_epochs.py", make(numbered(50_000))).stdout.count(": 50000 samples") == 3
