@@ -5,6 +5,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
+from blockalloc.allocator.atomics cimport ba_load_relaxed
 from blockalloc.allocator.syncscan cimport Locations
 
 
@@ -50,6 +51,7 @@ cdef struct WorkerState:  # ParallelBlockTableScanWorkerData
     uint64_t *slot         # where the unread range is kept if others may steal from it
     uint64_t next          # the unread range otherwise
     uint64_t stop
+    uint64_t plain_stop    # `stop` if positions are block numbers and nobody is told of them, else 0
     bint counter_spent
     bint over
     uint64_t claims
@@ -62,3 +64,12 @@ cdef void table_block_parallelscan_reinitialize(SharedScan *shared) noexcept nog
 cdef uint64_t take_run(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil
 cdef uint64_t take_run_from_chunk(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil
 cdef uint64_t count_unread(WorkerState *worker) noexcept nogil
+
+
+cdef inline int64_t nextpage(WorkerState *worker) noexcept nogil:
+    # table_block_parallelscan_nextpage with its commonest case inlined, since a call between modules costs as much
+    # again. Ordering: relaxed, as there.
+    if worker.next < worker.plain_stop and ba_load_relaxed(&worker.shared.pass_number) == worker.pass_number:
+        worker.next += 1
+        return worker.next - 1
+    return table_block_parallelscan_nextpage(worker)

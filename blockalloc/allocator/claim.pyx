@@ -96,15 +96,20 @@ cdef uint64_t take_run(WorkerState *worker, uint64_t limit, uint64_t *block) noe
     return next_run(worker, limit, block)
 
 
+cdef uint64_t take_run_from_chunk(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil:
+    # Like take_run, but 0 as soon as this worker's chunk is used up.
+    return next_run_in_chunk(worker, limit, block)
+
+
 cdef inline uint64_t next_run(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil:
-    cdef uint64_t count = take_run_from_chunk(worker, limit, block)
+    # The one claim path. It is inline so that nextpage gets a copy in which `limit` is the constant 1.
+    cdef uint64_t count = next_run_in_chunk(worker, limit, block)
     if count or worker.over:
         return count
-    return take_run_from_new_chunk(worker, limit, block)
+    return next_run_in_new_chunk(worker, limit, block)
 
 
-cdef inline uint64_t take_run_from_chunk(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil:
-    # Like take_run, but 0 as soon as this worker's chunk is used up.
+cdef inline uint64_t next_run_in_chunk(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil:
     cdef uint64_t first, count, unread
 
     # Ordering: relaxed. The caller of reinitialize promises that no worker is running.
@@ -129,7 +134,7 @@ cdef inline uint64_t take_run_from_chunk(WorkerState *worker, uint64_t limit, ui
     return count
 
 
-cdef uint64_t take_run_from_new_chunk(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil:
+cdef uint64_t next_run_in_new_chunk(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil:
     cdef uint64_t first = 0, stop = 0, count
     if not (claim(worker, &first, &stop) or (worker.scan.steal and steal(worker, &first, &stop))):
         worker.over = True
@@ -142,6 +147,7 @@ cdef uint64_t take_run_from_new_chunk(WorkerState *worker, uint64_t limit, uint6
     if worker.slot == NULL:
         worker.next = first + count
         worker.stop = stop
+        worker.plain_stop = stop if worker.startblock == 0 and worker.sync_table == NULL else 0
     else:
         ba_store_relaxed(worker.slot, (first + count) << 32 | stop)  # no thief writes to an empty slot
     block[0] = hand_out(worker, first, count)

@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 from blockalloc.allocator.claim cimport (
     SharedScan,
     count_unread,
-    table_block_parallelscan_nextpage,
+    nextpage,
     table_block_parallelscan_startblock_init,
     take_run,
     take_run_from_chunk,
@@ -158,7 +158,7 @@ cdef class Worker:
 cdef inline int64_t next_block(Worker self) except -2:
     with cython.critical_section(self):
         self.check_usable()
-        return table_block_parallelscan_nextpage(&self.state.worker)
+        return nextpage(&self.state.worker)
 
 
 cdef inline bint forked(GuardedState *state) noexcept nogil:
@@ -196,7 +196,7 @@ cdef uint64_t fill_blocks(WorkerState *worker, char *out, size_t itemsize, uint6
 cdef int64_t handle_nextpage(void *state) noexcept nogil:
     if forked(<GuardedState *>state):
         return WORKER_FORKED
-    return table_block_parallelscan_nextpage(&(<GuardedState *>state).worker)
+    return nextpage(&(<GuardedState *>state).worker)
 
 
 cdef int64_t handle_next_chunk(void *state, uint64_t limit, uint64_t *count) noexcept nogil:

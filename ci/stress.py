@@ -1,0 +1,73 @@
+"""Drives the compiled modules hard, for a sanitizer to watch: python ci/stress.py FOLDER_OF_THE_BUILD.
+
+It uses threads on one mapping, since ThreadSanitizer sees neither across a fork nor across two mappings.
+"""
+
+import csv
+import io
+import operator
+import random
+import sys
+import tempfile
+from array import array
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import blockalloc as ba
+
+THREADS = 4
+choose = random.Random(1)
+
+
+def drain(scan: ba.ParallelScan, room: int) -> list[int]:
+    worker, out, blocks = scan.worker(), array("IQ"[room % 2], [0] * room), []
+    while count := worker.fill(out):  # without the GIL, which would order everything
+        blocks += out[:count]
+    return blocks
+
+
+def stress_allocator(pool: ThreadPoolExecutor) -> None:
+    table = ba.SyncScanTable()
+    schedules = [ba.Schedule.postgres(), ba.Schedule.static(2), ba.Schedule.ramp(64), ba.Schedule.guided(3)]
+    for number in range(80):
+        nblocks = choose.randrange(6000)
+        table.report_location(number % 25, 16 * choose.randrange(400))
+        options = {"schedule": schedules[number % 4], "steal": number % 3 > 0, "sync": table, "key": number % 25}
+        with ba.ParallelScan(nblocks, **options) as scan:
+            parts = pool.map(drain, [scan] * THREADS, [1, 2, 7, 64])
+            assert sorted(block for part in parts for block in part) == list(range(nblocks))
+
+
+def stress_readers(path: Path) -> None:
+    for _ in range(60):
+        text = "".join(choose.choices('ab",\r\né', k=choose.randrange(2000))) + '\n,",x"x'
+        path.write_bytes(text.encode())
+        options = {"threads": True, "workers": THREADS, "batch_bytes": choose.randrange(1, 900)}
+        rows = [row for batch in ba.csv(path, sep=",", header=False).map(list, **options) for row in batch]
+        assert rows == [row for row in csv.reader(io.StringIO(text, newline="")) if row]
+        for delimiter in ("\n", "aba"):
+            count = ba.lines(path, delimiter=delimiter).reduce(ba.Batch.count, operator.add, **options)
+            assert count == len(text.split(delimiter))
+
+
+def stress_writers(pool: ThreadPoolExecutor, path: Path) -> None:
+    def append(name: int) -> None:
+        with writer.appender() as appender:
+            for number in range(20_000):
+                appender.write(b"%d %090d\n" % (name, number))
+
+    with ba.ParallelWriter(path) as writer:
+        list(pool.map(append, range(THREADS)))
+    totals = ba.lines(path).aggregate(
+        lambda batch: Counter((line[2:].decode(), None) for line in batch), operator.add, memory=10**6, threads=True
+    )
+    assert Counter(count for _, count in totals) == {THREADS: 20_000}
+
+
+if __name__ == "__main__":
+    assert ba.__file__.startswith(sys.argv[1]), f"{ba.__file__} is not the sanitized build"
+    with ThreadPoolExecutor(THREADS) as threads, tempfile.TemporaryDirectory() as folder:
+        stress_allocator(threads)
+        stress_readers(Path(folder, "text"))
+        stress_writers(threads, Path(folder, "appended"))
