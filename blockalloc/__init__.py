@@ -20,6 +20,8 @@ from blockalloc.errors import BlockallocError, FileChangedError, FormatError, St
 from blockalloc.formats.batch import Batch
 from blockalloc.formats.cache import evict
 from blockalloc.source import Source, blocks, csv, lines, npy, records
+from blockalloc.storage.tapes import TapeSet
+from blockalloc.storage.writer import ParallelWriter
 
 __all__ = [
     "Batch",
@@ -27,11 +29,13 @@ __all__ = [
     "FileChangedError",
     "FormatError",
     "ParallelScan",
+    "ParallelWriter",
     "ScanStats",
     "Schedule",
     "Source",
     "StaleHandleError",
     "SyncScanTable",
+    "TapeSet",
     "Worker",
     "WorkerLostError",
     "blocks",

@@ -1,9 +1,9 @@
 """A Worker's compiled handle, spelled for ctypes and Numba."""
 
-from ctypes import CFUNCTYPE, c_int64, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_int64, c_uint64, c_void_p
 
 _NEXTPAGE = CFUNCTYPE(c_int64, c_void_p)
-_NEXT_CHUNK = CFUNCTYPE(c_int64, c_void_p, c_uint64, c_void_p)
+_NEXT_CHUNK = CFUNCTYPE(c_int64, c_void_p, c_uint64, POINTER(c_uint64))
 
 
 class CtypesHandle:

@@ -1,0 +1,1 @@
+"""Output and temporary files: parallel appends, writeback and tapes."""
