@@ -20,6 +20,9 @@ class Journal:
         """The payloads. Between two of them, `snapshot()` must give the consumer's state after all so far."""
         return (payloads for _, payloads in deliveries)
 
+    def record(self, state: Any) -> None:
+        """Store `state` now."""
+
     def __enter__(self) -> Self:
         return self
 
