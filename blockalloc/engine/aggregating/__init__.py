@@ -1,0 +1,70 @@
+"""Source.aggregate: hash aggregation under a memory budget, after PostgreSQL's nodeAgg.c.
+
+The first scan reads the input. Each worker aggregates its own share until its table is full, then sends it in
+partitions, which the caller stores on tapes unopened. Each later scan reads partitions: one that fits in a worker's
+table is final, and one that does not is split again. All of them run on the one engine, and so survive deaths alike.
+"""
+
+import contextlib
+import functools
+import pickle
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+from blockalloc.engine import driver
+from blockalloc.engine.aggregating.collectors import Final, Refiner, Spill, Spiller
+from blockalloc.engine.aggregating.partitions import PartitionPlan, PartitionStore
+from blockalloc.engine.crews import crew_size
+from blockalloc.engine.ledger import Ledger
+from blockalloc.engine.machine import available_memory
+from blockalloc.engine.options import Settings
+from blockalloc.engine.task import Task
+from blockalloc.formats.plan import Plan
+from blockalloc.storage.tapes import TapeSet
+
+_REPORT_SECONDS = 30.0  # about what a death costs; each report adds a copy of the table to the tapes
+_TABLE_SHARE = 0.4  # of a worker's memory; the rest is for the table's growth, its pickles, and the caller's copy
+_MIN_TABLE_BYTES = 64 << 10
+_MIN_FANOUT = 64
+
+
+def aggregate(
+    plan: Plan, fn: Callable[[Any], Any], combine: Callable[[Any, Any], Any], memory: int | None, settings: Settings
+) -> Generator[tuple[Any, Any], None, None]:
+    workers = max(1, crew_size(plan, plan.spans(), settings))
+    table_bytes = max(_MIN_TABLE_BYTES, int((memory or available_memory() // 4) * _TABLE_SHARE / workers))
+    fanout = max(_MIN_FANOUT, 4 * workers)
+    later_settings = Settings(0 if settings.workers == 0 else workers, settings.threads, retries=settings.retries)
+
+    with TapeSet() as tapes:
+        store = PartitionStore(tapes)
+        task = Task(fn, functools.partial(Spiller, combine, table_bytes, fanout), patience=_REPORT_SECONDS)
+        with contextlib.closing(driver.run(plan, task, settings)) as deliveries:
+            for _, payloads in deliveries:
+                for spill in payloads:
+                    store.add(spill)
+        level = 1
+        while partitions := store.finish():
+            refiner = functools.partial(Refiner, combine, table_bytes, fanout, level)
+            yield from _refine(partitions, Task(_unchanged, refiner, windowed=True), later_settings, store)
+            level += 1
+
+
+def _unchanged(frame: Any) -> Any:
+    return frame
+
+
+def _refine(plan: PartitionPlan, task: Task, settings: Settings, store: PartitionStore) -> Iterator[tuple[Any, Any]]:
+    ledger = Ledger(plan.spans())
+    with contextlib.closing(driver.run(plan, task, settings)) as deliveries:
+        for spans, payloads in deliveries:
+            for payload in payloads:
+                if isinstance(payload, Spill):
+                    store.add(payload)
+                elif isinstance(payload, Final):
+                    while payload.chunks:
+                        yield from zip(*pickle.loads(payload.chunks.pop()), strict=True)
+            ledger.mark(spans)
+            for span in spans:
+                if ledger.is_done(span.part):
+                    store.release(span.part)

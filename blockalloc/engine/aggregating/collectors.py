@@ -1,0 +1,90 @@
+"""What an aggregating worker keeps, and what it sends."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from blockalloc.engine.aggregating.table import Table
+from blockalloc.engine.crews.transport import dump_result
+from blockalloc.engine.task import Collector
+
+_FRAME_BYTES = 1 << 20  # in memory, about: a frame is unpickled at once
+_MAX_LEVEL = 6  # keys that are still together then have equal hashes, and no split will part them
+
+
+class Frame:
+    """Pickled keys and values from one partition. To the engine it is a batch."""
+
+    state: object = None
+
+    def __init__(self, partition: int, start: int, stop: int, last: bool, pickled: bytes) -> None:
+        self.partition = partition
+        self.start = start
+        self.stop = stop
+        self.last = last
+        self.pickled = pickled
+
+
+class Spill(NamedTuple):
+    parent: int  # the partition that was split; 0 for the input
+    frames: list[tuple[int, bytes]]  # each with its partition
+
+    @property
+    def nbytes(self) -> int:
+        return sum(len(pickled) for _, pickled in self.frames)
+
+
+class Final(NamedTuple):
+    chunks: list[bytes]  # pickled as frames are
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.chunks))
+
+
+class Spiller(Collector):
+    """Aggregates what the user's function returns."""
+
+    def __init__(self, combine: Callable[[Any, Any], Any], table_bytes: int, fanout: int, level: int = 0) -> None:
+        self._table = Table(combine, table_bytes)
+        self._fanout = fanout
+        self._level = level
+        self._parent = 0
+
+    def add(self, result: Any) -> None:
+        self._table.add(result)
+
+    def full(self) -> bool:
+        return self._table.is_full()
+
+    def take(self) -> tuple[Any, ...]:
+        return (Spill(self._parent, self._frames(self._fanout)),)
+
+    def _frames(self, fanout: int) -> list[tuple[int, bytes]]:
+        step = max(1, len(self._table) * _FRAME_BYTES // max(1, self._table.estimate))
+        partitions, frames = self._table.drain(fanout, self._level), []
+        while partitions:
+            keys, values = partitions.pop()
+            for at in range(0, len(keys), step):
+                frames.append((len(partitions), dump_result((keys[at : at + step], values[at : at + step]))))
+        return frames
+
+
+class Refiner(Spiller):
+    """Aggregates the frames of one partition at a time."""
+
+    _whole = False  # the table holds all of the partition so far
+    _complete = False
+
+    def add(self, result: Frame) -> None:
+        self._whole = self._whole or result.start == 0
+        self._parent, self._complete = result.partition, result.last
+        self._table.add(zip(*pickle.loads(result.pickled), strict=True))
+
+    def full(self) -> bool:
+        can_split = self._level < _MAX_LEVEL and len(self._table) > 1
+        return self._complete or (can_split and self._table.is_full())
+
+    def take(self) -> tuple[Any, ...]:
+        final, self._whole, self._complete = self._whole and self._complete, False, False
+        return (Final([pickled for _, pickled in self._frames(1)]),) if final else super().take()
