@@ -43,7 +43,7 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
         return _BROKEN_PIPE
     except (ba.BlockallocError, ImportError, OSError, ValueError) as error:
-        named = isinstance(error, OSError) and error.filename
-        print("blockalloc:", f"{error.filename}: {error.strerror}" if named else error, file=sys.stderr)
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        print("blockalloc:", message, file=sys.stderr)
         return _FAILED
     return 0

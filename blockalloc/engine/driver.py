@@ -13,7 +13,6 @@ from blockalloc.engine.ledger import Ledger
 from blockalloc.engine.messages import Failure, Lost, Message, Report, RoundOver
 from blockalloc.engine.options import Settings
 from blockalloc.engine.progress import Progress
-from blockalloc.engine.route import Route
 from blockalloc.engine.sequence import Sequence
 from blockalloc.engine.strikes import Strikes
 from blockalloc.engine.task import Job, Round, Task
@@ -118,7 +117,7 @@ class _Driver:
         resumed = {keepers[gap.part]: gap for gap in gaps if gap.part in keepers}
         shared = [gap for gap in gaps if gap.part not in keepers]
         assert self._crew is not None
-        route = Route(self._plan, shared, *self._crew.routing(self._settings), self._task.ordered)
+        route = self._crew.lay_route(shared, self._settings)
         board = Board(self._workers, route.block_bytes, route.run_blocks * route.block_bytes)
         self._round = Round(route, board, resumed, after_death=self._deaths > 0)
         if self._sequence:

@@ -9,7 +9,6 @@ from blockalloc.engine import driver
 from blockalloc.engine.fold import Fold, combine_checked
 from blockalloc.engine.journal import open_journal
 from blockalloc.engine.options import Settings
-
 from blockalloc.engine.task import Task
 from blockalloc.formats.files import FilePlan
 

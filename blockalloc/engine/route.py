@@ -10,10 +10,11 @@ from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.engine.machine import total_memory
 from blockalloc.engine.options import Settings
 from blockalloc.engine.pace import Pace, full_run_bytes
-from blockalloc.formats.plan import BLOCK_BYTES, Plan, Span
+from blockalloc.formats.plan import BLOCK_BYTES, END, Plan, Span
 
 _MAX_CLAIM_BYTES = 64 << 20  # PostgreSQL's cap: larger chunks made synchronised scans drift apart
 _CLAIMS_PER_WORKER = 4
+_TYPICAL_COMPRESSION = 8
 
 
 class Route:
@@ -37,6 +38,11 @@ class Route:
         sync = not ordered and _wants_sync(plan, settings) and gaps == plan.spans()
         table, key = (SyncScanTable.default(), plan.identity()) if sync else (None, None)
         self.scan = capped_scan(nblocks, schedule, cap, settings.steal, table, key)
+
+    def locate(self, block: int) -> tuple[Span, int, int]:
+        """The gap that holds a block, and how many of the gap's blocks come before and after it."""
+        index = bisect_right(self.first_blocks, block) - 1
+        return self.gaps[index], block - self.first_blocks[index], self.first_blocks[index + 1] - block - 1
 
     def _default_schedule(self, nblocks: int, workers: int, batch_bytes: int | None) -> Schedule:
         max_runs = max(1, _MAX_CLAIM_BYTES // (self.run_blocks * self.block_bytes))
@@ -62,6 +68,35 @@ def _wants_sync(plan: Plan, settings: Settings) -> bool:
     return not plan.memo_words and sum(part.size for part in plan.parts) > total_memory() // 4
 
 
+def _span_of(plan: Plan, gap: Span, place: int, count: int) -> Span:
+    """The bytes of `count` blocks of a gap, from its block `place` on."""
+    part = plan.parts[gap.part]
+    start = gap.start - (gap.start - part.origin) % part.block + place * part.block
+    return Span(gap.part, max(start, gap.start), min(start + count * part.block, gap.stop))
+
+
+def chunk_spans(plan: Plan, route: Route, least_bytes: int) -> Iterator[list[Span]]:
+    """The whole route in order, a claim at a time but `least_bytes` at least. A streamed part ends its group."""
+    spans: list[Span] = []
+    size = 0
+    for chunk in iter(route.scan.worker().next_chunk, None):
+        block = chunk.start
+        while block < chunk.stop:
+            gap, place, following = route.locate(block)
+            count = min(1 + following, chunk.stop - block)
+            block += count
+            span = gap if plan.parts[gap.part].streamed else _span_of(plan, gap, place, count)
+            size += min(span.stop - span.start, plan.parts[gap.part].size * _TYPICAL_COMPRESSION)
+            if spans and (spans[-1].part, spans[-1].stop) == span[:2]:
+                span = spans.pop()._replace(stop=span.stop)
+            spans.append(span)
+            if size >= least_bytes and (block == chunk.stop or span.stop == END):
+                yield spans
+                spans, size = [], 0
+    if spans:
+        yield spans
+
+
 class Walk:
     """One worker's spans along a route, each as long as `pace` then asks for. A streamed part comes whole."""
 
@@ -73,19 +108,16 @@ class Walk:
         self._pace = pace
 
     def __iter__(self) -> Iterator[Span]:
-        worker, route = self.worker, self._route
+        plan, worker = self._plan, self.worker
         for block in worker:
-            index = bisect_right(route.first_blocks, block) - 1
-            gap, place = route.gaps[index], block - route.first_blocks[index]
-            following = route.first_blocks[index + 1] - block - 1
-            part = self._plan.parts[gap.part]
+            gap, place, following = self._route.locate(block)
+            part = plan.parts[gap.part]
             if part.streamed:
                 worker._extend(following)
                 if place == 0:
                     yield gap
                 continue
             count = 1 + worker._extend(min(max(0, self._pace.run_bytes // part.block - 1), following))
-            start = gap.start - (gap.start - part.origin) % part.block + place * part.block
-            stop = start + count * part.block
-            self.claim_stop = min(stop + worker._unread() * part.block, gap.stop)
-            yield Span(gap.part, max(start, gap.start), min(stop, gap.stop))
+            span = _span_of(plan, gap, place, count)
+            self.claim_stop = min(span.stop + worker._unread() * part.block, gap.stop)
+            yield span

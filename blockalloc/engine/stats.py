@@ -1,6 +1,7 @@
 """The `stats` option: who scanned what, and when."""
 
 import itertools
+import operator
 import os
 import time
 from typing import NamedTuple, final
@@ -68,6 +69,6 @@ class ScanStats:
 
     def _add(self, worker: int, effort: Effort) -> None:
         self._ensure_rows(worker + 1)
-        self.workers[worker] = WorkerStats(*map(sum, zip(self.workers[worker], effort[:-1], strict=True)))
+        self.workers[worker] = WorkerStats(*map(operator.add, self.workers[worker], effort))
         self._stints[worker] += effort.stints
         self.elapsed = time.time() - self._began

@@ -26,7 +26,8 @@ class Strikes:
         if span is not None and (deaths := self._strike(span)) > self._retries:
             return WorkerLostError(
                 f"a worker {cause} {self._plan.describe(span, None, b'')} (attempt {deaths} of {deaths}). Run with "
-                "workers=0 to debug the function, lower `batch_bytes` or `workers` if memory ran out, or raise `retries`"
+                "workers=0 to debug the function, lower `batch_bytes` or `workers` if memory ran out, "
+                "or raise `retries`"
             )
         self._fruitless[lost.worker] += 1
         if not self._retries or self._fruitless[lost.worker] > _STRIKES_PER_TRY * self._retries:

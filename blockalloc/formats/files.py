@@ -1,6 +1,7 @@
 """A plan over files of one format."""
 
 import contextlib
+import copy
 import itertools
 import os
 from collections.abc import Iterator
@@ -77,6 +78,11 @@ class FilePlan(Plan):
 
     def identity(self) -> str:
         return repr([(file.inode, part.block) for file, part in zip(self.files, self.parts, strict=True)])
+
+    def for_other_hosts(self) -> "FilePlan":
+        plan = copy.copy(self)
+        plan.files = [file._replace(inode=None) for file in self.files]
+        return plan
 
     def empty_batch(self) -> Batch[Any]:
         with contextlib.closing(self.reader(None)) as reader:

@@ -17,6 +17,9 @@ _MAX_OUTPUT_BYTES = 256 << 10  # for each step, however well the data was compre
 class Stream:
     """A ByteSource over the decoded bytes of a file. Going back means starting again."""
 
+    _chunks: Iterator[bytes]
+    _pending: memoryview
+
     def __init__(self, opened: OpenFile, compression: str | None, encoding: str | None) -> None:
         self._opened = opened
         self._compression = compression

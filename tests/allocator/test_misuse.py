@@ -4,6 +4,7 @@ import ctypes
 import os
 import pickle
 import signal
+import sysconfig
 
 import numpy as np
 import pytest
@@ -172,3 +173,15 @@ def test_handle_keeps_its_worker_alive_and_shares_its_place():
     assert handle.nextpage(handle.state) == 0
     runs = [(handle.next_chunk(handle.state, limit, ctypes.byref(count)), count.value) for limit in (2, 0, 0, 0)]
     assert runs == [(1, 2), (3, 3), (6, 4), (-1, 0)]
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs a free-threaded Python")
+def test_no_module_turns_the_gil_back_on():
+    code = """
+        import importlib, pkgutil
+        for module in pkgutil.walk_packages(ba.__path__, "blockalloc."):
+            if not module.name.endswith(("cluster", "plot")):
+                importlib.import_module(module.name)
+        print(sys._is_gil_enabled())
+    """
+    assert run_python(code) == "False"

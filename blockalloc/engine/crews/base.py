@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from blockalloc.engine.messages import Message
 from blockalloc.engine.options import Settings
+from blockalloc.engine.route import Route
 from blockalloc.engine.task import Job, Round
+from blockalloc.formats.plan import Span
 
 TICK_SECONDS = 0.05
 
@@ -14,9 +16,8 @@ class Crew:
         self.job = job
         self.size = size
 
-    def routing(self, settings: Settings) -> tuple[Settings, int]:
-        """The settings and the number of workers to lay a route for."""
-        return settings, self.size
+    def lay_route(self, gaps: list[Span], settings: Settings) -> Route:
+        return Route(self.job.plan, gaps, settings, self.size, self.job.task.ordered)
 
     def run(self, round: Round) -> Iterator[Message | None]:
         """Messages until every worker has finished the round or died, and None for each tick without any."""

@@ -1,0 +1,17 @@
+"""What mypy must infer for a user of the installed package. ci/wheel checks it; it is never run."""
+
+import operator
+from collections import Counter
+from typing import assert_type
+
+import blockalloc as ba
+
+assert_type(ba.lines("a").reduce(lambda batch: Counter(batch), ba.merge, workers=2), Counter[bytes])
+assert_type(ba.lines("a").reduce(ba.Batch.count, operator.add, checkpoint="state"), int)
+assert_type(next(ba.lines("a", encoding="utf-8").map(lambda batch: list(batch))), list[str])
+assert_type(next(ba.csv("a").map(lambda batch: next(iter(batch)), ordered=False)), list[str])
+assert_type(next(ba.csv("a").aggregate(lambda batch: {row[0]: 1 for row in batch}, operator.add)), tuple[str, int])
+assert_type(ba.ParallelScan(1).worker().nextpage(), int | None)
+ba.lines("a").write("b", lambda batch: (line for line in batch))
+ba.lines("a").reduce(ba.Batch.count, operator.add, wrokers=2)  # type: ignore[call-arg]
+ba.lines("a").map(ba.Batch.count, checkpoint="state")  # type: ignore[call-arg]

@@ -1,0 +1,119 @@
+import csv
+import gzip
+import io
+import operator
+import os
+import threading
+
+import pytest
+
+import blockalloc as ba
+
+from support import die, first_time, log_call, numbered, total
+
+distributed = pytest.importorskip("distributed")
+
+COUNT = 600_000
+DATA = numbered(COUNT)
+SUM = sum(range(COUNT))
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    import dask
+
+    settings = {
+        "distributed.scheduler.allowed-failures": 1,
+        "temporary-directory": str(tmp_path_factory.mktemp("dask")),
+    }
+    addresses = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        dask.config.set(settings),
+        distributed.LocalCluster(n_workers=2, threads_per_worker=2, silence_logs=50, **addresses) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_reduce_and_map(make, client):
+    source = ba.lines([make(DATA), make(gzip.compress(DATA, 1), "packed"), make(b"0\n", "tiny")])
+    stats, progress = ba.ScanStats(), []
+    assert (
+        source.reduce(total, operator.add, client=client, stats=stats, progress=lambda *p: progress.append(p))
+        == 2 * SUM
+    )
+    assert progress[-1] == (sum(worker.bytes for worker in stats.workers),) * 2
+    assert b"".join(source.map(lambda batch: batch.data, client=client)) == 2 * DATA + b"0\n"
+    assert sum(source.map(total, ordered=False, client=client, batch_bytes=100_000)) == 2 * SUM
+
+
+def test_csv_and_records(make, client):
+    text = "a,b\n" + "1,2\n" * 600_000 + '3,"' + "4,5\n" * 600_000 + '"\n' + '6,"x\ny"\n7,5" disk\n' * 100_000
+    limit = csv.field_size_limit(len(text))
+    expected = list(csv.reader(io.StringIO(text)))[1:]
+    csv.field_size_limit(limit)
+    assert [row for rows in ba.csv(make(text.encode())).map(list, client=client) for row in rows] == expected
+    assert (
+        b"".join(ba.records(make(DATA + b"x"), "S3", offset=1).map(lambda b: b.data, client=client)) == DATA[1:] + b"x"
+    )
+
+
+def test_init_runs_once_in_each_thread(make, tmp_path, client):
+    def init():
+        log_call(tmp_path / "inits", f"{os.getpid()}-{threading.get_ident()} ")
+
+    assert ba.lines(make(DATA)).reduce(total, operator.add, client=client, init=init) == SUM
+    threads = (tmp_path / "inits").read_text().split()
+    assert len(threads) == len(set(threads))
+
+
+def test_exception_then_resume_locally(make, tmp_path, client):
+    source, options = ba.lines(make(DATA + b"oops\n")), {"checkpoint": tmp_path / "state", "checkpoint_key": 1}
+    with pytest.raises(ValueError, match=f"line {COUNT + 1} .*oops"):
+        source.reduce(total, operator.add, client=client, **options)
+    stats = ba.ScanStats()
+    assert source.reduce(lambda b: total(x for x in b if x != b"oops\n"), operator.add, stats=stats, **options) == SUM
+    assert sum(worker.bytes for worker in stats.workers) < len(DATA)
+
+
+@pytest.mark.parametrize("change", [os.unlink, lambda path: path.write_bytes(DATA[::-1])])
+def test_worker_that_sees_another_file(make, client, change):
+    results = ba.lines(path := make(DATA)).map(total, client=client)
+    change(path)
+    with pytest.raises(ba.FileChangedError, match="every worker must see"):
+        list(results)
+
+
+def test_same_file_under_another_inode_number(make, client):
+    results = ba.lines(path := make(DATA)).map(total, client=client)
+    os.utime(twin := make(DATA, "twin"), ns=(0, path.stat().st_mtime_ns))
+    twin.replace(path)
+    assert sum(results) == SUM
+
+
+def test_refusals(make, tmp_path, client):
+    source = ba.lines(make(DATA))
+    for name, value in {"workers": 0, "threads": True, "steal": True, "sync": True, "retries": 1}.items():
+        with pytest.raises(ValueError, match=name):
+            source.reduce(total, max, client=client, **{name: value})
+    with pytest.raises(ValueError, match=r"write.*client"):
+        source.write(tmp_path / "out", total, client=client)
+    with pytest.raises(ValueError, match=r"aggregate.*client"):
+        source.aggregate(total, max, client=client)
+
+
+def test_worker_killed_mid_scan(make, tmp_path, client):
+    def fn(batch):
+        return die() if batch.start > 10**6 and first_time(tmp_path / "died") else total(batch)
+
+    assert ba.lines(make(DATA)).reduce(fn, operator.add, client=client) == SUM
+    assert (tmp_path / "died").exists()
+
+
+def test_poison_record(make, client):
+    with pytest.raises(ba.WorkerLostError, match="input, bytes 0-2"):
+        ba.lines(make(b"a\n")).reduce(lambda batch: die(), max, client=client)
