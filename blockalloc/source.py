@@ -23,7 +23,7 @@ from blockalloc.formats.csv import CsvFormat
 from blockalloc.formats.files import FilePlan, Format
 from blockalloc.formats.fixed import BlocksFormat, NpyFormat, RecordsFormat
 from blockalloc.formats.lines import LinesFormat
-from blockalloc.formats.paths import PathLike, Paths, expand
+from blockalloc.formats.paths import PathLike, Paths, expand, locate
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -47,9 +47,7 @@ class Source(Generic[Record_co]):
 
     def __init__(self, paths: Paths, format: Format) -> None:
         self._format = format
-        self._paths = [
-            (path, path if os.path.isabs(path) else os.path.join(os.getcwd(), path)) for path in expand(paths)
-        ]
+        self._paths = [(path, locate(path)) for path in expand(paths)]
 
     def reduce(
         self,

@@ -20,6 +20,8 @@
 /* On failure, *expected receives the word's value. */
 #define ba_cas_relaxed(word, expected, value) \
     __atomic_compare_exchange_n(word, expected, value, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)
+#define ba_cas_acq_rel(word, expected, value) \
+    __atomic_compare_exchange_n(word, expected, value, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)
 
 static inline void ba_cpu_pause(void) {
 #if defined(__x86_64__) || defined(__i386__)

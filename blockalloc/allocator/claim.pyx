@@ -81,10 +81,10 @@ cdef int64_t table_block_parallelscan_nextpage(WorkerState *worker) noexcept nog
     return <int64_t>block if next_run(worker, 1, &block) else -1
 
 
-cdef void table_block_parallelscan_reinitialize(SharedScan *shared) noexcept nogil:
+cdef void table_block_parallelscan_reinitialize(SharedScan *shared, bint steal) noexcept nogil:
     # Only the counter is reset; the start block stays. Ordering: the release publishes the relaxed stores before it.
     cdef int index
-    for index in range(STEAL_SLOTS):
+    for index in range(<int>STEAL_SLOTS if steal else 0):
         ba_store_relaxed(&shared.slots[index].unread, 0)
     ba_store_relaxed(&shared.slots_taken, 0)
     ba_store_relaxed(&shared.phs_nallocated, 0)

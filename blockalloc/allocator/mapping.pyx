@@ -5,7 +5,7 @@ from cpython.exc cimport PyErr_SetFromErrno
 from libc.stdint cimport uint64_t
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 
-from blockalloc.allocator.atomics cimport ba_load_acquire, ba_store_release
+from blockalloc.allocator.atomics cimport ba_cas_acq_rel, ba_load_acquire, ba_store_release
 
 from blockalloc.errors import StaleHandleError
 
@@ -67,3 +67,7 @@ cdef class Mapping:
     def store(self, size_t index, uint64_t value):
         """Write a word. Ordering: release."""
         ba_store_release(self.word(index), value)
+
+    def compare_and_swap(self, size_t index, uint64_t expected, uint64_t value):
+        """Write a word if it holds `expected`, and say whether it did. Ordering: acquire-release."""
+        return ba_cas_acq_rel(self.word(index), &expected, value)

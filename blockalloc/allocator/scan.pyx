@@ -5,7 +5,7 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from blockalloc.allocator.atomics cimport ba_load_relaxed
-from blockalloc.allocator.claim cimport ScanSettings, SharedScan, table_block_parallelscan_reinitialize
+from blockalloc.allocator.claim cimport ScanSettings, SharedScan, shared_bytes, table_block_parallelscan_reinitialize
 from blockalloc.allocator.mapping cimport Mapping
 from blockalloc.allocator.worker cimport Worker
 
@@ -69,7 +69,7 @@ cdef class ParallelScan:
         elif key is not None:
             raise ValueError("key has no effect without sync; pass sync=SyncScanTable.default() too")
         packed = (<char *>&settings)[:sizeof(ScanSettings)]
-        self._region = Region.create(KIND, sizeof(SharedScan) // 8, packed + table_address, name)
+        self._region = Region.create(KIND, shared_bytes(settings.steal) // 8, packed + table_address, name)
 
     @staticmethod
     def attach(name):
@@ -93,13 +93,14 @@ cdef class ParallelScan:
     def startblock(self):
         """The block at which the scan starts and wraps round to; None until the first worker fixes it."""
         cdef Mapping mapping = self.mapping()
-        cdef uint64_t stored = ba_load_relaxed(&(<SharedScan *>mapping.state(sizeof(SharedScan))).phs_startblock)
+        cdef uint64_t stored = ba_load_relaxed(&(<SharedScan *>mapping.state(shared_bytes(False))).phs_startblock)
         return stored - 1 if stored else None
 
     def reinitialize(self):
         """Begin a new pass from the same start block. No worker may be running; the old pass's Workers stay over."""
         cdef Mapping mapping = self.mapping()
-        table_block_parallelscan_reinitialize(<SharedScan *>mapping.state(sizeof(SharedScan)))
+        cdef bint steal = read_settings(mapping).steal
+        table_block_parallelscan_reinitialize(<SharedScan *>mapping.state(shared_bytes(steal)), steal)
 
     def close(self):
         """Give up this handle. After its creator closes, nobody can attach; those already attached carry on."""

@@ -11,6 +11,7 @@ from blockalloc.allocator.claim cimport (
     SharedScan,
     count_unread,
     nextpage,
+    shared_bytes,
     table_block_parallelscan_startblock_init,
     take_run,
     take_run_from_chunk,
@@ -39,7 +40,7 @@ cdef class Worker:
         self.state.fork_counter = fork_counter()
         self.state.forks = fork_counter()[0]
         self.state.worker.scan = settings[0]
-        self.state.worker.shared = <SharedScan *>shared.state(sizeof(SharedScan))
+        self.state.worker.shared = <SharedScan *>shared.state(shared_bytes(settings.steal))
         if table is not None:
             self.state.worker.sync_table = <Locations *>table.state(sizeof(Locations))
         with nogil:

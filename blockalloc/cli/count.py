@@ -2,6 +2,7 @@
 
 import argparse
 import operator
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -15,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--match", type=_pattern, metavar="REGEX", help="count only lines in which this is found")
     parser.add_argument("-j", "--jobs", type=_jobs, metavar="N", help="workers (default: one for each CPU)")
     parser.add_argument("--stats", action="store_true", help="print each worker's share, and the throughput")
-    parser.add_argument("--plot", metavar="FILE.png", help="draw each worker's offset against time")
+    parser.add_argument("--plot", type=_picture, metavar="FILE.png", help="draw each worker's offset against time")
     parser.set_defaults(run=_run)
 
 
@@ -30,6 +31,12 @@ def _jobs(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of workers, 0 or more")
     return int(text)
+
+
+def _picture(path: str) -> str:
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise argparse.ArgumentTypeError(f"the folder of {path!r} does not exist")
+    return path
 
 
 def _matching(pattern: re.Pattern[str]) -> Callable[[ba.Batch[bytes]], int]:

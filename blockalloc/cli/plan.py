@@ -8,6 +8,7 @@ import re
 import blockalloc as ba
 
 _BLOCK_BYTES = 8192
+_MAX_BYTES = 32 << 40
 _SCHEDULES = ("postgres", "fixed", "ramp", "guided", "static")
 _FIXED_BLOCKS = 64
 _RAMP_BLOCKS = 8192
@@ -45,6 +46,8 @@ def _schedule(name: str, workers: int) -> ba.Schedule:
 
 def _run(arguments: argparse.Namespace) -> None:
     nblocks = -(-arguments.size // _BLOCK_BYTES)
+    if arguments.size >= _MAX_BYTES:
+        raise ValueError("one scan covers less than 32 TiB; plan a part of the input")
     workers = ba.plan_workers(nblocks)
     schedule = _schedule(arguments.schedule, workers)
     with ba.ParallelScan(nblocks, schedule=schedule) as scan:

@@ -22,7 +22,6 @@ from blockalloc.formats.plan import END, Plan, Span
 Delivery = tuple[list[Span], tuple[Any, ...]]
 
 _DRAIN_SECONDS = 0.25  # after a failure, for finished work that is on its way
-_ORDERED_DRAIN_SECONDS = 1.0  # the same for each result that a serial loop would have given before failing
 
 
 def run(plan: Plan, task: Task, settings: Settings, gaps: list[Span] | None = None) -> Generator[Delivery, None, None]:
@@ -157,8 +156,6 @@ class _Driver:
         if self._sequence:
             for due in self._sequence.accept(report, board):
                 yield due.spans, due.payloads()
-                if self._failure:
-                    self._deadline = time.monotonic() + _ORDERED_DRAIN_SECONDS
         else:
             if self._task.windowed:
                 board.release_input(report)
@@ -169,11 +166,10 @@ class _Driver:
         known = self._failure
         if known is None or (known.place and failure.place and failure.place.span < known.place.span):
             self._failure = failure
-        if known is None:
-            in_turn = self._sequence is not None and failure.place is not None
-            self._deadline = time.monotonic() + (_ORDERED_DRAIN_SECONDS if in_turn else _DRAIN_SECONDS)
-            if not in_turn:
-                board.stop()
+        # In an ordered scan a failure waits its turn, so that the results and the error are a serial loop's.
+        if self._sequence is None or failure.place is None:
+            self._deadline = min(self._deadline, time.monotonic() + _DRAIN_SECONDS)
+            board.stop()
 
     def _may_fail(self) -> bool:
         if self._failure is None:

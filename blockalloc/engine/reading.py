@@ -1,6 +1,5 @@
 """A worker's batches: read at its pace, with the disk kept ahead of it."""
 
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,11 +30,3 @@ class Reading:
                 yield Span(span.part, start, stop), batch
                 del batch  # so that its buffer can be reused
                 start = stop
-
-    def timed(self, span: Span, claim_stop: int) -> Iterator[Any]:
-        """Just the batches, paced by how long the consumer keeps each."""
-        for _, batch in self.pieces(span, claim_stop):
-            if batch is not None:
-                began = time.perf_counter()
-                yield batch
-                self.pace.observe(batch.stop - batch.start, time.perf_counter() - began)

@@ -3,6 +3,7 @@
 import itertools
 from bisect import bisect_right
 from collections.abc import Iterator
+from typing import Self
 
 from blockalloc.allocator.scan import capped_scan
 from blockalloc.allocator.schedule import MAX_BLOCKS, Schedule
@@ -102,22 +103,39 @@ class Walk:
 
     def __init__(self, plan: Plan, route: Route, pace: Pace) -> None:
         self.worker = route.scan.worker()
+        self.inherited = range(0)  # blocks that another worker gave up; they come first
         self.claim_stop = 0  # where the worker's claim ends in the part of the latest span
         self._plan = plan
         self._route = route
         self._pace = pace
 
-    def __iter__(self) -> Iterator[Span]:
-        plan, worker = self._plan, self.worker
-        for block in worker:
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Span:
+        while True:
+            inheriting = bool(self.inherited)
+            extend = self._take_inherited if inheriting else self.worker._extend
+            block = self.inherited.start if inheriting else next(self.worker)
+            self.inherited = self.inherited[1:]
             gap, place, following = self._route.locate(block)
-            part = plan.parts[gap.part]
-            if part.streamed:
-                worker._extend(following)
-                if place == 0:
-                    yield gap
-                continue
-            count = 1 + worker._extend(min(max(0, self._pace.run_bytes // part.block - 1), following))
-            span = _span_of(plan, gap, place, count)
-            self.claim_stop = min(span.stop + worker._unread() * part.block, gap.stop)
-            yield span
+            part = self._plan.parts[gap.part]
+            if not part.streamed:
+                count = 1 + extend(min(max(0, self._pace.run_bytes // part.block - 1), following))
+                span = _span_of(self._plan, gap, place, count)
+                self.claim_stop = min(span.stop + self.worker._unread() * part.block, gap.stop)
+                return span
+            extend(following)
+            if place == 0:
+                return gap
+
+    def give_up(self) -> list[range]:
+        """The blocks that this worker holds and has not begun."""
+        runs = [self.inherited]
+        while self.worker._unread() and (run := self.worker.next_chunk()):
+            runs.append(run)
+        return list(filter(None, runs))
+
+    def _take_inherited(self, limit: int) -> int:
+        taken, self.inherited = self.inherited[:limit], self.inherited[limit:]
+        return len(taken)

@@ -4,12 +4,17 @@ import contextlib
 import os
 
 from blockalloc.formats.inputs import open_regular
-from blockalloc.formats.paths import PathLike
+from blockalloc.formats.paths import PathLike, expand
 
 
 def evict(path: PathLike) -> None:
-    """Drop one file from the page cache. Pages that some process has mapped stay, and so does a file on tmpfs."""
-    fd = open_regular(os.fsdecode(path))
+    """Drop a file, or a folder's or glob's, from the page cache. Mapped pages stay, and so do files on tmpfs."""
+    for file in expand(path):
+        _evict_file(file)
+
+
+def _evict_file(path: str) -> None:
+    fd = open_regular(path)
     try:
         with contextlib.suppress(OSError):  # read-only file systems refuse, and have nothing dirty
             os.fsync(fd)  # dirty pages would stay

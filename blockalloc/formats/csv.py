@@ -13,6 +13,7 @@ from blockalloc.formats.text import TextFormat, TextLayout, delimiter_of, skip_r
 from blockalloc.formats.window import Window
 
 _SEP_LINE = re.compile(rb'("?)sep=([\t -!#-~])\1\2*(?:\r\n?|\n|\Z)', re.IGNORECASE)  # as Excel writes it
+_ENDS_WITH_BARE_CR = re.compile(rb"[^\r\n]*+\r++(?!\n)")  # of the first line, since later ones may hold a quoted LF
 
 
 class CsvLayout(TextLayout):
@@ -47,7 +48,7 @@ class CsvFormat(TextFormat):
 
     def inspect(self, path: str, window: Window, text: Text) -> CsvLayout:
         sample = window.peek(text.start, SAMPLE_BYTES)
-        newline = delimiter_of(b"\r" if b"\r" in sample and b"\n" not in sample else b"\n")
+        newline = delimiter_of(b"\r" if _ENDS_WITH_BARE_CR.match(sample) else b"\n")
         start = skip_records(path, window, newline, text.start, self.skip)
         declared = _SEP_LINE.match(window.peek(start, 512))
         if declared:

@@ -106,7 +106,7 @@ class RecordsFormat(FixedFormat):
             raise TypeError("dtype must describe one record, such as '<u4' or [('id', '<u8'), ('x', '<f4')]")
         self._layout = ArrayLayout(check_int("offset", offset, 0), np.dtype(dtype))
         _check_rows(self._layout, "dtype")
-        self.options = f"records(dtype={self._layout.dtype.descr}, offset={self._layout.start})"
+        self.options = f"records(dtype={self._layout.dtype}, offset={self._layout.start})"
 
     def inspect(self, opened: OpenFile) -> BlocksLayout:
         path, size, layout = opened.file.path, opened.file.size, self._layout

@@ -100,7 +100,7 @@ class OpenFile:
         if _size_of(self._fd) == file.size:
             time.sleep(0.1)  # an append sets the time just before the size
         if _size_of(self._fd) <= file.size or _digest(self._fd, file.size) != file.digest:
-            raise _changed(file, "was truncated or rewritten")
+            raise _changed(file, "was truncated, rewritten or touched")
 
 
 def open_regular(path: str) -> int:
@@ -108,7 +108,7 @@ def open_regular(path: str) -> int:
     mode = os.fstat(fd).st_mode
     if not stat.S_ISREG(mode):
         os.close(fd)
-        kind = "a pipe" if stat.S_ISFIFO(mode) else "a folder" if stat.S_ISDIR(mode) else "a device"
+        kind = "a pipe" if stat.S_ISFIFO(mode) else "a device or a folder"
         raise FormatError(f"{path} is {kind}, not a regular file; save its content to a file and use that")
     return fd
 

@@ -1,5 +1,6 @@
 """Text whose records end with a delimiter."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +27,7 @@ class LinesFormat(TextFormat):
         if delimiter is not None and not delimiter:
             raise ValueError("delimiter must not be empty; leave it out for ordinary lines")
         self.delimiter = delimiter
-        self.nuls_expected = delimiter is not None
+        self.nuls_expected = delimiter is not None and 0 in os.fsencode(delimiter)
         self.encoding = check_encoding(encoding)
         self.skip = check_int("skip", skip, 0)
         self.options = f"lines(delimiter={delimiter!r}, encoding={self.encoding!r}, skip={self.skip})"

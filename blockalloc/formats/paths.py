@@ -20,11 +20,20 @@ def expand(paths: Paths) -> list[str]:
     return files
 
 
+def locate(path: str) -> str:
+    """A name for the file that holds in any folder and any process."""
+    if path.startswith(("/dev/", "/proc/self/")) and os.path.isfile(real := os.path.realpath(path)):
+        return real  # /dev/stdin is another file in a worker
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
 def _expand_one(path: str) -> list[str]:
     if not os.path.lexists(path):
         path = os.path.expanduser(path)
     if os.path.lexists(path):  # a file may really be named a[1].log
         matches, complaint = [path], "No files in this folder"
+    elif "://" in path:
+        matches, complaint = [], "No such file; URLs are not read, so download or mount the data first"
     elif any(wildcard in path for wildcard in "*?["):
         import glob
 

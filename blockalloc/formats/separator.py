@@ -11,7 +11,7 @@ from blockalloc.formats.quoted import Dialect, Rows
 SAMPLE_BYTES = 64 << 10
 
 _CANDIDATES = ",;\t|"
-_SAMPLE_ROWS = 50
+_SAMPLE_ROWS = 200
 
 
 class _Reading(NamedTuple):
@@ -34,8 +34,8 @@ class _Reading(NamedTuple):
         return any('"' in field for field in self.rows[0])
 
     def usual_width(self) -> int:
-        """The width of most rows below the first, or 0 if there is no such width."""
-        widths = Counter(len(row) for row in self.rows[1:])
+        """The width of most of the later rows, which are past any title; 0 if there is no such width."""
+        widths = Counter(len(row) for row in self.rows[(len(self.rows) + 1) // 2 :])
         return next((width for width, count in widths.most_common(1) if 2 * count > widths.total()), 0)
 
 
@@ -53,8 +53,10 @@ def detect_separator(path: str, sample: bytes, has_header: bool) -> str:
         return reading.agreement, not reading.stray_quotes
 
     best, *others = sorted(splitting, key=merit, reverse=True)
-    if others and merit(others[0]) == merit(best):
-        raise FormatError(f"{path}: both {best.sep!r} and {others[0].sep!r} could separate its fields; pass `sep`")
+    for other in others:
+        plausible = other.agreement >= 0.5 and all(len(row) > 1 for row in other.rows)
+        if merit(other) == merit(best) or (plausible and other.stray_quotes <= best.stray_quotes):
+            raise FormatError(f"{path}: both {best.sep!r} and {other.sep!r} could separate its fields; pass `sep`")
     if has_header and _begins_with_title(best):
         raise _title_error(path, best)
     if best.agreement <= 0.5:
@@ -78,7 +80,8 @@ def _begins_with_title(reading: _Reading) -> bool:
     if usual > len(first) and any(row[-1] for row in below if len(row) == usual):  # not just a trailing separator
         return True
     # A spreadsheet pads a title, or an empty row, to the width of the table.
-    return not any(first[1:]) and any(all(row[:2]) for row in below if len(row) > 1)
+    padded = not any(first[1:]) or not any(first[-2:])
+    return padded and any(row[0] and row[len(first) - 1] for row in below if len(row) >= len(first))
 
 
 def _title_error(path: str, reading: _Reading) -> FormatError:

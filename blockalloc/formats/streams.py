@@ -103,15 +103,20 @@ def _decompress(chunks: Iterator[bytes], compression: str, path: str) -> Iterato
             yield output
             data = getattr(member, "unconsumed_tail", b"")  # zlib hands back what the others keep
             if not (output or data or member.eof or (data := next(chunks, b""))):
-                raise FormatError(f"{path} is truncated: its {compression} data ends early; fetch it again")
+                raise FormatError(f"{path} is truncated: its last {compression} member is incomplete; fetch it again")
         data = member.unused_data
 
 
 def _transcode(chunks: Iterator[bytes], encoding: str, path: str) -> Iterator[bytes]:
     decoder = codecs.getincrementaldecoder(encoding)()
+    consumed = 0
     try:
         for chunk in chunks:
+            consumed += len(chunk)
             yield decoder.decode(chunk).encode()
         yield decoder.decode(b"", final=True).encode()
     except UnicodeError as error:
-        raise FormatError(f"{path} is not valid {encoding} ({error}); pass the right `encoding`") from None
+        where = f"({error})"
+        if isinstance(error, UnicodeDecodeError):
+            where = f"at byte {consumed - len(error.object) + error.start}"
+        raise FormatError(f"{path} is not valid {encoding} {where}; pass the right `encoding`") from None

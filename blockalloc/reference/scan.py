@@ -138,7 +138,7 @@ class Worker:
     def _steal_chunk(self) -> range:
         if not self._scan._steal:
             return range(0)
-        victim = max(self._scan._workers[:256], key=lambda worker: len(worker._unread))
+        victim = max(self._scan._workers[:1024], key=lambda worker: len(worker._unread))
         half = len(victim._unread) // 2
         victim._unread, stolen = victim._unread[:half], victim._unread[half:]
         return stolen

@@ -99,10 +99,10 @@ class TestSchedules:
 
     def test_workers_beyond_the_slots_work_but_keep_their_chunk(self, module):
         scan = module.ParallelScan(10, schedule=ba.Schedule.fixed(10), steal=True)
-        workers = [scan.worker() for _ in range(257)]
-        assert workers[256].nextpage() == 0
+        workers = [scan.worker() for _ in range(1025)]
+        assert workers[1024].nextpage() == 0
         assert workers[0].nextpage() is None
-        assert list(workers[256]) == list(range(1, 10))
+        assert list(workers[1024]) == list(range(1, 10))
 
     def test_old_workers_stay_over(self, module):
         scan = module.ParallelScan(10, schedule=ba.Schedule.fixed(4))

@@ -39,7 +39,7 @@ def test_plain_count_imports_nothing_heavy(make):
         (["count", "x", "--match", "("], 2, "regular expression"),
         (["count", "x", "-j", "-1"], 2, "workers"),
         (["plan", "lots"], 2, "size"),
-        (["plan", "99TB"], 1, "nblocks"),
+        (["plan", "99TB"], 1, "32 TiB"),
         (["evict", "missing"], 1, "No such file"),
         ([], 2, "COMMAND"),
     ],
@@ -56,6 +56,12 @@ def test_plan(make):
     assert "ramp-down: none" in cli("plan", make(bytes(10**6)), "--schedule", "fixed")[1]
     for schedule in ("ramp", "guided", "static"):
         assert cli("plan", "0", "--schedule", schedule)[0] == cli("plan", "1.5G", "--schedule", schedule)[0] == 0
+
+
+def test_standard_input_that_is_a_file(make):
+    with open(make(b"a\nb\n")) as file:
+        code = "from blockalloc.cli import main; main(['count', '/dev/stdin', '--match', 'a'])"
+        assert run_python(code, stdin=file) == "1"
 
 
 def test_evict(make):

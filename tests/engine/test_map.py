@@ -116,6 +116,17 @@ def test_ordered_results_before_a_failure_arrive(make, options):
     assert len(received) >= 400_000 - 1000
 
 
+@each_parallel_carrier
+def test_ordered_failure_waits_its_turn(make, options):
+    def fn(batch):
+        return time.sleep(0.6) if batch.start == 0 else {}[batch.start]
+
+    results = ba.lines(make(DATA)).map(fn, **options)
+    assert next(results) is None
+    with pytest.raises(KeyError, match=r"^8192"):
+        next(results)
+
+
 def test_ordered_refuses_what_cannot_be_ordered(make):
     source = ba.lines(make(DATA))
     for options in ({"sync": True}, {"schedule": ba.Schedule.static(2)}):
@@ -141,6 +152,20 @@ def test_share_over_epochs(make, make_pool):
         copy = pickle.loads(pickle.dumps(shared))
     with pytest.raises(ba.StaleHandleError):
         drain(copy)
+
+
+@pytest.mark.parametrize("options", [{}, {"steal": False}, {"batch_bytes": 100}], ids=str)
+def test_dropped_iterators_lose_nothing(make, options):
+    paths, expected = [make(gzip.compress(DATA[:80_000]), "packed"), make(DATA[:80_000])], 2 * sum(range(10_000))
+    with ba.lines(paths).share(**options) as shared:
+        assert sum(map(total, iter(lambda: next(iter(shared), None), None))) == expected
+        shared.reinitialize()
+        stale = iter(shared)
+        next(stale)
+        shared.reinitialize()
+        stale.close()
+        peeked = [total(next(iterator)) for iterator in [iter(shared) for _ in range(3)]]
+        assert sum(peeked) + drain(pickle.loads(pickle.dumps(shared))) == expected
 
 
 def test_shared_batches_can_be_kept(make):

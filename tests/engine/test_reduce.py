@@ -202,7 +202,7 @@ def test_failure_does_not_wait_for_a_slow_call(make):
     with pytest.raises(ZeroDivisionError):
         ba.lines(make(DATA)).reduce(fn, max, workers=2)
     with pytest.raises(ZeroDivisionError):
-        list(ba.lines(make(DATA)).map(fn, workers=2))
+        list(ba.lines(make(DATA)).map(fn, ordered=False, workers=2))
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,27 @@ def test_title_above_the_header(make, title):
     assert read(path, skip=1) == (HEADER, ROWS)
 
 
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("# meta\n" * 30 + "a\tb\n" + "1\t2\n" * 1000, True),
+        ("Title: foo\nBy: me\nOn: x\nid,a\n1,2\n", True),
+        ("Report,2024,,\nid,a,b,c\n1,2,3,4\n", True),
+        ("id,tags|sub\n1,a|b\n2,c|d,\n", True),
+        ("1,Up,Animation|Comedy\n2,Heat, The,Action|Crime\n", False),
+        ("1,5;a;b\n2,5;c;d\n3,5;e\n", False),
+    ],
+    ids=range(6),
+)
+def test_doubt_is_never_settled_by_a_guess(make, text, header):
+    with pytest.raises(ba.FormatError, match="`sep`"):
+        read(make(text.encode()), header=header)
+
+
+def test_skip_in_a_cr_only_file_with_a_quoted_line_feed(make):
+    assert read(make(b'title\ra,b\r1,"x\ny"\r2,z\r'), skip=1) == (["a", "b"], [["1", "x\ny"], ["2", "z"]])
+
+
 def test_ambiguous_separator(make):
     path = make(b"1,5;2\n3,5;4\n")
     with pytest.raises(ba.FormatError, match="`sep`"):

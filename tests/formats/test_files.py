@@ -156,8 +156,8 @@ def test_evict_drops_even_dirty_pages_of_just_that_file(make):
                 return os.preadv(file.fileno(), [bytearray(len(DATA))], 0, os.RWF_NOWAIT) == len(DATA)
             except BlockingIOError:
                 return False
-            except OSError:
-                pytest.skip("this file system does not say what is cached")
+            except (AttributeError, OSError):
+                pytest.skip("this Python or file system does not say what is cached")
 
     evicted, other = make(DATA, "evicted"), make(DATA, "other")
     ba.evict(evicted)

@@ -62,6 +62,11 @@ def test_array_is_a_read_only_view(make):
     assert ba.records(make(bytes(13 * 10)), POINT).reduce(check, operator.and_)
 
 
+def test_fields_out_of_order(make):
+    dtype = np.zeros(1, "u1,u1")[["f1", "f0"]].dtype
+    assert ba.records(make(b"\1\2"), dtype).reduce(lambda batch: batch.array.tolist(), max) == [(2, 1)]
+
+
 def test_no_rows_gives_an_empty_array_of_the_right_shape(make):
     assert ba.npy(make(saved(np.zeros((0, 3))))).reduce(lambda batch: batch.array.shape, max) == (0, 3)
 

@@ -1,6 +1,7 @@
 """Scanners in the caller's own process."""
 
 import queue
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ from blockalloc.engine.crews.base import TICK_SECONDS, Crew, grace_seconds
 from blockalloc.engine.messages import Message, RoundOver
 from blockalloc.engine.scanner import Scanner
 from blockalloc.engine.task import Job, Round
+
+_CALL_GRACE_SECONDS = 1.0
 
 
 class InlineCrew(Crew):
@@ -67,7 +70,9 @@ class ThreadCrew(Crew):
 
     def close(self, finished: bool) -> None:
         self._dismissed.set()
-        deadline = time.monotonic() + grace_seconds(finished)
+        # A call that is still running would have its effects after the scan has ended, so it gets a little longer.
+        interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+        deadline = time.monotonic() + max(grace_seconds(finished), 0 if interrupted else _CALL_GRACE_SECONDS)
         for thread in self._threads:
             if thread is not threading.current_thread():  # the garbage collector may close a scan from any thread
                 thread.join(max(0, deadline - time.monotonic()))

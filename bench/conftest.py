@@ -1,0 +1,48 @@
+"""The benchmarks assert answers and never times: each figure is reported beside its target."""
+
+import multiprocessing
+
+import pytest
+
+from harness import WORKERS
+from inputs import FOLDER
+
+LINES = []
+
+
+class Figures:
+    def note(self, text):
+        LINES.append(f"         {text}")
+
+    def seconds(self, seconds):
+        self.note("; ".join(f"{name} {value:.3f} s" for name, value in seconds.items()))
+
+    def at_least(self, what, value, target):
+        LINES.append(f"{'met   ' if value >= target else 'MISSED'}   {what}: {value:.3f} (at least {target})")
+
+    def at_most(self, what, value, target):
+        LINES.append(f"{'met   ' if value <= target else 'MISSED'}   {what}: {value:.3f} (at most {target})")
+
+
+@pytest.fixture
+def figures(request):
+    LINES.append(f"\n{request.node.name}")
+    return Figures()
+
+
+@pytest.fixture
+def pool():
+    """A Pool at its best: forked, and already running."""
+    with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
+        yield pool
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.timeout(1800))
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("figures")
+    terminalreporter.write_line("\n".join(LINES))
+    terminalreporter.write_line(f"\nInputs and charts are in {FOLDER}")

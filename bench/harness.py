@@ -1,0 +1,65 @@
+"""Ratios from contenders that alternate in one run. Machines are noisy, and a disk's speed swings within a minute."""
+
+import contextlib
+import statistics
+import subprocess
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import psutil
+
+WORKERS = 2
+
+
+def race(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int = 7,
+    before: Callable[[], object] = lambda: None,
+    warm_up: bool = True,
+) -> dict[str, float]:
+    """Each contender's median seconds. All must give the same answer; `before` runs untimed ahead of each."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    answers = []
+    for number in range(-warm_up, rounds):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            before()
+            began = time.perf_counter()
+            answer = contenders[name]()
+            if number >= 0:
+                seconds[name].append(time.perf_counter() - began)
+            answers = answers or [answer]
+            assert answer == answers[0], f"{name} disagrees: {answer!r:.200} against {answers[0]!r:.200}"
+    return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def fastest(seconds: Mapping[str, float], *prefixes: str) -> str:
+    """The name of a peer's best setting."""
+    return min((name for name in seconds if name.startswith(prefixes)), key=seconds.__getitem__)
+
+
+def output_of(*command: object) -> str:
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stdout.strip()
+
+
+def resident_bytes(setup: str, job: str) -> tuple[int, int]:
+    """The resident memory of a new interpreter and its workers together: after `setup`, and at its peak in `job`."""
+    code = "\n".join(["import blockalloc as ba, work", textwrap.dedent(setup), "print(flush=True); input()", job])
+    with psutil.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1, cwd=Path(__file__).parent) as process:
+
+        def measure() -> int:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                return sum(member.memory_info().rss for member in [process, *process.children(recursive=True)])
+            return 0
+
+        process.stdout.readline()
+        baseline = peak = measure()
+        process.stdin.write(b"\n")
+        process.stdin.close()
+        while process.poll() is None:
+            peak = max(peak, measure())
+            time.sleep(0.01)
+    assert process.returncode == 0
+    return baseline, peak

@@ -1,0 +1,86 @@
+"""Seeded inputs, generated on first use and kept. They take about 8 GB, on a real disk for the cold reads."""
+
+import gzip
+import os
+import random
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+FOLDER = Path(os.environ.get("BLOCKALLOC_BENCH_DIR") or Path(__file__).parent.parent / "build" / "bench").resolve()
+MIB = 1 << 20
+RECORD = np.dtype([("id", "<u8"), ("value", "<f4"), ("kind", "<u2"), ("flags", "<u2")])
+
+
+def _kept(name: str, pieces: Callable[[], Iterable[bytes]], cached: bool = True) -> Path:
+    path = FOLDER / name
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with open(unfinished := path.with_suffix(".unfinished"), "wb") as file:
+            file.writelines(pieces())
+            os.fsync(file.fileno())
+        unfinished.rename(path)
+    if cached:
+        with open(path, "rb", buffering=0) as file:
+            while file.read(4 * MIB):
+                pass
+    return path
+
+
+def _repeated(piece: bytes, mebibytes: int) -> list[bytes]:
+    return [piece] * round(mebibytes * MIB / len(piece))
+
+
+def _events() -> bytes:
+    choose = random.Random(1)
+    return "".join(
+        f'{{"ts":{1_700_000_000 + number},"level":"{choose.choice(["info", "warn", "error", "debug"])}",'
+        f'"user":{choose.randrange(10**6)},"path":"/api/items/{choose.randrange(10**5)}","ms":{choose.random():.3f},'
+        f'"message":"{"request handled " * choose.randrange(1, 4)}"}}\n'
+        for number in range(16_000)
+    ).encode()
+
+
+def jsonl(mebibytes: int, cached: bool = True) -> Path:
+    return _kept(f"events-{mebibytes}.jsonl", lambda: _repeated(_events(), mebibytes), cached)
+
+
+def gzipped() -> list[Path]:
+    """Eight files of 32 MiB of JSONL."""
+    return [_kept(f"events-{n}.jsonl.gz", lambda: [gzip.compress(_events())] * 16) for n in range(8)]
+
+
+def table(quoted: bool) -> Path:
+    """128 MiB of CSV. With `quoted`, every third row has a field with a newline and quotes; without, no quote at all."""
+
+    def pieces() -> list[bytes]:
+        choose = random.Random(2)
+        notes = ['"two lines,\nand a ""quote"""' if quoted else "two words", "plain note", ""]
+        rows = (
+            f"{n},{choose.randrange(1000)},{notes[n % 3]},city {choose.randrange(99)},2024-05-06\n"
+            for n in range(30_000)
+        )
+        return [b"id,amount,note,city,day\n", *_repeated("".join(rows).encode(), 128)]
+
+    return _kept(f"table-{'quoted' if quoted else 'plain'}.csv", pieces)
+
+
+def records() -> Path:
+    def pieces() -> list[bytes]:
+        array = np.zeros(MIB, RECORD)
+        array["kind"] = np.random.default_rng(3).integers(0, 256, len(array))
+        return _repeated(array.tobytes(), 2048)
+
+    return _kept("records.bin", pieces)
+
+
+def distinct(keys: int) -> Path:
+    """JSONL in which each of `keys` users appears once, in scattered order."""
+
+    def pieces() -> Iterator[bytes]:
+        for first in range(0, keys, 100_000):
+            numbers = range(first, min(first + 100_000, keys))
+            yield b"".join(b'{"user":"u%d","bytes":%d,"level":"info"}\n' % (n * 7919 % keys, n % 1500) for n in numbers)
+
+    return _kept(f"distinct-{keys}.jsonl", pieces)

@@ -1,0 +1,40 @@
+"""The users' functions. Every contender runs the same ones."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+try:
+    from orjson import loads
+except ImportError:  # it has no build for free-threaded Python
+    from json import loads
+
+
+def count_levels(lines: Iterable[bytes]) -> Counter[str]:
+    return Counter(loads(line)["level"] for line in lines)
+
+
+def keep_half(lines: Iterable[bytes]) -> Iterator[bytes]:
+    return (line for line in lines if loads(line)["user"] % 2)
+
+
+def user_bytes(lines: Iterable[bytes]) -> Iterator[tuple[str, int]]:
+    for line in lines:
+        event = loads(line)
+        yield event["user"], event["bytes"]
+
+
+def sum_amounts(rows: Iterable[list[str]]) -> int:
+    return sum(int(row[1]) for row in rows)
+
+
+def count_newlines(data: Any) -> int:
+    import numpy as np
+
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))
+
+
+def histogram(records: Any) -> Any:
+    import numpy as np
+
+    return np.bincount(records["kind"], minlength=256)
