@@ -120,7 +120,11 @@ class Source(Generic[Record_co]):
 
     def _plan(self, fn: object, settings: Settings) -> FilePlan:
         check_callable("fn", fn)
-        return FilePlan(self._format, self._paths, settings.batch_bytes)
+        paths = self._paths
+        if checkpoint := settings.checkpoint:  # it may lie in a folder that is being scanned
+            name = os.path.basename(checkpoint)
+            paths = [pair for pair in paths if not (pair[1].endswith(name) and os.path.realpath(pair[1]) == checkpoint)]
+        return FilePlan(self._format, paths or self._paths, settings.batch_bytes)
 
 
 @overload

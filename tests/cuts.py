@@ -16,12 +16,12 @@ def tiny_blocks(block_bytes, start=0):
     table = ba.SyncScanTable()
     capped_scan = ba.engine.route.capped_scan
 
-    def starting_there(nblocks, schedule, cap, steal, sync, key):
+    def starting_there(nblocks, schedule, cap, nslots, sync, key):
         if sync is not None:
             table.report_location(key, 0)
             table._region.mapping().store(2, start % max(nblocks, 1))  # any block, not only a multiple of 16
             sync = table
-        return capped_scan(nblocks, schedule, cap, steal, sync, key)
+        return capped_scan(nblocks, schedule, cap, nslots, sync, key)
 
     with (
         mock.patch.object(files, "choose_block_bytes", lambda *_: block_bytes),

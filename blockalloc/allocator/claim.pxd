@@ -27,7 +27,7 @@ cdef struct SharedScan:  # ParallelBlockTableScanDescData; all zero is a scan th
     uint64_t padding[12]
     uint64_t phs_nallocated  # the counter; overshoots nblocks by at most one chunk a worker
     uint64_t counter_padding[15]
-    Slot slots[<int>STEAL_SLOTS]  # only in a scan with stealing; see shared_bytes
+    Slot slots[<int>STEAL_SLOTS]  # only the first ScanSettings.nslots of them exist
 
 
 cdef struct ScanSettings:  # fixed at creation; each worker has a private copy
@@ -36,7 +36,7 @@ cdef struct ScanSettings:  # fixed at creation; each worker has a private copy
     uint64_t max_size
     uint64_t divisor
     uint64_t ramp_down
-    uint64_t steal
+    uint64_t nslots  # 0: no stealing
     uint64_t sync_key
 
 
@@ -60,14 +60,14 @@ cdef struct WorkerState:  # ParallelBlockTableScanWorkerData
 
 cdef bint table_block_parallelscan_startblock_init(WorkerState *worker) noexcept nogil
 cdef int64_t table_block_parallelscan_nextpage(WorkerState *worker) noexcept nogil
-cdef void table_block_parallelscan_reinitialize(SharedScan *shared, bint steal) noexcept nogil
+cdef void table_block_parallelscan_reinitialize(SharedScan *shared, uint64_t nslots) noexcept nogil
 cdef uint64_t take_run(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil
 cdef uint64_t take_run_from_chunk(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil
 cdef uint64_t count_unread(WorkerState *worker) noexcept nogil
 
 
-cdef inline size_t shared_bytes(bint steal) noexcept nogil:
-    return sizeof(SharedScan) - (0 if steal else <size_t>STEAL_SLOTS * sizeof(Slot))
+cdef inline size_t shared_bytes(uint64_t nslots) noexcept nogil:
+    return sizeof(SharedScan) - (<uint64_t>STEAL_SLOTS - nslots) * sizeof(Slot)
 
 
 cdef inline int64_t nextpage(WorkerState *worker) noexcept nogil:

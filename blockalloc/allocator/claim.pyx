@@ -68,9 +68,9 @@ cdef bint table_block_parallelscan_startblock_init(WorkerState *worker) noexcept
     worker.pass_number = ba_load_acquire(&shared.pass_number)
     worker.chunk_size = worker.scan.first_size
     resize_chunk(worker)
-    if worker.scan.steal:
+    if worker.scan.nslots:
         index = ba_fetch_add_relaxed(&shared.slots_taken, 1)
-        if index < STEAL_SLOTS:
+        if index < worker.scan.nslots:
             worker.slot = &shared.slots[index].unread
     return worker.startblock == 0 or worker.startblock < worker.scan.nblocks
 
@@ -81,10 +81,10 @@ cdef int64_t table_block_parallelscan_nextpage(WorkerState *worker) noexcept nog
     return <int64_t>block if next_run(worker, 1, &block) else -1
 
 
-cdef void table_block_parallelscan_reinitialize(SharedScan *shared, bint steal) noexcept nogil:
+cdef void table_block_parallelscan_reinitialize(SharedScan *shared, uint64_t nslots) noexcept nogil:
     # Only the counter is reset; the start block stays. Ordering: the release publishes the relaxed stores before it.
-    cdef int index
-    for index in range(<int>STEAL_SLOTS if steal else 0):
+    cdef uint64_t index
+    for index in range(nslots):
         ba_store_relaxed(&shared.slots[index].unread, 0)
     ba_store_relaxed(&shared.slots_taken, 0)
     ba_store_relaxed(&shared.phs_nallocated, 0)
@@ -136,9 +136,9 @@ cdef inline uint64_t next_run_in_chunk(WorkerState *worker, uint64_t limit, uint
 
 cdef uint64_t next_run_in_new_chunk(WorkerState *worker, uint64_t limit, uint64_t *block) noexcept nogil:
     cdef uint64_t first = 0, stop = 0, count
-    if not (claim(worker, &first, &stop) or (worker.scan.steal and steal(worker, &first, &stop))):
+    if not (claim(worker, &first, &stop) or (worker.scan.nslots and steal(worker, &first, &stop))):
         worker.over = True
-        if worker.scan.steal:  # stolen blocks have been reported since position nblocks was
+        if worker.scan.nslots:  # stolen blocks have been reported since position nblocks was
             report_start(worker)
         return 0
 
@@ -211,7 +211,7 @@ cdef bint steal(WorkerState *worker, uint64_t *first, uint64_t *stop) noexcept n
     while True:
         victim = NULL
         most = 0
-        for index in range(min(ba_load_relaxed(&worker.shared.slots_taken), <uint64_t>STEAL_SLOTS)):
+        for index in range(min(ba_load_relaxed(&worker.shared.slots_taken), worker.scan.nslots)):
             unread = ba_load_relaxed(&slots[index].unread)
             if range_length(worker, unread) > most:
                 victim, seen, most = &slots[index].unread, unread, range_length(worker, unread)

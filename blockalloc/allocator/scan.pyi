@@ -7,7 +7,7 @@ from blockalloc.allocator.worker import Worker
 
 def scan_over(region: Region) -> ParallelScan: ...
 def capped_scan(
-    nblocks: int, schedule: Schedule, cap: int, steal: bool, sync: SyncScanTable | None, key: str | None
+    nblocks: int, schedule: Schedule, cap: int, nslots: int, sync: SyncScanTable | None, key: str | None
 ) -> ParallelScan: ...
 
 @final

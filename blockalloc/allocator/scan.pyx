@@ -5,7 +5,13 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from blockalloc.allocator.atomics cimport ba_load_relaxed
-from blockalloc.allocator.claim cimport ScanSettings, SharedScan, shared_bytes, table_block_parallelscan_reinitialize
+from blockalloc.allocator.claim cimport (
+    STEAL_SLOTS,
+    ScanSettings,
+    SharedScan,
+    shared_bytes,
+    table_block_parallelscan_reinitialize,
+)
 from blockalloc.allocator.mapping cimport Mapping
 from blockalloc.allocator.worker cimport Worker
 
@@ -25,10 +31,10 @@ def scan_over(region):
     return scan
 
 
-def capped_scan(nblocks, schedule, cap, steal, sync, key):
-    """A scan none of whose claims exceeds `cap` blocks."""
+def capped_scan(nblocks, schedule, cap, nslots, sync, key):
+    """A scan none of whose claims exceeds `cap` blocks, and whose first `nslots` workers can be robbed."""
     cdef ParallelScan scan = ParallelScan.__new__(ParallelScan)
-    scan.create(nblocks, sizing(schedule, nblocks, cap), steal, sync, key, None)
+    scan.create(nblocks, sizing(schedule, nblocks, cap), min(nslots, STEAL_SLOTS), sync, key, None)
     return scan
 
 
@@ -51,11 +57,11 @@ cdef class ParallelScan:
             raise TypeError("this scan is already initialised; reinitialize() starts a new pass")
         nblocks = check_int("nblocks", nblocks, 0, MAX_BLOCKS)
         check_schedule(schedule)
-        self.create(nblocks, sizing(schedule, nblocks), steal, sync, key, name)
+        self.create(nblocks, sizing(schedule, nblocks), STEAL_SLOTS if steal else 0, sync, key, name)
 
-    cdef create(self, nblocks, sizes, steal, sync, key, name):
+    cdef create(self, nblocks, sizes, nslots, sync, key, name):
         cdef ScanSettings settings = ScanSettings(
-            nblocks, sizes.first_size, sizes.max_size, sizes.divisor, sizes.ramp_down, bool(steal), 0
+            nblocks, sizes.first_size, sizes.max_size, sizes.divisor, sizes.ramp_down, nslots, 0
         )
         table_address = b""
         if sync is not None:
@@ -69,7 +75,7 @@ cdef class ParallelScan:
         elif key is not None:
             raise ValueError("key has no effect without sync; pass sync=SyncScanTable.default() too")
         packed = (<char *>&settings)[:sizeof(ScanSettings)]
-        self._region = Region.create(KIND, shared_bytes(settings.steal) // 8, packed + table_address, name)
+        self._region = Region.create(KIND, shared_bytes(settings.nslots) // 8, packed + table_address, name)
 
     @staticmethod
     def attach(name):
@@ -93,14 +99,14 @@ cdef class ParallelScan:
     def startblock(self):
         """The block at which the scan starts and wraps round to; None until the first worker fixes it."""
         cdef Mapping mapping = self.mapping()
-        cdef uint64_t stored = ba_load_relaxed(&(<SharedScan *>mapping.state(shared_bytes(False))).phs_startblock)
+        cdef uint64_t stored = ba_load_relaxed(&(<SharedScan *>mapping.state(shared_bytes(0))).phs_startblock)
         return stored - 1 if stored else None
 
     def reinitialize(self):
         """Begin a new pass from the same start block. No worker may be running; the old pass's Workers stay over."""
         cdef Mapping mapping = self.mapping()
-        cdef bint steal = read_settings(mapping).steal
-        table_block_parallelscan_reinitialize(<SharedScan *>mapping.state(shared_bytes(steal)), steal)
+        cdef uint64_t nslots = read_settings(mapping).nslots
+        table_block_parallelscan_reinitialize(<SharedScan *>mapping.state(shared_bytes(nslots)), nslots)
 
     def close(self):
         """Give up this handle. After its creator closes, nobody can attach; those already attached carry on."""
@@ -145,6 +151,7 @@ cdef ScanSettings read_settings(Mapping mapping) except *:
     cdef ScanSettings settings
     if <size_t>len(mapping.settings) >= sizeof(ScanSettings):
         memcpy(&settings, <char *>mapping.settings, sizeof(ScanSettings))
-        if settings.nblocks <= MAX_BLOCKS and 0 < settings.first_size <= settings.max_size <= MAX_BLOCKS:
+        sizes_fit = settings.nblocks <= MAX_BLOCKS and 0 < settings.first_size <= settings.max_size <= MAX_BLOCKS
+        if sizes_fit and settings.nslots <= STEAL_SLOTS:
             return settings
     raise StaleHandleError("the scan's shared state is corrupt: its settings are out of range. Create it afresh.")

@@ -40,7 +40,7 @@ cdef class Worker:
         self.state.fork_counter = fork_counter()
         self.state.forks = fork_counter()[0]
         self.state.worker.scan = settings[0]
-        self.state.worker.shared = <SharedScan *>shared.state(shared_bytes(settings.steal))
+        self.state.worker.shared = <SharedScan *>shared.state(shared_bytes(settings.nslots))
         if table is not None:
             self.state.worker.sync_table = <Locations *>table.state(sizeof(Locations))
         with nogil:

@@ -26,7 +26,6 @@ _SAVING_SHARE = 0.1  # of the caller's time at most, however large the partial r
 class Checkpoint(Journal):
     def __init__(self, path: str, key: object, plan: FilePlan, operation: str, functions: dict[str, Any]) -> None:
         super().__init__(plan.spans())
-        self._file = CheckpointFile(path)
         self._functions = functions
         self._header: dict[str, Any] = {
             "operation": operation,
@@ -35,14 +34,13 @@ class Checkpoint(Journal):
             "key": None if key is None else repr(key),
             "functions": fingerprint(functions) if key is None else {},
         }
+        self._file = CheckpointFile(path)
         try:
             if stored := self._file.load():
                 self._check_same_scan(stored[0])
                 self.gaps = [Span(*gap) for gap in stored[0]["gaps"]]
                 self.state = _unpickle(stored[1], path)
             self._ledger = Ledger(self.gaps)
-            if not stored:
-                self.record(None)  # claims the path, and finds out now if it cannot be written
         except BaseException:
             self._file.close()
             raise
@@ -70,7 +68,7 @@ class Checkpoint(Journal):
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         with contextlib.closing(self._file):
-            if kind is None or self.state is None:  # a record of nothing would only stand in a mended function's way
+            if kind is None:
                 self._file.remove()
 
     def record(self, state: Any) -> None:

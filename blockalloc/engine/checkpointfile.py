@@ -1,17 +1,20 @@
 """A checkpoint on disk: its format (docs/failures.md), its lock, and its atomic replacement."""
 
+import contextlib
 import hashlib
 import json
 import os
 import stat
+import time
 from typing import Any
 
 from blockalloc.allocator import heldfile
 from blockalloc.errors import BlockallocError, FormatError
-from blockalloc.storage.staged import StagedFile, sweep_beside, sync_folder
+from blockalloc.storage.staged import StagedFile, sweep_beside, sweepable_path, sync_folder
 
 _MAGIC = b"blockalloc checkpoint "
 _VERSION = 1
+_LOCK_ATTEMPTS = 5  # another process's sweep holds the lock for a moment
 
 
 class CheckpointRefusedError(BlockallocError, ValueError):
@@ -19,15 +22,27 @@ class CheckpointRefusedError(BlockallocError, ValueError):
 
 
 class CheckpointFile:
-    """Whichever file has the name is locked for as long as its scan runs: each new one is locked before it is named."""
+    """Locked from construction to close(), through a hidden file beside it: it comes later, and is often replaced."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._fd: int | None = None
+        sweep_beside(path)
+        self._lock_path = sweepable_path(path, hashlib.sha256(os.fsencode(os.path.basename(path))).hexdigest())
+        self._pid = os.getpid()
+        for _ in range(_LOCK_ATTEMPTS):
+            try:
+                self._lock = os.open(self._lock_path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            except OSError as error:
+                error.filename = path
+                raise
+            if heldfile.hold(self._lock, exclusive=True):
+                return
+            os.close(self._lock)
+            time.sleep(0.02)
+        raise CheckpointRefusedError(f"the checkpoint {path} is in use by another scan; give each scan its own")
 
     def load(self) -> tuple[dict[str, Any], bytes] | None:
-        """Take over the file, and return its header and its pickle; None if there is no file."""
-        sweep_beside(self.path)
+        """Its header and its pickle; None if there is no file."""
         try:
             found = os.stat(self.path)
         except FileNotFoundError:
@@ -39,10 +54,7 @@ class CheckpointFile:
                 f"the checkpoint {self.path} belongs to another user, and loading it would run their code; "
                 "choose another path"
             )
-        self._fd = os.open(self.path, os.O_RDWR)
-        if not heldfile.hold(self._fd, exclusive=True):
-            raise self._in_use()
-        with open(self._fd, "rb", closefd=False) as file:
+        with open(self.path, "rb") as file:
             title = file.readline(64)
             if not title.startswith(_MAGIC):
                 raise self._foreign()
@@ -64,33 +76,25 @@ class CheckpointFile:
         try:
             with open(staged.fd, "wb", closefd=False) as file:
                 file.writelines([_preamble(body), body])
-            staged.publish(replace=self._fd is not None)
-            replaced, self._fd = self._fd, os.dup(staged.fd)
-        except FileExistsError:
-            raise self._in_use() from None
+            staged.publish()
         except OSError as error:
             error.filename = self.path
             raise
         finally:
             staged.close()
-        if replaced is not None:
-            os.close(replaced)
 
     def remove(self) -> None:
-        if self._fd is not None:
-            heldfile.unlink_if_same(self.path, self._fd)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.path)
             sync_folder(self.path)
 
     def close(self) -> None:
-        if self._fd is not None:
-            fd, self._fd = self._fd, None
-            os.close(fd)
+        if self._pid == os.getpid():
+            heldfile.unlink_if_same(self._lock_path, self._lock)
+        os.close(self._lock)
 
     def _foreign(self) -> FormatError:
         return FormatError(f"{self.path} exists and is not a blockalloc checkpoint; choose another path, or delete it")
-
-    def _in_use(self) -> CheckpointRefusedError:
-        return CheckpointRefusedError(f"the checkpoint {self.path} is in use by another scan; give each scan its own")
 
 
 def _preamble(body: bytes) -> bytes:

@@ -37,15 +37,17 @@ class Report(NamedTuple):
     effort: Effort
 
     def payloads(self) -> tuple[Any, ...]:
-        if not self.pickled:
-            return self.results
-        import pickle
+        return tuple(map(load_result, self.results)) if self.pickled else self.results
 
-        try:
-            return tuple(map(pickle.loads, self.results))
-        except Exception as error:
-            error.add_note("while unpickling a worker's result; return plain data, or pass threads=True")
-            raise
+
+def load_result(pickled: bytes) -> Any:
+    import pickle  # a scan in threads has no need of it
+
+    try:
+        return pickle.loads(pickled)
+    except Exception as error:
+        error.add_note("while unpickling a worker's result; return plain data, or define its class in a module")
+        raise
 
 
 class Place(NamedTuple):

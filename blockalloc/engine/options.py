@@ -109,4 +109,6 @@ def _check_value(name: str, value: Any) -> Any:
             require(isinstance(value, ScanStats), "a ScanStats()")
         case "client":
             require(hasattr(value, "submit") and hasattr(value, "nthreads"), "a dask.distributed Client")
+            if value.asynchronous or value.status == "closed":
+                raise ValueError("client must be open and not asynchronous, since a scan blocks; pass a new Client")
     return value

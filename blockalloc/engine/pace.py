@@ -22,13 +22,14 @@ class Pace:
         self._full = full_run_bytes(plan, batch_bytes)
         self.run_bytes = BLOCK_BYTES if self._automatic else self._full
 
-    def observe(self, nbytes: int, seconds: float) -> None:
-        """The function took `seconds` for a batch of `nbytes`."""
+    def observe(self, nbytes: int, seconds: float, strain: float = 0.0) -> None:
+        """The function took `seconds` for a batch of `nbytes`. A `strain` above 1 says that it gave too much."""
         if not self._automatic:
             self.run_bytes = self._full
             return
-        fitting = int(nbytes * _CALL_SECONDS / max(seconds, 1e-9))
-        if seconds > _CALL_SECONDS:
+        strain = max(strain, seconds / _CALL_SECONDS, 1e-9)
+        fitting = int(nbytes / strain)
+        if strain > 1:
             self.run_bytes = max(BLOCK_BYTES, min(fitting, self.run_bytes))
         elif fitting > self.run_bytes:
             self.run_bytes = min(fitting, _GROWTH * self.run_bytes, self._full)

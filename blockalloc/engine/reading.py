@@ -13,6 +13,7 @@ class Reading:
     def __init__(self, plan: Plan, memo: Words | None, batch_bytes: int | None) -> None:
         self.reader = plan.reader(memo)
         self.pace = Pace(plan, batch_bytes)
+        self.counted: dict[int, int] = {}  # for the open stream: stored bytes already reported as progress
         self._plan = plan
         self._batch_bytes = batch_bytes
 

@@ -21,7 +21,10 @@ _TYPICAL_COMPRESSION = 8
 class Route:
     """One pass over `gaps`. It pickles; only its creator closes it."""
 
-    def __init__(self, plan: Plan, gaps: list[Span], settings: Settings, workers: int, ordered: bool) -> None:
+    def __init__(
+        self, plan: Plan, gaps: list[Span], settings: Settings, workers: int, ordered: bool, open_ended: bool = False
+    ) -> None:
+        """`workers` is only a guess if the route is `open_ended`."""
         self.gaps = gaps
         self.block_bytes = max(part.block for part in plan.parts) or BLOCK_BYTES
         self.run_blocks = max(1, full_run_bytes(plan, settings.batch_bytes) // self.block_bytes)
@@ -38,7 +41,8 @@ class Route:
         schedule = settings.schedule or self._default_schedule(nblocks, workers, settings.batch_bytes)
         sync = not ordered and _wants_sync(plan, settings) and gaps == plan.spans()
         table, key = (SyncScanTable.default(), plan.identity()) if sync else (None, None)
-        self.scan = capped_scan(nblocks, schedule, cap, settings.steal, table, key)
+        nslots = (MAX_BLOCKS if open_ended else workers) if settings.steal else 0
+        self.scan = capped_scan(nblocks, schedule, cap, nslots, table, key)
 
     def locate(self, block: int) -> tuple[Span, int, int]:
         """The gap that holds a block, and how many of the gap's blocks come before and after it."""

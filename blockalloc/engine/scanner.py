@@ -12,7 +12,7 @@ from blockalloc.engine.messages import Failure, Message, Place, Report, RoundOve
 from blockalloc.engine.reading import Reading
 from blockalloc.engine.route import Walk
 from blockalloc.engine.task import Job, Round
-from blockalloc.formats.plan import END, Span, Words
+from blockalloc.formats.plan import END, Span
 
 _FIRST_PATIENCE = 0.05  # doubles with each report, so that a worker which dies young has still made progress
 _REPORTING_SHARE = 0.05  # of a worker's time at most, however large its partial result grows
@@ -23,11 +23,12 @@ _EXCERPT_BYTES = 200
 class Scanner:
     """One worker for one scan. With `dumps`, payloads leave it pickled."""
 
-    def __init__(self, job: Job, worker: int, dumps: Callable[[Any], bytes] | None, memo: Words | None = None) -> None:
+    def __init__(self, job: Job, worker: int, dumps: Callable[[Any], bytes] | None) -> None:
         self._job = job
         self._worker = worker
         self._dumps = dumps
-        self._memo = memo
+        self._init = job.init
+        self._should_stop: Callable[[], bool] = lambda: False
         self._reading: Reading | None = None
         self._collector = job.task.collector()
         self._meter = EffortMeter(job.timeline)
@@ -43,23 +44,28 @@ class Scanner:
     def run_round(self, round: Round) -> Iterator[Message]:
         """Scan whatever this worker can claim."""
 
-        def spans(reading: Reading) -> Iterable[Span]:
+        def begin() -> tuple[Reading, Iterable[Span]]:
+            job = self._job
+            memo = job.memo.mapping() if job.memo else None
+            reading = self._reading = self._reading or Reading(job.plan, memo, job.batch_bytes)
+            reading.counted = {}  # the caller counts a half-read stream as unread at each round
             self._seat = Seat(round.board, self._worker)
+            self._should_stop = self._seat.stopped
             self._walk = Walk(self._job.plan, round.route, reading.pace)
             resumed = [round.resumed[self._worker]] if self._worker in round.resumed else []
-            return itertools.chain(resumed, self._walk)
+            return reading, itertools.chain(resumed, self._walk)
 
         self._meter.new_route()
         if round.after_death:
             self._patience = 0
-        yield from self._run(spans)
+        yield from self._run(begin)
         self._seat = self._walk = None
         yield RoundOver(self._worker, self._open_stream)
 
-    def run_spans(self, spans: list[Span]) -> Iterator[Message]:
-        """Scan exactly these, for a scheduler that hands out the work itself."""
+    def run_spans(self, spans: list[Span], reading: Reading, should_stop: Callable[[], bool]) -> Iterator[Message]:
+        """Scan these in order, for a scheduler that hands out the work itself. The caller closes `reading`."""
 
-        def runs(reading: Reading) -> Iterator[Span]:
+        def runs() -> Iterator[Span]:
             for span in spans:
                 part, start = self._job.plan.parts[span.part], span.start
                 while start < span.stop:
@@ -68,19 +74,19 @@ class Scanner:
                     yield Span(span.part, start, min(stop, span.stop))
                     start = stop
 
-        self._patience = float("inf")
-        yield from self._run(runs)
-        self.close()
+        self._patience, self._should_stop = float("inf"), should_stop
+        yield from self._run(lambda: (reading, runs()))
 
     def close(self) -> None:
         if self._reading:
             self._reading.reader.close()
 
-    def _run(self, spans_for: Callable[[Reading], Iterable[Span]]) -> Iterator[Message]:
+    def _run(self, begin: Callable[[], tuple[Reading, Iterable[Span]]]) -> Iterator[Message]:
         try:
-            reading = self._reading or self._start()
+            self._initialise()
+            reading, spans = begin()
             self._next_report = perf_counter() + self._patience
-            for span in spans_for(reading):
+            for span in spans:
                 if not (yield from self._scan(reading, span)):
                     break
             self._place = None
@@ -91,22 +97,20 @@ class Scanner:
         except BaseException as error:
             yield Failure(error, self._place)
 
-    def _start(self) -> Reading:
-        job = self._job
-        if job.init is not None:
+    def _initialise(self) -> None:
+        init, self._init = self._init, None
+        if init is not None:
             try:
-                self._state = job.init()
+                self._state = init()
             except Exception as error:
                 error.add_note("in the scan's `init`")
                 raise
-        self._reading = Reading(job.plan, job.memo.mapping() if job.memo else self._memo, job.batch_bytes)
-        return self._reading
 
     def _scan(self, reading: Reading, span: Span) -> Generator[Report, None, bool]:
         """False if the round was stopped."""
         task, seat = self._job.task, self._seat
         part = self._job.plan.parts[span.part]
-        stored = 0 if part.streamed else span.start
+        stored = reading.counted.get(span.part, 0) if part.streamed else span.start
         self._place = Place(span)
         if seat and not part.streamed:
             seat.note(*span)
@@ -117,7 +121,7 @@ class Scanner:
                 seat.wait_for_room(piece.part, piece.start)
                 began += perf_counter() - waiting_since
             self._open_stream = span.part if part.streamed else None
-            if seat and seat.stopped():
+            if self._should_stop():
                 return False
             batches = int(batch is not None)
             if batches:
@@ -126,7 +130,8 @@ class Scanner:
 
             stored_stop = piece.stop
             if part.streamed:
-                stored_stop = part.size if piece.stop == END else reading.reader.stored_offset()
+                stored_stop = part.size if piece.stop == END else max(stored, reading.reader.stored_offset())
+                reading.counted = {span.part: stored_stop}
             now = perf_counter()
             self._meter.count(span.part, stored, stored_stop, batches, began, now)
             stored = stored_stop
@@ -158,7 +163,7 @@ class Scanner:
             if not collecting and self._unreported:
                 yield self._report()  # what came before is sound, and a checkpoint wants it
             raise
-        reading.pace.observe(batch.stop - batch.start, perf_counter() - began)
+        reading.pace.observe(batch.stop - batch.start, perf_counter() - began, self._collector.strain())
 
     def _add_unreported(self, piece: Span) -> None:
         last = self._unreported[-1] if self._unreported else None

@@ -30,7 +30,7 @@ class SharedSource(Generic[Record_co]):
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self._plan = plan
         self._batch_bytes = settings.batch_bytes
-        self._route = Route(plan, plan.spans(), settings, max(2, visible_cpus()), ordered=False)
+        self._route = Route(plan, plan.spans(), settings, max(2, visible_cpus()), ordered=False, open_ended=True)
         self._leftovers = Leftovers()
         self._memo = Region.create("memo", plan.memo_words) if plan.memo_words else None
 

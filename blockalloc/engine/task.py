@@ -15,6 +15,10 @@ class Collector:
     def add(self, result: Any) -> None:
         raise NotImplementedError
 
+    def strain(self) -> float:
+        """How much the latest result added, where 1 is as much as one batch should."""
+        return 0.0
+
     def full(self) -> bool:
         """Whether they must be reported now."""
         return False

@@ -122,7 +122,7 @@ def _as_bytes(value: Any) -> bytes | None:
     if isinstance(value, str):
         return value.encode()
     dtype = getattr(value, "dtype", None)
-    if getattr(dtype, "hasobject", False):  # its buffer holds addresses
+    if getattr(dtype, "hasobject", False) or getattr(dtype, "kind", "") == "U":  # its buffer is addresses, or UTF-32
         return None
     if getattr(dtype, "kind", "") in ("M", "m", "V") and hasattr(value, "tobytes"):  # dates export no buffer
         return bytes(value.tobytes())

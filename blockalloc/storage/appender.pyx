@@ -32,6 +32,8 @@ cdef class Appender:
         """Append a bytes-like object, and return its length. It stays whole, and in this appender's order."""
         cdef Py_buffer view
         cdef Py_ssize_t size
+        if type(data) is not bytes and getattr(getattr(data, "dtype", None), "hasobject", False):
+            raise TypeError("an array of Python objects holds only their addresses; write bytes")
         PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
         size = view.len
         try:

@@ -35,17 +35,13 @@ class StagedFile:
             raise
         self._mode = mode
 
-    def publish(self, *, replace: bool = True) -> None:
+    def publish(self) -> None:
         """If this fails, do not try again: a second fsync would succeed without the data."""
         if self._mode is not None:
             with contextlib.suppress(PermissionError):  # file systems without modes
                 os.fchmod(self.fd, self._mode)
         os.fsync(self.fd)
-        if replace:
-            os.replace(self.path, self.target)
-        else:
-            os.link(self.path, self.target)
-            os.unlink(self.path)
+        os.replace(self.path, self.target)
         self._published = True
         sync_folder(self.target)
 
@@ -56,6 +52,10 @@ class StagedFile:
                 heldfile.unlink_if_same(self.path, self.fd)
         finally:
             os.close(self.fd)
+
+
+def sweepable_path(beside: str, hex_digits: str) -> str:
+    return os.path.join(os.path.dirname(beside), _PREFIX + hex_digits[:16] + _SUFFIX)
 
 
 def sweep_beside(target: str) -> None:

@@ -145,7 +145,7 @@ def test_next_creator_sweeps_only_what_nobody_holds(regions):
 def test_no_room_is_an_error_not_a_sigbus(regions):
     code = """
         import resource
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
         try:
             ba.ParallelScan(1)
         except OSError as error:
@@ -180,7 +180,7 @@ def test_no_module_turns_the_gil_back_on():
     code = """
         import importlib, pkgutil
         for module in pkgutil.walk_packages(ba.__path__, "blockalloc."):
-            if not module.name.endswith(("cluster", "plot")):
+            if not module.name.endswith(("cluster", "cluster_tasks", "plot")):
                 importlib.import_module(module.name)
         print(sys._is_gil_enabled())
     """

@@ -41,7 +41,7 @@ def levels(monkeypatch):
 
 
 @pytest.mark.parametrize("options", CARRIERS, ids=str)
-@pytest.mark.parametrize(("memory", "depth"), [(None, 1), (100_000, 2)])
+@pytest.mark.parametrize(("memory", "depth"), [(None, 1), (1, 2)])
 def test_counts(make, levels, options, memory, depth):
     assert as_dict(ba.lines(make(DATA)).aggregate(pairs, operator.add, memory=memory, **options)) == EXPECTED
     assert len(levels) == depth + 1
@@ -60,6 +60,26 @@ def test_one_value_larger_than_the_budget(make):
     found = as_dict(ba.lines(make(DATA)).aggregate(by_size, operator.iadd, memory=100_000))
     assert sorted(found.pop("rest")) == list(range(500, COUNT))
     assert found == {number: [number] for number in range(500)}
+
+
+class Slotted:
+    __slots__ = ("payload",)
+
+    def __init__(self, payload):
+        self.payload = payload
+
+
+@pytest.mark.parametrize("wrap", [bytes, Slotted])
+def test_large_values_are_spilled_in_small_steps(make, monkeypatch, wrap):
+    sizes, add = [], partitions.PartitionStore.add
+    monkeypatch.setattr(
+        partitions.PartitionStore, "add", lambda store, spill: sizes.append(spill.nbytes) or add(store, spill)
+    )
+    found = ba.lines(make(DATA[:400_000])).aggregate(
+        lambda batch: ((line, wrap(bytes(1000))) for line in batch), max, memory=16 << 20, workers=0
+    )
+    assert sum(1 for _ in found) == 50_000
+    assert max(sizes) < 8 << 20
 
 
 def test_keys_with_one_hash_do_not_split_for_ever(make):

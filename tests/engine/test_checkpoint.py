@@ -77,7 +77,7 @@ KILLED = """
 """
 
 
-@pytest.mark.parametrize(("system_call", "nth"), [("replace", 3), ("fsync", 5), ("fsync", 6)])
+@pytest.mark.parametrize(("system_call", "nth"), [("replace", 2), ("fsync", 3), ("fsync", 4)])
 def test_killed_in_the_middle_of_a_save(make, tmp_path, system_call, nth):
     arguments = make(DATA), tmp_path / "state", system_call
     run_python(KILLED, *arguments, nth, returncode=-signal.SIGKILL)
@@ -149,6 +149,60 @@ def test_a_cache_that_the_scan_fills_is_not_a_change(make):
     assert ba.lines(path).reduce(fn, operator.add, checkpoint=state) == SUM
 
 
+def test_a_counter_on_a_callable_does_not_hide_its_settings(make):
+    class Scaled:
+        def __init__(self, scale):
+            self.scale, self.calls = scale, 0
+
+        def __call__(self, batch):
+            self.calls += 1
+            return self.scale * fragile(batch)
+
+    state = interrupt(path := make(DATA), Scaled(1))
+    with pytest.raises(ba.BlockallocError, match=r"fn\.scale"):
+        ba.lines(path).reduce(Scaled(2), operator.add, checkpoint=state)
+    assert ba.lines(path).reduce(Scaled(1), operator.add, checkpoint=state) == SUM
+
+
+def test_checkpoint_inside_the_scanned_folder(make, tmp_path):
+    interrupt(make(DATA)).with_name("scanned").unlink()
+    assert ba.lines(tmp_path).reduce(total, operator.add, checkpoint=tmp_path / "state", checkpoint_key=1) == SUM
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def fn(b):\n import helper\n return helper.K",
+        "def fn(b):\n from package import module\n return module.K",
+        "import package.module\ndef fn(b): return package.module.K",
+        "class C:\n @classmethod\n def k(c): return {k}\nfn = lambda b: C.k()",
+        "class C:\n @functools.cached_property\n def k(c): return {k}\nfn = lambda b: C().k",
+        "class C:\n def __getitem__(c, i): return {k}\nfn = lambda b: C()[0]",
+        "@dataclasses.dataclass(slots=True)\nclass C: k: int\nc = C({k})\nfn = lambda b: c",
+        "import numpy\nv = numpy.vectorize(lambda x: {k})\nfn = lambda b: v",
+        "v = collections.defaultdict(lambda: {k}), {{'a', 'b', 'c'}}, os.environ, sys.stdout\nfn = lambda b: v",
+        "v = struct.Struct('{k}I'), threading.Lock(), logging.getLogger('x')\nfn = lambda b: v",
+        "v = ipaddress.ip_network('{k}.0.0.0/8')\nfn = lambda b: v",
+        "v = configparser.ConfigParser(); v['a'] = dict(k={k})\nfn = lambda b: v",
+        "v = pathlib.Path('{k}'), datetime.date(2020, 1, 1), decimal.Decimal(1)\nfn = lambda b: v",
+        "@functools.cache\ndef k(): return {k}\nfn = lambda b: k()",
+    ],
+    ids=range(14),
+)
+def test_fingerprint_changes_with_the_program_and_not_with_the_process(make, tmp_path, source):
+    def digests(k):
+        for name in ("helper.py", "package/module.py"):
+            make(b"K = %d" % k, name)
+        imports = "collections, configparser, dataclasses, datetime, decimal, functools, ipaddress, logging, pathlib"
+        header = f"import {imports}, struct, threading; sys.path.append('.'); sys.dont_write_bytecode = True\n"
+        footer = "\nfrom blockalloc.engine.fingerprint import fingerprint; print(fingerprint(dict(fn=fn)))"
+        return run_python(
+            header + source.format(k=k) + footer, cwd=tmp_path, env=os.environ | {"X": os.urandom(4).hex()}
+        )
+
+    assert digests(1) == digests(1) != digests(2)
+
+
 def test_second_scan_is_refused(make, tmp_path):
     code = """
         fn = lambda batch: print(flush=True) or time.sleep(60)
@@ -161,7 +215,8 @@ def test_second_scan_is_refused(make, tmp_path):
                 ba.lines(path).reduce(total, max, checkpoint=tmp_path / "state")
         finally:
             other.kill()
-    assert (tmp_path / "state").exists()
+    assert ba.lines(path).reduce(total, operator.add, checkpoint=tmp_path / "state") == SUM
+    assert os.listdir(tmp_path) == ["input"]
 
 
 def test_failure_before_any_progress_leaves_nothing_in_the_way(make, tmp_path):

@@ -4,12 +4,13 @@ import io
 import operator
 import os
 import threading
+import time
 
 import pytest
 
 import blockalloc as ba
 
-from support import die, first_time, log_call, numbered, total
+from support import die, first_time, log_call, numbered, total, wait_until
 
 distributed = pytest.importorskip("distributed")
 
@@ -93,6 +94,34 @@ def test_same_file_under_another_inode_number(make, client):
     os.utime(twin := make(DATA, "twin"), ns=(0, path.stat().st_mtime_ns))
     twin.replace(path)
     assert sum(results) == SUM
+
+
+def test_long_tasks_return_in_parts(make, client):
+    path = make(gzip.compress(DATA, 1) * 12)
+    assert b"".join(ba.lines(path).map(lambda batch: batch.data, client=client)) == 12 * DATA
+    stats, progress = ba.ScanStats(), []
+    options = {
+        "client": client,
+        "stats": stats,
+        "progress": lambda done, _: progress.append(done),
+        "batch_bytes": 1 << 20,
+    }
+    assert ba.lines(path).reduce(lambda b: time.sleep(0.03) or b.count(), operator.add, **options) == 12 * COUNT
+    assert sum(worker.claims for worker in stats.workers) > 1
+    assert sum(worker.bytes for worker in stats.workers) == progress[-1] == path.stat().st_size
+
+
+def test_leaving_the_loop_stops_running_tasks(make, tmp_path, client):
+    def fn(batch):
+        return batch.start > 600_000 and (log_call(tmp_path / "calls"), time.sleep(0.05))
+
+    for _ in ba.lines(make(DATA)).map(fn, client=client, batch_bytes=1000):
+        wait_until((tmp_path / "calls").exists)
+        break
+    time.sleep(0.5)
+    calls = (tmp_path / "calls").read_text()
+    time.sleep(0.5)
+    assert (tmp_path / "calls").read_text() == calls
 
 
 def test_refusals(make, tmp_path, client):

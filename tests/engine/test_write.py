@@ -39,6 +39,7 @@ def test_same_bytes_as_a_serial_loop(make, tmp_path, options):
         (lambda batch: np.arange(6, dtype="u1").reshape(2, 3).T, bytes([0, 3, 1, 4, 2, 5])),
         (lambda batch: np.array([1], "<M8[s]"), (1).to_bytes(8, "little")),
         (lambda batch: np.array(["a", "b"], object), b"ab"),
+        (lambda batch: np.array(["a", "bc"]), b"abc"),
     ],
 )
 def test_what_may_be_returned(make, tmp_path, fn, expected):

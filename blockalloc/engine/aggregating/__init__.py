@@ -7,7 +7,6 @@ table is final, and one that does not is split again. All of them run on the one
 
 import contextlib
 import functools
-import pickle
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -17,15 +16,16 @@ from blockalloc.engine.aggregating.partitions import PartitionPlan, PartitionSto
 from blockalloc.engine.crews import crew_size
 from blockalloc.engine.ledger import Ledger
 from blockalloc.engine.machine import available_memory
+from blockalloc.engine.messages import load_result
 from blockalloc.engine.options import Settings
 from blockalloc.engine.task import Task
 from blockalloc.formats.plan import Plan
 from blockalloc.storage.tapes import TapeSet
 
 _REPORT_SECONDS = 30.0  # about what a death costs; each report adds a copy of the table to the tapes
-_TABLE_SHARE = 0.4  # of a worker's memory; the rest is for the table's growth, its pickles, and the caller's copy
+_TABLE_SHARE = 0.25  # of a worker's memory; the rest is for the table's growth, its pickles, and the caller's copy
 _MIN_TABLE_BYTES = 64 << 10
-_MIN_FANOUT = 64
+_MIN_FANOUT = 128
 
 
 def aggregate(
@@ -63,7 +63,7 @@ def _refine(plan: PartitionPlan, task: Task, settings: Settings, store: Partitio
                     store.add(payload)
                 elif isinstance(payload, Final):
                     while payload.chunks:
-                        yield from zip(*pickle.loads(payload.chunks.pop()), strict=True)
+                        yield from zip(*load_result(payload.chunks.pop()), strict=True)
             ledger.mark(spans)
             for span in spans:
                 if ledger.is_done(span.part):

@@ -1,11 +1,11 @@
 """What an aggregating worker keeps, and what it sends."""
 
-import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from blockalloc.engine.aggregating.table import Table
 from blockalloc.engine.crews.transport import dump_result
+from blockalloc.engine.messages import load_result
 from blockalloc.engine.task import Collector
 
 _FRAME_BYTES = 1 << 20  # in memory, about: a frame is unpickled at once
@@ -50,9 +50,16 @@ class Spiller(Collector):
         self._fanout = fanout
         self._level = level
         self._parent = 0
+        self._batch_allowance = max(table_bytes / 4, _FRAME_BYTES)
+        self._strain = 0.0
 
     def add(self, result: Any) -> None:
+        before = self._table.estimate
         self._table.add(result)
+        self._strain = (self._table.estimate - before) / self._batch_allowance
+
+    def strain(self) -> float:
+        return self._strain
 
     def full(self) -> bool:
         return self._table.is_full()
@@ -79,7 +86,7 @@ class Refiner(Spiller):
     def add(self, result: Frame) -> None:
         self._whole = self._whole or result.start == 0
         self._parent, self._complete = result.partition, result.last
-        self._table.add(zip(*pickle.loads(result.pickled), strict=True))
+        self._table.add(zip(*load_result(result.pickled), strict=True))
 
     def full(self) -> bool:
         can_split = self._level < _MAX_LEVEL and len(self._table) > 1

@@ -8,7 +8,10 @@ from cpython.unicode cimport PyUnicode_GET_LENGTH, PyUnicode_KIND
 from blockalloc.engine.aggregating.keyhash cimport partition_of
 
 from collections.abc import Iterable
+from enum import Enum
+from gc import get_referents
 from sys import getsizeof
+from types import BuiltinFunctionType, FunctionType, ModuleType
 
 from blockalloc.engine.fold import combine_checked
 
@@ -17,6 +20,8 @@ cdef enum:
     ENTRY_BYTES = 64   # a dict's slot with its spare room, and its places in the partition lists
     NUMBER_BYTES = 32
     MAX_DEPTH = 8
+
+cdef tuple SHARED_KINDS = (type, ModuleType, FunctionType, BuiltinFunctionType, Enum)  # no value has its own copy
 
 
 @cython.final
@@ -103,7 +108,9 @@ cdef Py_ssize_t footprint(value, int depth) except -1:
     if kind is bytes:
         return 48 + PyBytes_GET_SIZE(value)
     size = 48 + 8 * len(value) if kind is tuple else getsizeof(value)
-    if depth == MAX_DEPTH or isinstance(value, type):
+    if isinstance(value, SHARED_KINDS):
+        return 0
+    if depth == MAX_DEPTH:
         return size
     if isinstance(value, (tuple, list, set, frozenset)):
         for item in value:
@@ -114,5 +121,6 @@ cdef Py_ssize_t footprint(value, int depth) except -1:
     elif isinstance(getattr(value, "nbytes", None), int):
         size = max(size, <Py_ssize_t>value.nbytes)  # a view of an array is pickled as a copy
     else:
-        size += footprint(getattr(value, "__dict__", None), depth + 1)
+        for item in get_referents(value):
+            size += footprint(item, depth + 1)
     return size
