@@ -10,23 +10,28 @@ from inputs import FOLDER
 LINES = []
 
 
+def report(line):
+    LINES.append(line)
+    print(line, flush=True)  # seen at once with -s
+
+
 class Figures:
     def note(self, text):
-        LINES.append(f"         {text}")
+        report(f"         {text}")
 
     def seconds(self, seconds):
         self.note("; ".join(f"{name} {value:.3f} s" for name, value in seconds.items()))
 
     def at_least(self, what, value, target):
-        LINES.append(f"{'met   ' if value >= target else 'MISSED'}   {what}: {value:.3f} (at least {target})")
+        report(f"{'met   ' if value >= target else 'MISSED'}   {what}: {value:.3f} (at least {target})")
 
     def at_most(self, what, value, target):
-        LINES.append(f"{'met   ' if value <= target else 'MISSED'}   {what}: {value:.3f} (at most {target})")
+        report(f"{'met   ' if value <= target else 'MISSED'}   {what}: {value:.3f} (at most {target})")
 
 
 @pytest.fixture
 def figures(request):
-    LINES.append(f"\n{request.node.name}")
+    report(f"\n{request.node.name}")
     return Figures()
 
 

@@ -52,7 +52,7 @@ def gzipped() -> list[Path]:
 
 
 def table(quoted: bool) -> Path:
-    """128 MiB of CSV. With `quoted`, every third row has a field with a newline and quotes; without, no quote at all."""
+    """128 MiB of CSV. With `quoted`, every third row has a quoted newline; without, there is no quote at all."""
 
     def pieces() -> list[bytes]:
         choose = random.Random(2)

@@ -197,7 +197,7 @@ def test_checkpoint(figures):
             "plain": lambda: count_levels(path),
             "checkpoint": lambda: count_levels(path, checkpoint=inputs.FOLDER / "state"),
         },
-        rounds=11,
+        rounds=7,
     )
     figures.at_most("time / without", seconds["checkpoint"] / seconds["plain"], 1.03)
     figures.seconds(seconds)

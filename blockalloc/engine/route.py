@@ -14,7 +14,7 @@ from blockalloc.engine.pace import Pace, full_run_bytes
 from blockalloc.formats.plan import BLOCK_BYTES, END, Plan, Span
 
 _MAX_CLAIM_BYTES = 64 << 20  # PostgreSQL's cap: larger chunks made synchronised scans drift apart
-_CLAIMS_PER_WORKER = 4
+_CLAIMS_PER_WORKER = 2
 _TYPICAL_COMPRESSION = 8
 
 

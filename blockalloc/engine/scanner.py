@@ -47,7 +47,7 @@ class Scanner:
         def begin() -> tuple[Reading, Iterable[Span]]:
             job = self._job
             memo = job.memo.mapping() if job.memo else None
-            reading = self._reading = self._reading or Reading(job.plan, memo, job.batch_bytes)
+            reading = self._reading = self._reading or Reading(job.plan, memo, job.batch_bytes, job.task.windowed)
             reading.counted = {}  # the caller counts a half-read stream as unread at each round
             self._seat = Seat(round.board, self._worker)
             self._should_stop = self._seat.stopped

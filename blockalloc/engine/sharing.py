@@ -35,7 +35,7 @@ class SharedSource(Generic[Record_co]):
         self._memo = Region.create("memo", plan.memo_words) if plan.memo_words else None
 
     def __iter__(self) -> Iterator[Batch[Record_co]]:
-        reading = Reading(self._plan, self._memo.mapping() if self._memo else None, self._batch_bytes)
+        reading = Reading(self._plan, self._memo.mapping() if self._memo else None, self._batch_bytes, windowed=True)
         walk = Walk(self._plan, self._route, reading.pace)
         pass_number, pid = self._leftovers.current_pass(), os.getpid()
         rest = _NOTHING

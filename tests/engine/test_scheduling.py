@@ -86,8 +86,6 @@ def test_scan_joins_another_process_and_wraps(make, monkeypatch, automatic):
 def test_look_ahead_stays_inside_the_claim(make, monkeypatch):
     advised = []
     monkeypatch.setattr(os, "posix_fadvise", lambda fd, offset, length, advice: advised.append((offset, length)))
-    ba.evict(path := make(DATA))
-    advised.clear()
-    monkeypatch.setattr(ba.formats.inputs.OpenFile, "is_cached", lambda *_: False, raising=False)
+    path = make(DATA)
     next(ba.lines(path).map(total, ordered=False, workers=0, schedule=ba.Schedule.fixed(512)))
     assert advised == [(offset, 512 << 10) for offset in range(0, 4 << 20, 512 << 10)]

@@ -119,11 +119,11 @@ class ClusterCrew(Crew):
         try:
             return future.result()
         except distributed.KilledWorker as error:
-            first = spans[0]
+            first, others = spans[0], " or the files after it" if len(spans) > 1 else ""
             where = (
                 self._plan.describe(first, None, b"") if first.stop < END else f"in {self._plan.parts[first.part].path}"
             )
             raise WorkerLostError(
-                f"Dask workers kept dying {where}{' or the files after it' if len(spans) > 1 else ''}. Scan that locally "
+                f"Dask workers kept dying {where}{others}. Scan that locally "
                 "with workers=0 to debug the function, or raise Dask's distributed.scheduler.allowed-failures"
             ) from error

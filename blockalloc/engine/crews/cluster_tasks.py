@@ -53,7 +53,7 @@ def survey(part: int, segments: range, pickled_job: bytes) -> LocalWords:
 def scan(name: str, spans: list[Span], words: LocalWords, pickled_job: bytes) -> Outcome:
     kept, thread = _scans.setdefault(name, _Scan()), threading.get_ident()
     job, scanner = kept.scanners.pop(thread) if thread in kept.scanners else _start(pickled_job)
-    reading = kept.streams.pop(spans[0], None) or Reading(job.plan, words, job.batch_bytes)
+    reading = kept.streams.pop(spans[0], None) or Reading(job.plan, words, job.batch_bytes, job.task.windowed)
     ledger, messages = Ledger(spans), list[Message]()
     result_bytes, deadline = 0, None
 
