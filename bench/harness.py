@@ -19,8 +19,12 @@ def race(
     rounds: int = 7,
     before: Callable[[], object] = lambda: None,
     warm_up: bool = True,
+    disk: bool = False,
 ) -> dict[str, float]:
-    """Each contender's median seconds. All must give the same answer; `before` runs untimed ahead of each."""
+    """Each contender's seconds. All must give the same answer; `before` runs untimed ahead of each.
+
+    Noise only ever slows a CPU down, so the best time counts. A `disk` has lucky runs too, so there it is the median.
+    """
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     answers = []
     for number in range(-warm_up, rounds):
@@ -32,7 +36,7 @@ def race(
                 seconds[name].append(time.perf_counter() - began)
             answers = answers or [answer]
             assert answer == answers[0], f"{name} disagrees: {answer!r:.200} against {answers[0]!r:.200}"
-    return {name: statistics.median(times) for name, times in seconds.items()}
+    return {name: statistics.median(times) if disk else min(times) for name, times in seconds.items()}
 
 
 def fastest(seconds: Mapping[str, float], *prefixes: str) -> str:

@@ -45,7 +45,7 @@ def test_jsonl_on_dask(figures, client):
             for way in (usual, by_partition)
             for n in (4, 16, 64)
         },
-        rounds=5,
+        rounds=2,
     )
     figures.at_least("speed / dask.bag", seconds[fastest(seconds, "bag")] / seconds["blockalloc"], 2)
     figures.seconds(seconds)

@@ -67,7 +67,7 @@ def by_file_scan(path, workers, readahead, ordered=False):
 def cold_race(path, contenders, rounds):
     """MB/s and the mean request in kB, by contender."""
     requests = Requests(READS)
-    seconds = race(requests.watching(contenders), rounds, before=lambda: ba.evict(path), warm_up=False)
+    seconds = race(requests.watching(contenders), rounds, before=lambda: ba.evict(path), warm_up=False, disk=True)
     return {name: (path.stat().st_size / value / 1e6, requests.mean_kilobytes(name)) for name, value in seconds.items()}
 
 

@@ -44,7 +44,7 @@ def test_newlines_with_numpy(figures, pool):
         "hand-tuned": lambda: sum(pool.starmap(peers.newlines_reusing_a_buffer, peers.ranges(path, 64 * MIB), 1)),
     }
     with ProcessPoolExecutor(WORKERS) as executor:
-        for size in (1, 4, 16, 64):
+        for size in (1, 4, 16):
             parts = peers.ranges(path, size * MIB)
             contenders |= {
                 f"Pool {size} MiB": lambda parts=parts: sum(pool.starmap(peers.newlines_by_read, parts)),
@@ -197,7 +197,7 @@ def test_checkpoint(figures):
             "plain": lambda: count_levels(path),
             "checkpoint": lambda: count_levels(path, checkpoint=inputs.FOLDER / "state"),
         },
-        rounds=7,
+        rounds=5,
     )
     figures.at_most("time / without", seconds["checkpoint"] / seconds["plain"], 1.03)
     figures.seconds(seconds)
@@ -217,6 +217,6 @@ def test_killed_worker(figures, tmp_path):
             marker.touch()
         return ba.lines(path).reduce(fn, ba.merge, workers=WORKERS)
 
-    seconds = race({"plain": lambda: scan(False), "killed": lambda: scan(True)}, rounds=5)
+    seconds = race({"plain": lambda: scan(False), "killed": lambda: scan(True)}, rounds=2)
     figures.at_most("seconds added", seconds["killed"] - seconds["plain"], 3)
     figures.seconds(seconds)

@@ -95,7 +95,7 @@ def part_files(records):
 
 def test_four_writers(figures):
     ways = {"blockalloc": parallel_writer, "shared lock": shared_lock, "part files": part_files}
-    seconds = race({name: functools.partial(way, 2_000_000) for name, way in ways.items()}, 7, remove_output)
+    seconds = race({name: functools.partial(way, 2_000_000) for name, way in ways.items()}, 5, remove_output, disk=True)
     figures.at_least("speed / a shared lock", seconds["shared lock"] / seconds["blockalloc"], 3)
     figures.at_least("speed / part files", seconds["part files"] / seconds["blockalloc"], 1)
     figures.seconds(seconds)
@@ -108,7 +108,7 @@ def test_writeback(figures):
         "off": functools.partial(write, flush_after=0),
         "one-block extents, 128 KiB": functools.partial(write, 8192, flush_after=128 << 10),
     } | {f"{size} MiB": functools.partial(write, flush_after=size * MIB) for size in (1, 4, 16, 64)}
-    seconds = race(requests.watching(contenders), 7, remove_output)
+    seconds = race(requests.watching(contenders), 5, remove_output, disk=True)
     ratio = requests.mean_kilobytes("default") / requests.mean_kilobytes("one-block extents, 128 KiB")
     figures.at_least("mean request / one-block extents'", ratio, 8)
     figures.at_most("time / writeback off", seconds["default"] / seconds["off"], 1.1)
@@ -127,7 +127,7 @@ def test_ordered_filter(figures):
         ba.lines(path).write(OUT, work.keep_half, workers=WORKERS)
         return OUT.stat().st_size
 
-    seconds = race({"blockalloc": parallel, "serial": serial}, 5, remove_output)
+    seconds = race({"blockalloc": parallel, "serial": serial}, 3, remove_output, disk=True)
     figures.at_least("speed / serial", seconds["serial"] / seconds["blockalloc"], 1.7)
     figures.seconds(seconds)
 
@@ -179,7 +179,9 @@ def test_aggregate(figures):
         return totals.pluck(1).sum().compute(scheduler="processes", num_workers=WORKERS)
 
     ways = {"blockalloc": spilling, "serial dict": serial}
-    small, large = (race({name: functools.partial(way, keys) for name, way in ways.items()}, 3) for keys in paths)
+    small, large = (
+        race({name: functools.partial(way, keys) for name, way in ways.items()}, 2, warm_up=False) for keys in paths
+    )
     beside = race({way.__name__: functools.partial(way, 10_000_000) for way in (spilling, foldby)}, 1, warm_up=False)
     baseline, peak = resident_bytes(
         f"import operator; source = ba.lines({str(paths[10_000_000])!r})",

@@ -8,8 +8,10 @@ from blockalloc.engine.pace import Pace
 from blockalloc.formats.plan import END, Plan, Span, Words
 
 _LOOK_AHEAD_BYTES = 8 << 20
-# A worker this fast is not waiting for a disk, and advice on cached pages would cost it a tenth of its time.
-_CACHED_BYTES_PER_SECOND = 2.5e9
+# A worker above this speed is served by the cache or by the kernel's readahead, and advice would only slow it down:
+# it costs a lookup for each cached page, and brings the others in as small pages.
+_UNADVISED_BYTES_PER_SECOND = 400e6
+_SPEED_SAMPLE_SECONDS = 0.05
 
 
 class Reading:
@@ -18,7 +20,8 @@ class Reading:
         self.pace = Pace(plan, batch_bytes, windowed)
         self.counted: dict[int, int] = {}  # for the open stream: stored bytes already reported as progress
         self._plan = plan
-        self._cached_until = 0.0
+        self._advising = False
+        self._sample_began, self._sample_bytes = perf_counter(), 0
         self._batch_bytes = batch_bytes
 
     def pieces(self, span: Span, claim_stop: int) -> Iterator[tuple[Span, Any]]:
@@ -27,13 +30,19 @@ class Reading:
         streamed = self._plan.parts[span.part].streamed
         while start < span.stop:
             run = Span(span.part, start, min(start + self.pace.run_bytes, END) if streamed else span.stop)
-            if not streamed:
-                if (now := perf_counter()) > self._cached_until:
-                    self.reader.advise(run._replace(stop=min(run.stop + _LOOK_AHEAD_BYTES, claim_stop)))
-                self._cached_until = now + (run.stop - run.start) / _CACHED_BYTES_PER_SECOND
+            if not streamed and self._needs_advice(run):
+                self.reader.advise(run._replace(stop=min(run.stop + _LOOK_AHEAD_BYTES, claim_stop)))
             for stop, batch in self.reader.read(run, self._batch_bytes):
                 if batch is None:
                     self.pace.observe_nothing()
                 yield Span(span.part, start, stop), batch
                 del batch  # so that its buffer can be reused
                 start = stop
+
+    def _needs_advice(self, run: Span) -> bool:
+        elapsed = perf_counter() - self._sample_began
+        if elapsed > _SPEED_SAMPLE_SECONDS:
+            self._advising = self._sample_bytes < elapsed * _UNADVISED_BYTES_PER_SECOND
+            self._sample_began, self._sample_bytes = self._sample_began + elapsed, 0
+        self._sample_bytes += run.stop - run.start
+        return self._advising

@@ -13,8 +13,9 @@ from blockalloc.engine.options import Settings
 from blockalloc.engine.pace import Pace, full_run_bytes
 from blockalloc.formats.plan import BLOCK_BYTES, END, Plan, Span
 
-_MAX_CLAIM_BYTES = 64 << 20  # PostgreSQL's cap: larger chunks made synchronised scans drift apart
-_CLAIMS_PER_WORKER = 2
+_MAX_CLAIM_BYTES = 256 << 20
+# PostgreSQL's cap, for workers that count on each other's reads still being cached: synchronised scans, and CSV.
+_MAX_CLOSE_CLAIM_BYTES = 64 << 20
 _TYPICAL_COMPRESSION = 8
 
 
@@ -38,8 +39,9 @@ class Route:
                 f"the input has {nblocks} blocks and a scan at most {MAX_BLOCKS}; scan fewer files at once"
             )
 
-        schedule = settings.schedule or self._default_schedule(nblocks, workers, settings.batch_bytes)
         sync = not ordered and _wants_sync(plan, settings) and gaps == plan.spans()
+        max_claim_bytes = _MAX_CLOSE_CLAIM_BYTES if sync or plan.memo_words else _MAX_CLAIM_BYTES
+        schedule = settings.schedule or self._default_schedule(nblocks, workers, max_claim_bytes, settings)
         table, key = (SyncScanTable.default(), plan.identity()) if sync else (None, None)
         nslots = (MAX_BLOCKS if open_ended else workers) if settings.steal else 0
         self.scan = capped_scan(nblocks, schedule, cap, nslots, table, key)
@@ -49,10 +51,11 @@ class Route:
         index = bisect_right(self.first_blocks, block) - 1
         return self.gaps[index], block - self.first_blocks[index], self.first_blocks[index + 1] - block - 1
 
-    def _default_schedule(self, nblocks: int, workers: int, batch_bytes: int | None) -> Schedule:
-        max_runs = max(1, _MAX_CLAIM_BYTES // (self.run_blocks * self.block_bytes))
-        divisor = _CLAIMS_PER_WORKER * workers if workers > 1 else 1
-        if batch_bytes is None:
+    def _default_schedule(self, nblocks: int, workers: int, max_claim_bytes: int, settings: Settings) -> Schedule:
+        max_runs = max(1, max_claim_bytes // (self.run_blocks * self.block_bytes))
+        # Each claim restarts the kernel's readahead, so there are few, and fewer still if stealing evens them out.
+        divisor = workers if settings.steal or workers == 1 else 4 * workers
+        if settings.batch_bytes is None:
             return Schedule.guided(divisor, max_runs * self.run_blocks)
         # Whole batches of the size that was asked for, with no tail of small ones.
         runs = max(1, min(nblocks // (divisor * self.run_blocks), max_runs))

@@ -56,6 +56,9 @@ class OpenFile:
             found = os.fstat(fd)
             if file.inode not in (None, (found.st_dev, found.st_ino)) or _digest(fd, file.size) != file.digest:
                 raise _changed(file, "was truncated, rewritten or replaced")
+            if file.size > _ADVICE_STEP and hasattr(os, "posix_fadvise"):
+                with contextlib.suppress(OSError):
+                    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)  # doubles the kernel's readahead
         except BaseException:
             os.close(fd)
             raise

@@ -83,9 +83,10 @@ def test_scan_joins_another_process_and_wraps(make, monkeypatch, automatic):
     assert sum(value for _, value in results) == sum(range(1 << 20))
 
 
-def test_look_ahead_stays_inside_the_claim(make, monkeypatch):
+def test_look_ahead_for_a_slow_function_stays_inside_the_claim(make, monkeypatch):
     advised = []
     monkeypatch.setattr(os, "posix_fadvise", lambda fd, offset, length, advice: advised.append((offset, length)))
     path = make(DATA)
-    next(ba.lines(path).map(total, ordered=False, workers=0, schedule=ba.Schedule.fixed(512)))
-    assert advised == [(offset, 512 << 10) for offset in range(0, 4 << 20, 512 << 10)]
+    results = ba.lines(path).map(lambda b: time.sleep(0.06), ordered=False, workers=0, schedule=ba.Schedule.fixed(513))
+    next(results), next(results)
+    assert advised[1:] == [(8192 + offset, 512 << 10) for offset in range(0, 4 << 20, 512 << 10)]
