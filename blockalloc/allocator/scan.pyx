@@ -72,8 +72,6 @@ cdef class ParallelScan:
             settings.sync_key = syncscan.hash_key(key)
             self.table_region = sync._region
             table_address = sync._region.nonce + os.fsencode(os.path.basename(sync._region.path))
-        elif key is not None:
-            raise ValueError("key has no effect without sync; pass sync=SyncScanTable.default() too")
         packed = (<char *>&settings)[:sizeof(ScanSettings)]
         self._region = Region.create(KIND, shared_bytes(settings.nslots) // 8, packed + table_address, name)
 

@@ -86,7 +86,7 @@ class _Driver:
         """Called once the workers have stopped, because numbering a line means reading up to it."""
         if self._failure is None:
             return
-        (error, place), self._failure = self._failure, None
+        (error, place, _), self._failure = self._failure, None
         if place is not None and isinstance(error, Exception):
             known = place.span.stop < END  # else it failed while reading a stream
             error.add_note(self._plan.describe(*place) if known else f"in {self._plan.parts[place.span.part].path}")
@@ -164,17 +164,15 @@ class _Driver:
 
     def _fail(self, failure: Failure, board: Board) -> None:
         known = self._failure
-        if known is None or (known.place and failure.place and failure.place.span < known.place.span):
+        if known is None or (known.turn and failure.turn and failure.turn < known.turn):
             self._failure = failure
         # In an ordered scan a failure waits its turn, so that the results and the error are a serial loop's.
-        if self._sequence is None or failure.place is None:
+        if self._sequence is None or failure.turn is None:
             self._deadline = min(self._deadline, time.monotonic() + _DRAIN_SECONDS)
             board.stop()
 
     def _may_fail(self) -> bool:
         if self._failure is None:
             return False
-        place = self._failure.place
-        return time.monotonic() > self._deadline or bool(
-            self._sequence and place and self._sequence.has_reached(place.span)
-        )
+        turn = self._failure.turn
+        return time.monotonic() > self._deadline or bool(self._sequence and turn and self._sequence.has_reached(turn))

@@ -61,6 +61,7 @@ class Place(NamedTuple):
 class Failure(NamedTuple):
     error: BaseException
     place: Place | None
+    turn: tuple[int, int] | None = None  # the part and offset up to which a serial loop would have given results
 
 
 class RoundOver(NamedTuple):

@@ -38,6 +38,7 @@ class Scanner:
         self._unreported: list[Span] = []
         self._open_stream: int | None = None
         self._place: Place | None = None
+        self._turn: tuple[int, int] | None = None
         self._patience = _FIRST_PATIENCE
         self._next_report = self._next_heartbeat = 0.0
 
@@ -89,13 +90,13 @@ class Scanner:
             for span in spans:
                 if not (yield from self._scan(reading, span)):
                     break
-            self._place = None
+            self._place = self._turn = None
             if self._unreported:
                 yield self._report()
         except GeneratorExit:
             raise
         except BaseException as error:
-            yield Failure(error, self._place)
+            yield Failure(error, self._place, self._turn)
 
     def _initialise(self) -> None:
         init, self._init = self._init, None
@@ -111,7 +112,7 @@ class Scanner:
         task, seat = self._job.task, self._seat
         part = self._job.plan.parts[span.part]
         stored = reading.counted.get(span.part, 0) if part.streamed else span.start
-        self._place = Place(span)
+        self._place, self._turn = Place(span), (span.part, span.start)
         if seat and not part.streamed:
             seat.note(*span)
         began = perf_counter()
@@ -142,7 +143,7 @@ class Scanner:
             elif self._job.heartbeat and now >= self._next_heartbeat:
                 yield Report(self._worker, [], (), False, 0, self._meter.take(*self._tally()))
                 self._next_heartbeat = now + _HEARTBEAT_SECONDS
-            self._place = Place(span._replace(start=piece.stop))
+            self._place, self._turn = Place(span._replace(start=piece.stop)), (span.part, piece.stop)
             began = perf_counter()
         self._open_stream = None
         return True

@@ -21,8 +21,8 @@ class Sequence:
         self._board = board
         self._publish_earliest()
 
-    def has_reached(self, span: Span) -> bool:
-        return not self._undelivered or self._undelivered[0][:2] >= span[:2]
+    def has_reached(self, turn: tuple[int, int]) -> bool:
+        return not self._undelivered or self._undelivered[0][:2] >= turn
 
     def accept(self, report: Report, board: Board) -> Iterator[Report]:
         """The reports that are now due. `report` has one span."""

@@ -25,7 +25,6 @@ from support import open_descriptors, run_python
         (lambda: ba.ParallelScan(1, sync=True, key=1), TypeError, "sync"),
         (lambda: ba.ParallelScan(1, sync=ba.SyncScanTable()), ValueError, "key"),
         (lambda: ba.ParallelScan(1, sync=ba.SyncScanTable(), key=1.5), TypeError, "key"),
-        (lambda: ba.ParallelScan(1, key=1), ValueError, "sync"),
         (lambda: ba.ParallelScan(1, name="../up"), ValueError, "name"),
         (lambda: ba.ParallelScan(1).worker().next_chunk(0), ValueError, "limit"),
         (lambda: ba.ParallelScan(1).worker().fill(np.zeros(4)), TypeError, "uint32"),

@@ -52,6 +52,11 @@ def test_reduce_and_map(make, client):
     assert sum(source.map(total, ordered=False, client=client, batch_bytes=100_000)) == 2 * SUM
 
 
+def test_large_closure(make, client):
+    table = bytes(2 << 20)
+    assert ba.lines(make(DATA)).reduce(lambda batch: total(batch) + table[0], operator.add, client=client) == SUM
+
+
 def test_csv_and_records(make, client):
     text = "a,b\n" + "1,2\n" * 600_000 + '3,"' + "4,5\n" * 600_000 + '"\n' + '6,"x\ny"\n7,5" disk\n' * 100_000
     limit = csv.field_size_limit(len(text))

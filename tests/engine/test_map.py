@@ -127,6 +127,18 @@ def test_ordered_failure_waits_its_turn(make, options):
         next(results)
 
 
+@each_parallel_carrier
+@pytest.mark.parametrize("offset", [0, 20_000, 1_500_000])
+def test_ordered_failure_is_raised_while_the_others_wait_for_room(make, options, offset):
+    def fn(batch):
+        return 1 / 0 if batch.start <= offset < batch.stop else batch.stop
+
+    stops = [0]
+    with pytest.raises(ZeroDivisionError):
+        stops.extend(ba.lines(make(b"header\n" + b"across blocks\n" * 4_000_000)).map(fn, **options))
+    assert offset - (1 << 20) <= stops[-1] <= offset
+
+
 def test_ordered_refuses_what_cannot_be_ordered(make):
     source = ba.lines(make(DATA))
     for options in ({"sync": True}, {"schedule": ba.Schedule.static(2)}):

@@ -24,6 +24,7 @@ from blockalloc.formats.plan import END, Span
 from blockalloc.formats.prepass import LocalWords, segment_groups, words_for
 
 _TASKS_PER_THREAD = 2  # in flight, so that no thread waits for the caller
+_MAX_INLINE_JOB_BYTES = 1 << 20
 _MIN_TASK_BYTES = 2 << 20  # a task costs milliseconds, so the shrinking stops here, unless the input is small
 _MAX_FOLDED_BYTES = 128 << 20  # of input for one task
 _MAX_MAPPED_BYTES = 8 << 20  # a mapping task's results arrive together
@@ -36,8 +37,11 @@ class ClusterCrew(Crew):
         super().__init__(job._replace(plan=self._plan), size)
         self._client = client
         self._name = f"blockalloc-{uuid.uuid4().hex}"
-        # A task rather than scattered data, so that Dask can make it again when its holder dies.
-        self._job = client.submit(bytes, dump_job(self.job), key=f"{self._name}-job")
+        # A small job rides in each task, because Dask piles tasks onto the worker that holds their dependency. A large
+        # one is a task rather than scattered data, so that Dask can make it again when its holder dies.
+        self._job: Any = dump_job(self.job)
+        if len(self._job) > _MAX_INLINE_JOB_BYTES:
+            self._job = client.submit(bytes, self._job, key=f"{self._name}-job")
         self._pending: dict[Any, list[Span]] = {}
         self._surveyed = LocalWords()
         self._numbers = itertools.count()
@@ -47,7 +51,7 @@ class ClusterCrew(Crew):
     def lay_route(self, gaps: list[Span], settings: Settings) -> Route:
         largest = max(_MAX_MAPPED_BYTES if self.job.task.windowed else _MAX_FOLDED_BYTES, settings.batch_bytes or 0)
         block = max(part.block for part in self._plan.parts) or largest
-        schedule = settings.schedule or Schedule.guided(_TASKS_PER_THREAD * self.size, max(1, largest // block))
+        schedule = settings.schedule or Schedule.guided(2 * _TASKS_PER_THREAD * self.size, max(1, largest // block))
         settings = settings._replace(schedule=schedule, steal=False, sync=False)
         return Route(self._plan, gaps, settings, self.size, ordered=False)  # here the order is that of collecting
 
@@ -69,7 +73,7 @@ class ClusterCrew(Crew):
             if self._pending:
                 self._client.cancel(list(self._pending))
             self._pending.clear()
-            self._job.release()
+            self._job = None
             self._client.run(tasks.forget, self._name, wait=True, on_error="ignore")
 
     def _submit(self, task: Callable[[bytes], object], spans: list[Span], **placement: Any) -> None:

@@ -60,12 +60,13 @@ class RemoteFailure(NamedTuple):
     notes: list[str]
     traceback: str
     place: Place | None
+    turn: tuple[int, int] | None
 
     def restore(self) -> Failure:
         error = self._rebuild()
         error.__notes__ = list(self.notes)  # some exceptions' own pickling drops them
         error.__cause__ = WorkerTraceback("\n\n" + self.traceback.rstrip())
-        return Failure(error, self.place)
+        return Failure(error, self.place, self.turn)
 
     def _rebuild(self) -> BaseException:
         with contextlib.suppress(Exception):
@@ -106,6 +107,7 @@ def to_wire(message: Message) -> Message | RemoteFailure:
         list(map(str, getattr(error, "__notes__", ()))),
         "".join(traceback.format_exception(error)),
         message.place,
+        message.turn,
     )
 
 
