@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+# Not in terms of Result: operator.add is typed with Any, which would then become the type of the result.
+Combine = Callable[[Any, Any], object]
 
 _NO_INITIAL: Any = ...
 
@@ -52,7 +54,7 @@ class Source(Generic[Record_co]):
     def reduce(
         self,
         fn: Callable[[Batch[Record_co]], Result],
-        combine: Callable[[Result, Result], Result],
+        combine: Combine,
         initial: Result = _NO_INITIAL,
         **options: Unpack[ReduceOptions],
     ) -> Result:
@@ -93,7 +95,7 @@ class Source(Generic[Record_co]):
     def aggregate(
         self,
         fn: Callable[[Batch[Record_co]], Mapping[Key, Value] | Iterable[tuple[Key, Value]]],
-        combine: Callable[[Value, Value], Value],
+        combine: Combine,
         memory: int | None = None,
         **options: Unpack[LocalOptions],
     ) -> Generator[tuple[Key, Value], None, None]:
