@@ -5,17 +5,25 @@ files that nobody holds. A lock is only ever closed, never unlocked or upgraded:
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 from collections.abc import Callable
 
 
-def hold(fd: int, *, exclusive: bool = False) -> bool:
-    """Lock the file without waiting. False if someone else has it, or removed it before we did."""
+def hold(fd: int, *, exclusive: bool = False, without_locks: bool = True) -> bool:
+    """Lock the file without waiting. False if someone else has it, or removed it before we did.
+
+    Some network file systems have no locks; there the answer is `without_locks`.
+    """
     try:
         fcntl.flock(fd, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        return without_locks
     return os.fstat(fd).st_nlink > 0
 
 
@@ -52,7 +60,7 @@ def sweep(folder: str, is_ours: Callable[[str], object]) -> None:
         with contextlib.suppress(OSError):
             fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:
-                if hold(fd, exclusive=True):
+                if hold(fd, exclusive=True, without_locks=False):
                     unlink_if_same(path, fd)
             finally:
                 os.close(fd)

@@ -18,6 +18,7 @@ _FIRST_PATIENCE = 0.05  # doubles with each report, so that a worker which dies 
 _REPORTING_SHARE = 0.05  # of a worker's time at most, however large its partial result grows
 _HEARTBEAT_SECONDS = 0.1
 _EXCERPT_BYTES = 200
+_WEIGHED_ITEMS = 4
 
 
 class Scanner:
@@ -183,7 +184,7 @@ class Scanner:
         results, pickled = self._collector.take(), False
         if results and self._dumps and type(results[0]) is not bytes:
             results, pickled = (self._dumps(results[0]),), True
-        weight = sum(getattr(result, "nbytes", 0) or sys.getsizeof(result) for result in results)
+        weight = sum(map(_weigh, results))
         spans, self._unreported = self._unreported, []
         report = Report(self._worker, spans, results, pickled, weight, self._meter.take(*self._tally()))
         if self._seat:
@@ -192,6 +193,15 @@ class Scanner:
 
     def _tally(self) -> tuple[int, int]:
         return self._walk.worker._tally() if self._walk else (0, 0)
+
+
+def _weigh(result: Any, depth: int = 2) -> int:
+    """Roughly its bytes. Threads pickle nothing, so a container is judged by its first few items."""
+    size, nbytes = sys.getsizeof(result), getattr(result, "nbytes", 0)
+    if depth and type(result) in (list, tuple, set, dict) and result:
+        sample = list(itertools.islice(result.values() if type(result) is dict else result, _WEIGHED_ITEMS))
+        size += sum(_weigh(item, depth - 1) for item in sample) * len(result) // len(sample)
+    return max(size, nbytes) if isinstance(nbytes, int) else size
 
 
 def _place_in(batch: Any, span: Span) -> Place:

@@ -74,7 +74,7 @@ def test_slow_batch_holds_up_a_window(huge, tmp_path, options, result_bytes, mos
             wait_until((tmp_path / "calls").exists)
             return settled_size(tmp_path / "calls")
         log_call(tmp_path / "calls")
-        return bytes(result_bytes)
+        return [bytes(result_bytes)]
 
     assert next(huge.map(fn, **options)) <= most_calls
 

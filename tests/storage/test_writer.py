@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import multiprocessing
 import os
 import pickle
@@ -184,6 +185,16 @@ def test_next_writer_sweeps_what_a_kill_left(tmp_path):
         with ba.ParallelWriter(tmp_path / "next"):
             pass
     assert sorted(os.listdir(tmp_path)) == ["live", "next"]
+
+
+def test_file_system_without_locks_works_and_sweeps_nothing(tmp_path):
+    with (
+        mock.patch.object(fcntl, "flock", failing(errno.ENOSYS)),
+        ba.ParallelWriter(tmp_path / "first"),
+        ba.ParallelWriter(tmp_path / "second"),
+    ):
+        pass
+    assert sorted(os.listdir(tmp_path)) == ["first", "second"]
 
 
 def test_misuse(tmp_path):

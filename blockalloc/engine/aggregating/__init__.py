@@ -34,7 +34,9 @@ def aggregate(
     workers = max(1, crew_size(plan, plan.spans(), settings))
     table_bytes = max(_MIN_TABLE_BYTES, int((memory or available_memory() // 4) * _TABLE_SHARE / workers))
     fanout = max(_MIN_FANOUT, 4 * workers)
-    later_settings = Settings(0 if settings.workers == 0 else workers, settings.threads, retries=settings.retries)
+    later_settings = Settings(
+        0 if settings.workers == 0 else workers, settings.threads, sync=False, retries=settings.retries
+    )
 
     with TapeSet() as tapes:
         store = PartitionStore(tapes)

@@ -30,9 +30,6 @@ class PartitionPlan(Plan):
     def reader(self, memo: Words | None) -> Reader:
         return _PartitionReader(self)
 
-    def identity(self) -> str:
-        return f"spill file {self.descriptor}"
-
     def describe(self, span: Span, record: int | None, excerpt: bytes) -> str:
         return "while combining the workers' partial values"
 
