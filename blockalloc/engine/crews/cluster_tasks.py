@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from typing import NamedTuple
 
 import distributed
@@ -42,6 +43,7 @@ class _Scan:
 
 
 _scans: dict[str, _Scan] = {}
+_forgotten: deque[str] = deque(maxlen=1000)  # a cancelled task can still start just after its scan has ended
 
 
 def survey(part: int, segments: range, pickled_job: bytes) -> LocalWords:
@@ -52,6 +54,9 @@ def survey(part: int, segments: range, pickled_job: bytes) -> LocalWords:
 
 def scan(name: str, spans: list[Span], words: LocalWords, pickled_job: bytes) -> Outcome:
     kept, thread = _scans.setdefault(name, _Scan()), threading.get_ident()
+    if name in _forgotten:
+        forget(name)
+        return Outcome("", thread, [], [])
     job, scanner = kept.scanners.pop(thread) if thread in kept.scanners else _start(pickled_job)
     reading = kept.streams.pop(spans[0], None) or Reading(job.plan, words, job.batch_bytes, job.task.windowed)
     ledger, messages = Ledger(spans), list[Message]()
@@ -88,6 +93,7 @@ def _start(pickled_job: bytes) -> tuple[Job, Scanner]:
 
 def forget(name: str) -> None:
     """Dask cannot cancel a task that is running, so this stops those at their next batch."""
+    _forgotten.append(name)
     if kept := _scans.pop(name, None):
         kept.forgotten = True
         kept.close_streams()
