@@ -19,7 +19,8 @@ DATA = numbered(200_000)
 SUM = sum(range(200_000))
 
 SLOW_SCAN = """
-    import ctypes
+    import ctypes, signal
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     def fn(batch):
         os.write(1, b"%d\\n" % os.getpid())
         ctypes.PyDLL(None).sleep(600) if sys.argv[2] == "GIL" else time.sleep(600)
