@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 COMPILED := $(shell find blockalloc -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+COMPILED += $(wildcard $(patsubst %.pxd,%.py,$(filter %.pxd,$(COMPILED))))
 
 .PHONY: demo test lint bench clean
 

@@ -12,7 +12,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import blockalloc as ba
-from blockalloc.formats.inputs import OpenFile
+from blockalloc.inputs.files import OpenFile
 
 import inputs
 from disk import READS, Requests

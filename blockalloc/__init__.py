@@ -14,11 +14,11 @@ except ModuleNotFoundError as error:
 from blockalloc.allocator.schedule import Schedule, plan_workers
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.allocator.worker import Worker
-from blockalloc.engine.fold import merge
 from blockalloc.engine.stats import ScanStats
 from blockalloc.errors import BlockallocError, FileChangedError, FormatError, StaleHandleError, WorkerLostError
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.cache import evict
+from blockalloc.inputs.cache import evict
+from blockalloc.operations.merge import merge
 from blockalloc.source import Source, blocks, csv, lines, npy, records
 from blockalloc.storage.tapes import TapeSet
 from blockalloc.storage.writer import ParallelWriter

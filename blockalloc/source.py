@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, final, overload
 
-from blockalloc.engine.mapping import map_batches
 from blockalloc.engine.options import (
     LocalOptions,
     MapOptions,
@@ -15,20 +14,22 @@ from blockalloc.engine.options import (
     WriteOptions,
     check_options,
 )
-from blockalloc.engine.reducing import reduce
-from blockalloc.engine.sharing import SharedSource
 from blockalloc.errors import check_callable, check_int
+from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Record_co
 from blockalloc.formats.csv import CsvFormat
-from blockalloc.formats.files import FilePlan, Format
+from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.fixed import BlocksFormat, NpyFormat, RecordsFormat
 from blockalloc.formats.lines import LinesFormat
-from blockalloc.formats.paths import PathLike, Paths, expand, locate
+from blockalloc.inputs.paths import PathLike, Paths, expand, locate
+from blockalloc.operations.map import map_batches
+from blockalloc.operations.reduce import reduce
+from blockalloc.operations.share import SharedSource
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-    from blockalloc.engine.writing import Output
+    from blockalloc.operations.write import Output
 
 Result = TypeVar("Result")
 Key = TypeVar("Key")
@@ -87,7 +88,7 @@ class Source(Generic[Record_co]):
 
         `fn` returns a buffer, a str (written as UTF-8), an iterable of those, or None. Nothing is added between them.
         """
-        from blockalloc.engine.writing import write
+        from blockalloc.operations.write import write
 
         settings = check_options("write", WriteOptions.__optional_keys__, options, ordered)
         write(self._plan(fn, settings), os.fsdecode(path), fn, ordered, settings)
@@ -104,7 +105,7 @@ class Source(Generic[Record_co]):
         All workers together keep to about `memory` bytes, by default a quarter of what is available, and spill the
         rest to a temporary file.
         """
-        from blockalloc.engine.aggregating import aggregate
+        from blockalloc.operations.aggregate import aggregate
 
         settings = check_options("aggregate", LocalOptions.__optional_keys__, options)
         check_callable("combine", combine)
@@ -115,6 +116,9 @@ class Source(Generic[Record_co]):
         """The batches, for your own Pool, threads or DataLoader to draw from. Use it in a `with` block."""
         settings = check_options("share", ShareOptions.__optional_keys__, options)
         return SharedSource(FilePlan(self._format, self._paths, settings.batch_bytes), settings)
+
+    def __fingerprint__(self) -> object:
+        return self._format.options, self._paths
 
     def __repr__(self) -> str:
         others = f" and {len(self._paths) - 1} more" if len(self._paths) > 1 else ""

@@ -7,14 +7,15 @@ from unittest import mock
 from hypothesis import strategies as st
 
 import blockalloc as ba
-from blockalloc.formats import files
+from blockalloc.engine import blockmap
+from blockalloc.formats import fileplan, transfers
 
 
 @contextlib.contextmanager
 def tiny_blocks(block_bytes, start=0):
     """Blocks of a few bytes, so that small inputs reach several workers; synchronised scans start at `start`."""
     table = ba.SyncScanTable()
-    capped_scan = ba.engine.route.capped_scan
+    capped_scan = blockmap.capped_scan
 
     def starting_there(nblocks, schedule, cap, nslots, sync, key):
         if sync is not None:
@@ -24,9 +25,9 @@ def tiny_blocks(block_bytes, start=0):
         return capped_scan(nblocks, schedule, cap, nslots, sync, key)
 
     with (
-        mock.patch.object(files, "choose_block_bytes", lambda *_: block_bytes),
-        mock.patch.object(files, "SEGMENT_BYTES", 3 * block_bytes + 1),
-        mock.patch.object(ba.engine.route, "capped_scan", starting_there),
+        mock.patch.object(fileplan, "choose_block_bytes", lambda *_: block_bytes),
+        mock.patch.object(transfers, "SEGMENT_BYTES", 3 * block_bytes + 1),
+        mock.patch.object(blockmap, "capped_scan", starting_there),
     ):
         yield
 

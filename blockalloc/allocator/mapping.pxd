@@ -10,6 +10,8 @@ cdef class Mapping:
 
     cdef void *state(self, size_t nbytes) except NULL
     cdef uint64_t *word(self, size_t index) except NULL
+    cpdef uint64_t load(self, size_t index) except? 0xBAD
+    cpdef store(self, size_t index, uint64_t value)
 
 
 # Goes up in the child of every fork. An object that keeps the value it saw can tell that it is a copy.

@@ -60,11 +60,11 @@ cdef class Mapping:
             raise IndexError(f"word {index} of {self.nwords}")
         return &self.words[index]
 
-    def load(self, size_t index):
+    cpdef uint64_t load(self, size_t index) except? 0xBAD:
         """Read a word. Ordering: acquire, so that whatever was stored before it is visible too."""
         return ba_load_acquire(self.word(index))
 
-    def store(self, size_t index, uint64_t value):
+    cpdef store(self, size_t index, uint64_t value):
         """Write a word. Ordering: release."""
         ba_store_release(self.word(index), value)
 

@@ -65,13 +65,14 @@ cdef class ParallelScan:
         )
         table_address = b""
         if sync is not None:
-            if not isinstance(sync, syncscan.SyncScanTable) or sync._region is None:
+            table = syncscan.region_of(sync)
+            if table is None:
                 raise TypeError(f"sync must be a SyncScanTable or None, not {sync!r}")
             if key is None:
                 raise ValueError("sync needs a key: an int, str or bytes that names the relation")
             settings.sync_key = syncscan.hash_key(key)
-            self.table_region = sync._region
-            table_address = sync._region.nonce + os.fsencode(os.path.basename(sync._region.path))
+            self.table_region = table
+            table_address = table.nonce + os.fsencode(os.path.basename(table.path))
         packed = (<char *>&settings)[:sizeof(ScanSettings)]
         self._region = Region.create(KIND, shared_bytes(settings.nslots) // 8, packed + table_address, name)
 

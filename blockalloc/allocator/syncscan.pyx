@@ -61,6 +61,11 @@ def hash_key(key):
     return int.from_bytes(blake2b(tagged, digest_size=8).digest(), "little") or 1
 
 
+def region_of(table):
+    """None for anything but an initialised SyncScanTable."""
+    return (<SyncScanTable>table)._region if isinstance(table, SyncScanTable) else None
+
+
 def table_over(region):
     cdef SyncScanTable table = SyncScanTable.__new__(SyncScanTable)
     table._region = region

@@ -1,4 +1,4 @@
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from blockalloc.allocator.claim cimport ScanSettings, WorkerState
 from blockalloc.allocator.mapping cimport Mapping
@@ -21,3 +21,11 @@ cdef class Worker:
     cdef int join(self, scan, const bint *closed, ScanSettings *settings, Mapping shared, Mapping table) except -1
     cdef int check_usable(self) except -1
     cdef int explain_unusable(self) except -1
+
+
+cdef class RunTaker:
+    cdef readonly Worker worker
+
+    cpdef int64_t first_block(self) except -2
+    cpdef int64_t extend(self, uint64_t limit) except -1
+    cpdef int64_t unread(self) except -1

@@ -137,23 +137,35 @@ cdef class Worker:
             self, <uintptr_t>self.handle.state, <uintptr_t>self.handle.nextpage, <uintptr_t>self.handle.next_chunk
         )
 
-    def _extend(self, uint64_t limit):
-        """Take up to `limit` more blocks of this chunk, never claiming. Returns how many."""
-        cdef uint64_t block
-        self.check_usable()
-        return take_run_from_chunk(&self.state.worker, limit, &block)
-
-    def _unread(self):
-        """How many blocks of this chunk are left, if nobody steals them."""
-        self.check_usable()
-        return count_unread(&self.state.worker)
-
-    def _tally(self):
-        """Claims and steals so far."""
-        return self.state.worker.claims, self.state.worker.steals
-
     def __reduce__(self):
         raise TypeError("a copy of a Worker would repeat its blocks; send the scan, and call scan.worker() there")
+
+
+@cython.final
+cdef class RunTaker:
+    """The engine's hold on a Worker: it takes a run as a first block and then as many more as that block's file has."""
+
+    def __cinit__(self, Worker worker not None):
+        self.worker = worker
+
+    cpdef int64_t first_block(self) except -2:
+        """The next block, or -1 when the scan is over."""
+        return next_block(self.worker)
+
+    cpdef int64_t extend(self, uint64_t limit) except -1:
+        """Take up to `limit` more blocks of this chunk, never claiming. Returns how many."""
+        cdef uint64_t block
+        self.worker.check_usable()
+        return take_run_from_chunk(&self.worker.state.worker, limit, &block)
+
+    cpdef int64_t unread(self) except -1:
+        """How many blocks of this chunk are left, if nobody steals them."""
+        self.worker.check_usable()
+        return count_unread(&self.worker.state.worker)
+
+    def tally(self):
+        """Claims and steals so far."""
+        return self.worker.state.worker.claims, self.worker.state.worker.steals
 
 
 cdef inline int64_t next_block(Worker self) except -2:

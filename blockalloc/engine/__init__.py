@@ -1,1 +1,1 @@
-"""Runs a function over batches. driver.py is the one engine; the other modules feed it, carry it or consume it."""
+"""Runs a function over a plan's batches: driver.py in the caller, scanner.py in each worker. It knows no format."""

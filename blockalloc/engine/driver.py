@@ -4,37 +4,34 @@ import contextlib
 import os
 import time
 from collections.abc import Generator, Iterator
-from typing import Any
 
-from blockalloc.allocator.region import Region
-from blockalloc.engine.board import Board
-from blockalloc.engine.crews import Crew, crew_size, hire
-from blockalloc.engine.ledger import Ledger
+from blockalloc.engine.backpressure import Backpressure
+from blockalloc.engine.control import Control
+from blockalloc.engine.executors import Executor, count_workers, start_executor
+from blockalloc.engine.gaps import Gaps
+from blockalloc.engine.job import Job, Round, Work
 from blockalloc.engine.messages import Failure, Lost, Message, Report, RoundOver
 from blockalloc.engine.options import Settings
 from blockalloc.engine.progress import Progress
-from blockalloc.engine.sequence import Sequence
-from blockalloc.engine.strikes import Strikes
-from blockalloc.engine.task import Job, Round, Task
+from blockalloc.engine.reorder import ReorderBuffer
+from blockalloc.engine.retries import RetryPolicy
+from blockalloc.engine.stats import StatsRecorder
 from blockalloc.errors import BlockallocError
-from blockalloc.formats.plan import END, Plan, Span
-
-Delivery = tuple[list[Span], tuple[Any, ...]]
+from blockalloc.inputs.plan import Plan, Span
 
 _DRAIN_SECONDS = 0.25  # after a failure, for finished work that is on its way
 
 
-def run(plan: Plan, task: Task, settings: Settings, gaps: list[Span] | None = None) -> Generator[Delivery, None, None]:
-    """Yield spans with the payload, if any, that their records gave: each span once, and in order if the task asks.
+def run(plan: Plan, work: Work, settings: Settings, gaps: list[Span] | None = None) -> Generator[Report, None, None]:
+    """Yield reports that tile the gaps, by default the whole plan: in order, if the work asks for that.
 
-    While nothing arrives, an empty delivery comes now and then. Closing the generator stops the workers.
+    While nothing arrives, an empty report comes now and then. Closing the generator stops the workers.
     """
     gaps = plan.spans() if gaps is None else gaps
-    if settings.stats:
-        settings.stats._begin(plan)
-    with contextlib.closing(Progress(plan, settings.progress)) as progress:
+    stats = StatsRecorder(settings.stats, plan) if settings.stats else None
+    with contextlib.closing(plan), contextlib.closing(Progress(plan, settings.progress)) as progress:
         if gaps:
-            driver = _Driver(plan, task, settings, gaps, progress)
+            driver = _Driver(plan, work, settings, gaps, progress, stats)
             with contextlib.closing(driver):
                 yield from driver.rounds()
             driver.raise_failure()
@@ -42,54 +39,59 @@ def run(plan: Plan, task: Task, settings: Settings, gaps: list[Span] | None = No
 
 
 class _Driver:
-    def __init__(self, plan: Plan, task: Task, settings: Settings, gaps: list[Span], progress: Progress) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        work: Work,
+        settings: Settings,
+        gaps: list[Span],
+        progress: Progress,
+        stats: StatsRecorder | None,
+    ) -> None:
         self._plan = plan
-        self._task = task
+        self._work = work
         self._settings = settings
         self._progress = progress
-        self._ledger = Ledger(gaps)
-        self._sequence = Sequence(plan, gaps) if task.ordered else None
-        self._strikes = Strikes(plan, settings.retries)
-        self._workers = crew_size(plan, gaps, settings)
+        self._stats = stats
+        self._gaps = Gaps(gaps)
+        self._reorder = ReorderBuffer(plan, gaps) if work.ordered else None
+        self._retries = RetryPolicy(plan, settings.retries)
+        self._workers = count_workers(plan, gaps, settings)
         self._pid = os.getpid()
-        self._memo: Region | None = None
-        self._crew: Crew | None = None
+        self._executor: Executor | None = None
         self._round: Round | None = None
-        self._open_streams: dict[int, int] = {}  # by worker
+        self._keepers: dict[int, int] = {}  # by part: the worker that should finish it
         self._deaths = 0
         self._failure: Failure | None = None
         self._deadline = float("inf")
 
-    def rounds(self) -> Iterator[Delivery]:
-        plan, settings = self._plan, self._settings
-        if settings.stats:
-            settings.stats._ensure_rows(self._workers)
-        if plan.memo_words and settings.client is None:
-            self._memo = Region.create("memo", plan.memo_words)
-        heartbeat, timeline = bool(settings.progress), settings.stats is not None
-        job = Job(plan, self._task, settings.init, settings.batch_bytes, self._memo, heartbeat, timeline)
-        self._crew = hire(job, self._workers, settings)
+    def rounds(self) -> Iterator[Report]:
+        settings = self._settings
+        if self._stats:
+            self._stats.ensure_rows(self._workers)
+        heartbeat, timeline = bool(settings.progress), self._stats is not None
+        job = Job(self._plan, self._work, settings.init, settings.batch_bytes, heartbeat, timeline)
+        self._executor = start_executor(job, self._workers, settings)
 
         while True:
             deaths = self._deaths
-            round = self._start_round()
-            for message in self._crew.run(round):
-                yield from self._handle(message, round.board)
-                if self._ledger.done or self._may_fail():
+            round = self._start_round(self._executor)
+            for message in self._executor.run(round):
+                yield from self._handle(message, round)
+                if self._gaps.done or self._may_fail():
                     return
             if self._failure:
                 return
             if self._deaths == deaths:
-                raise BlockallocError(f"internal error: {self._ledger.gaps()[0]} was skipped. Please report this bug.")
+                raise BlockallocError(f"internal error: {self._gaps.spans()[0]} was skipped. Please report this bug.")
 
     def raise_failure(self) -> None:
         """Called once the workers have stopped, because numbering a line means reading up to it."""
         if self._failure is None:
             return
-        (error, place, _), self._failure = self._failure, None
-        if place is not None and isinstance(error, Exception):
-            known = place.span.stop < END  # else it failed while reading a stream
-            error.add_note(self._plan.describe(*place) if known else f"in {self._plan.parts[place.span.part].path}")
+        (error, location, _), self._failure = self._failure, None
+        if location is not None and isinstance(error, Exception):
+            error.add_note(self._plan.describe(location))
         try:
             raise error
         finally:
@@ -100,79 +102,73 @@ class _Driver:
             return  # a forked copy of a running scan must leave the real one alone
         with contextlib.ExitStack() as stack:
             stack.callback(self._end_round)
-            if self._memo:
-                stack.callback(self._memo.close)
-            if self._round and not self._ledger.done:
-                self._round.board.stop()
-            if self._crew:
-                self._crew.close(finished=self._ledger.done)
+            if self._round and not self._gaps.done:
+                self._round.control.stop()
+            if self._executor:
+                self._executor.close(finished=self._gaps.done)
 
-    def _start_round(self) -> Round:
+    def _start_round(self, executor: Executor) -> Round:
         self._end_round()
-        gaps = self._ledger.gaps()
+        gaps = self._gaps.spans()
         self._progress.recount(gaps)
-        keepers = {part: worker for worker, part in self._open_streams.items()}
-        self._open_streams.clear()
-        resumed = {keepers[gap.part]: gap for gap in gaps if gap.part in keepers}
-        shared = [gap for gap in gaps if gap.part not in keepers]
-        assert self._crew is not None
-        route = self._crew.lay_route(shared, self._settings)
-        board = Board(self._workers, route.block_bytes, route.run_blocks * route.block_bytes)
-        self._round = Round(route, board, resumed, after_death=self._deaths > 0)
-        if self._sequence:
-            self._sequence.start_round(board)
+        keepers, self._keepers = self._keepers, {}
+        kept = {keepers[gap.part]: gap for gap in gaps if gap.part in keepers}
+        blocks = executor.map_blocks([gap for gap in gaps if gap.part not in keepers], self._settings)
+        backpressure = Backpressure(self._workers, blocks.claim_bytes) if self._work.backpressure else None
+        self._round = Round(blocks, Control(self._workers), backpressure, kept, after_death=self._deaths > 0)
+        if self._reorder and backpressure:
+            self._reorder.start_round(backpressure)
         return self._round
 
     def _end_round(self) -> None:
         if self._round:
-            self._round.route.scan.close()
-            self._round.board.region.close()
+            self._round.close()
             self._round = None
 
-    def _handle(self, message: Message | None, board: Board) -> Iterator[Delivery]:
+    def _handle(self, message: Message | None, round: Round) -> Iterator[Report]:
         match message:
             case Report():
-                yield from self._deliver(message, board)
-            case RoundOver(worker, open_stream) if open_stream is not None:
-                self._open_streams[worker] = open_stream
+                yield from self._commit(message, round)
+            case RoundOver(worker, kept_part) if kept_part is not None:
+                self._keepers[kept_part] = worker
             case Failure():
-                self._fail(message, board)
+                self._fail(message, round)
             case Lost(worker):
                 self._deaths += 1
-                board.stop()
-                if error := self._strikes.record(message, board.blame(worker)):
-                    self._fail(Failure(error, None), board)
+                round.control.stop()
+                if error := self._retries.record_death(message, round.control.announced(worker)):
+                    self._fail(Failure(error), round)
             case None:
-                yield [], ()
+                yield Report()
 
-    def _deliver(self, report: Report, board: Board) -> Iterator[Delivery]:
-        if self._settings.stats:
-            self._settings.stats._add(report.worker, report.effort)
-        self._progress.advance(report.effort.bytes)
+    def _commit(self, report: Report, round: Round) -> Iterator[Report]:
+        """The one place where work comes to count."""
+        if self._stats:
+            self._stats.add(report.worker, report.metrics)
+        self._progress.advance(report.metrics.bytes)
         if not report.spans:
             return
-        self._ledger.mark(report.spans)
-        self._strikes.acquit(report.worker)
-        if self._sequence:
-            for due in self._sequence.accept(report, board):
-                yield due.spans, due.payloads()
+        self._gaps.fill(report.spans)
+        self._retries.record_progress(report.worker)
+        if self._reorder:
+            yield from self._reorder.accept(report)
         else:
-            if self._task.windowed:
-                board.release_input(report)
-                board.release_result(report)
-            yield report.spans, report.payloads()
+            if round.backpressure:
+                round.backpressure.release_input(report)
+                round.backpressure.release_result(report)
+            yield report
 
-    def _fail(self, failure: Failure, board: Board) -> None:
+    def _fail(self, failure: Failure, round: Round) -> None:
         known = self._failure
         if known is None or (known.turn and failure.turn and failure.turn < known.turn):
             self._failure = failure
         # In an ordered scan a failure waits its turn, so that the results and the error are a serial loop's.
-        if self._sequence is None or failure.turn is None:
+        if self._reorder is None or failure.turn is None:
             self._deadline = min(self._deadline, time.monotonic() + _DRAIN_SECONDS)
-            board.stop()
+            round.control.stop()
 
     def _may_fail(self) -> bool:
         if self._failure is None:
             return False
         turn = self._failure.turn
-        return time.monotonic() > self._deadline or bool(self._sequence and turn and self._sequence.has_reached(turn))
+        return time.monotonic() > self._deadline or bool(self._reorder and turn and self._reorder.has_reached(turn))

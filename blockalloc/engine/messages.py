@@ -1,11 +1,13 @@
 """What workers tell the caller."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from blockalloc.formats.plan import Span
+from blockalloc.engine.results import load_result
+from blockalloc.inputs.plan import Location, Span
 
 
-class Stint(NamedTuple):
+class Interval(NamedTuple):
     """Consecutive stored bytes of one part, and the wall-clock times between which a worker scanned them."""
 
     part: int
@@ -15,58 +17,45 @@ class Stint(NamedTuple):
     ended: float
 
 
-class Effort(NamedTuple):
+class Metrics(NamedTuple):
     """What a worker did since its last report."""
 
-    bytes: int  # as stored, so compressed for a compressed file
-    batches: int
-    claims: int
-    steals: int
-    busy: float
-    stints: list[Stint]
+    bytes: int = 0  # as stored, so compressed for a compressed file
+    batches: int = 0
+    claims: int = 0
+    steals: int = 0
+    busy: float = 0.0
+    intervals: Sequence[Interval] = ()
 
 
 class Report(NamedTuple):
-    """`results` is everything that the records of `spans` gave. The two travel together or are lost together."""
+    """Spans, with everything that their records gave.
 
-    worker: int
-    spans: list[Span]
-    results: tuple[Any, ...]  # one payload, or none
-    pickled: bool
-    weight: int  # bytes that the payload takes up
-    effort: Effort
+    They travel together or are lost together, and the caller commits them together, so all of it counts exactly once.
+    Whatever else must count once belongs here. A report with no spans is only a sign of life.
+    """
 
-    def payloads(self) -> tuple[Any, ...]:
+    worker: int = 0
+    spans: Sequence[Span] = ()
+    results: tuple[Any, ...] = ()  # one, or none
+    pickled: bool = False
+    input_bytes: int = 0  # these two are what backpressure charges for it
+    result_bytes: int = 0
+    metrics: Metrics = Metrics()
+
+    def values(self) -> tuple[Any, ...]:
         return tuple(map(load_result, self.results)) if self.pickled else self.results
-
-
-def load_result(pickled: bytes) -> Any:
-    import pickle  # a scan in threads has no need of it
-
-    try:
-        return pickle.loads(pickled)
-    except Exception as error:
-        error.add_note("while unpickling a worker's result; return plain data, or define its class in a module")
-        raise
-
-
-class Place(NamedTuple):
-    """Where in the input something went wrong."""
-
-    span: Span
-    record: int | None = None  # the offset of the text record in the function's hands
-    excerpt: bytes = b""
 
 
 class Failure(NamedTuple):
     error: BaseException
-    place: Place | None
+    location: Location | None = None
     turn: tuple[int, int] | None = None  # the part and offset up to which a serial loop would have given results
 
 
 class RoundOver(NamedTuple):
     worker: int
-    open_stream: int | None  # a streamed part that it stopped in the middle of
+    kept_part: int | None = None  # one that it stopped in, and can finish more cheaply than anybody else
 
 
 class Lost(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from blockalloc.formats.plan import Plan, Span
+from blockalloc.inputs.plan import Plan, Span
 
 
 class Progress:
@@ -10,7 +10,7 @@ class Progress:
 
     def __init__(self, plan: Plan, display: bool | Callable[[int, int], object]) -> None:
         self._plan = plan
-        self._total = sum(part.size for part in plan.parts)
+        self._total = plan.stored_bytes()
         self._done = 0
         self._shown = -1
         self._callback = display if callable(display) else None
@@ -21,15 +21,13 @@ class Progress:
             self._bar = tqdm(total=self._total, unit="B", unit_scale=True, unit_divisor=1024)
 
     def recount(self, gaps: list[Span]) -> None:
-        """A half-read streamed part counts as unread, since it must be decompressed again."""
         parts = self._plan.parts
-        remaining = sum(parts[gap.part].size if parts[gap.part].streamed else gap.stop - gap.start for gap in gaps)
-        self._done = self._total - remaining
+        self._done = self._total - sum(parts[part].stored_bytes(start, stop) for part, start, stop in gaps)
         self._show(self._done)
 
     def advance(self, nbytes: int) -> None:
         self._done += nbytes
-        self._show(min(self._done, self._total - 1))  # only the ledger can say that all is done
+        self._show(min(self._done, self._total - 1))  # only the gaps can say that all is done
 
     def close(self) -> None:
         if self._bar is not None:

@@ -6,8 +6,8 @@ import os
 import time
 from typing import NamedTuple, final
 
-from blockalloc.engine.messages import Effort, Stint
-from blockalloc.formats.plan import Plan
+from blockalloc.engine.messages import Interval, Metrics
+from blockalloc.inputs.plan import Plan
 
 
 class WorkerStats(NamedTuple):
@@ -30,7 +30,7 @@ class ScanStats:
         """Seconds from the start of the scan to its latest report."""
         self._began = 0.0
         self._offsets = [0]  # of each part, were the files laid end to end
-        self._stints: list[list[Stint]] = []
+        self._intervals: list[list[Interval]] = []
 
     def __str__(self) -> str:
         total = WorkerStats(*map(sum, zip(*self.workers, strict=True)))
@@ -42,6 +42,9 @@ class ScanStats:
         rate = total.bytes / self.elapsed / 1e6 if self.elapsed else 0
         return "\n".join([*lines, f"{total.bytes / 1e6:,.1f} MB in {self.elapsed:.3f} s: {rate:,.1f} MB/s"])
 
+    def __fingerprint__(self) -> None:
+        """To a checkpoint, statistics are no part of what a function is."""
+
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw each worker's offset in the input against time, into an image file. Needs the `plot` extra."""
         from blockalloc.engine.plot import draw_timeline
@@ -52,23 +55,29 @@ class ScanStats:
         lines = [
             [
                 ((s.began - began, offsets[s.part] + s.start), (s.ended - began, offsets[s.part] + s.stop))
-                for s in stints
+                for s in intervals
             ]
-            for stints in self._stints
+            for intervals in self._intervals
         ]
         draw_timeline(path, lines, [row.steals for row in self.workers])
 
-    def _begin(self, plan: Plan) -> None:
-        self.workers, self._stints, self.elapsed, self._began = [], [], 0.0, time.time()
-        self._offsets = list(itertools.accumulate((part.size for part in plan.parts), initial=0))
 
-    def _ensure_rows(self, workers: int) -> None:
-        for _ in range(workers - len(self.workers)):
-            self.workers.append(WorkerStats())
-            self._stints.append([])
+class StatsRecorder:
+    """Fills a ScanStats during one scan."""
 
-    def _add(self, worker: int, effort: Effort) -> None:
-        self._ensure_rows(worker + 1)
-        self.workers[worker] = WorkerStats(*map(operator.add, self.workers[worker], effort))
-        self._stints[worker] += effort.stints
-        self.elapsed = time.time() - self._began
+    def __init__(self, stats: ScanStats, plan: Plan) -> None:
+        self._stats = stats
+        stats.workers, stats._intervals, stats.elapsed, stats._began = [], [], 0.0, time.time()
+        stats._offsets = list(itertools.accumulate((part.size for part in plan.parts), initial=0))
+
+    def ensure_rows(self, workers: int) -> None:
+        for _ in range(workers - len(self._stats.workers)):
+            self._stats.workers.append(WorkerStats())
+            self._stats._intervals.append([])
+
+    def add(self, worker: int, metrics: Metrics) -> None:
+        stats = self._stats
+        self.ensure_rows(worker + 1)
+        stats.workers[worker] = WorkerStats(*map(operator.add, stats.workers[worker], metrics))
+        stats._intervals[worker] += metrics.intervals
+        stats.elapsed = time.time() - stats._began

@@ -1,1 +1,1 @@
-"""Files as one space of blocks, and how their bytes divide into records. Knows nothing of workers."""
+"""How bytes divide into records. Knows nothing of workers."""

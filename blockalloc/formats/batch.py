@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 Record_co = TypeVar("Record_co", covariant=True)
 
+_EXCERPT_BYTES = 200
+
 
 class Layout:
     """How one file's bytes divide into records."""
@@ -70,6 +72,7 @@ class Batch(Generic[Record_co]):
 
     def count(self) -> int:
         """The number of records, counted without the GIL."""
+        # Checkpoints know this by its name and as a Python function, so it can be neither wrapped nor compiled.
         return self._layout.count(self.buffer)
 
     @property
@@ -91,3 +94,10 @@ class Batch(Generic[Record_co]):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Batch cannot leave its process; send list(batch), batch.data or batch.array")
+
+
+def record_in_hand(batch: Batch[Any]) -> tuple[int | None, bytes]:
+    """The offset and the first bytes of the text record that the latest iterator has handed out, if any."""
+    records: Any = batch._iterator
+    current = getattr(records, "current", -1)
+    return (None, b"") if current < 0 else (batch.start + current, records.excerpt(_EXCERPT_BYTES))

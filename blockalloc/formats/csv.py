@@ -9,8 +9,9 @@ from blockalloc.formats.batch import Batch
 from blockalloc.formats.encodings import Text, charmap, check_encoding
 from blockalloc.formats.quoted import Dialect, Rows
 from blockalloc.formats.separator import SAMPLE_BYTES, detect_separator
-from blockalloc.formats.text import TextFormat, TextLayout, delimiter_of, skip_records
-from blockalloc.formats.window import Window
+from blockalloc.formats.text import TextFormat, TextLayout, delimiter_of
+from blockalloc.formats.textcursor import skip_records
+from blockalloc.inputs.buffer import ReadBuffer
 
 _SEP_LINE = re.compile(rb'("?)sep=([\t -!#-~])\1\2*(?:\r\n?|\n|\Z)', re.IGNORECASE)  # as Excel writes it
 _ENDS_WITH_BARE_CR = re.compile(rb"[^\r\n]*+\r++(?!\n)")  # of the first line, since later ones may hold a quoted LF
@@ -21,7 +22,7 @@ class CsvLayout(TextLayout):
     header_bytes = b""
 
     def records(self, batch: Batch[Any]) -> Iterator[list[str]]:
-        return Rows(self.cutter, batch.buffer, self.encoding, charmap(self.encoding), batch.path, batch.start)
+        return Rows(self.splitter, batch.buffer, self.encoding, charmap(self.encoding), batch.path, batch.start)
 
     def header(self) -> list[str] | None:
         return None if self.names is None else list(self.names)
@@ -31,7 +32,7 @@ class CsvLayout(TextLayout):
 
 
 class CsvFormat(TextFormat):
-    needs_memo = True
+    looks_back = True  # text without quotes never tells whether it is inside a quoted field
 
     def __init__(self, sep: str | None, header: bool, encoding: str | None, skip: int) -> None:
         if not isinstance(sep, str | None):
@@ -46,28 +47,28 @@ class CsvFormat(TextFormat):
         self.skip = check_int("skip", skip, 0)
         self.options = f"csv(sep={sep!r}, header={header}, encoding={self.encoding!r}, skip={self.skip})"
 
-    def inspect(self, path: str, window: Window, text: Text) -> CsvLayout:
-        sample = window.peek(text.start, SAMPLE_BYTES)
+    def find_layout(self, buffer: ReadBuffer, text: Text) -> CsvLayout:
+        path, sample = buffer.source.name, buffer.peek(text.start, SAMPLE_BYTES)
         newline = delimiter_of(b"\r" if _ENDS_WITH_BARE_CR.match(sample) else b"\n")
-        start = skip_records(path, window, newline, text.start, self.skip)
-        declared = _SEP_LINE.match(window.peek(start, 512))
+        start = skip_records(buffer, newline, text.start, self.skip)
+        declared = _SEP_LINE.match(buffer.peek(start, 512))
         if declared:
             start += declared.end()
         declared = declared or _SEP_LINE.match(sample)
-        start = _skip_empty_lines(window, start)
+        start = _skip_empty_lines(buffer, start)
 
         sep = self.sep or (declared[2].decode() if declared else None)
         if sep is None:
-            sep = detect_separator(path, window.peek(start, SAMPLE_BYTES), self.header)
+            sep = detect_separator(path, buffer.peek(start, SAMPLE_BYTES), self.header)
         layout = CsvLayout(start, Dialect(ord(sep)), newline, text.encoding)
         if self.header:
-            layout.start = skip_records(path, window, layout.cutter, start, 1)
-            layout.header_bytes = window.peek(start, layout.start - start)
+            layout.start = skip_records(buffer, layout.splitter, start, 1)
+            layout.header_bytes = buffer.peek(start, layout.start - start)
             layout.names = next(layout.records(Batch(layout, memoryview(layout.header_bytes), path, start)), [])
         return layout
 
 
-def _skip_empty_lines(window: Window, start: int) -> int:
-    while (chunk := window.peek(start, 4096)).startswith((b"\r", b"\n")):
-        start += len(chunk) - len(chunk.lstrip(b"\r\n"))
+def _skip_empty_lines(buffer: ReadBuffer, start: int) -> int:
+    while (text := buffer.peek(start, 4096)).startswith((b"\r", b"\n")):
+        start += len(text) - len(text.lstrip(b"\r\n"))
     return start

@@ -1,9 +1,9 @@
 from typing import Any, Self, final
 
-from blockalloc.formats.cutter import Cutter, Records
+from blockalloc.formats.splitter import Records, Splitter
 
 @final
-class Delimiter(Cutter):
+class Delimiter(Splitter):
     def __new__(cls, delimiter: bytes) -> Self: ...
     def __reduce__(self) -> tuple[Any, ...]: ...
 

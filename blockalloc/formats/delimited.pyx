@@ -6,7 +6,7 @@ from libc.stdint cimport uint8_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memchr, memset
 
-from blockalloc.formats.cutter cimport RECORD_START, Cutter, Records, cursor
+from blockalloc.formats.splitter cimport RECORD_START, Splitter, Records, byte_ptr
 
 
 cdef extern from "<string.h>" nogil:
@@ -19,11 +19,11 @@ cdef enum:
 
 
 @cython.final
-cdef class Delimiter(Cutter):
+cdef class Delimiter(Splitter):
     """Knuth-Morris-Pratt, so that a delimiter which overlaps itself is found as a serial read finds it."""
 
     cdef bytes delimiter
-    cdef cursor needle
+    cdef byte_ptr needle
     cdef int length
     cdef int *borders  # borders[n]: the longest proper prefix of the first n bytes that is also their suffix
 
@@ -56,7 +56,7 @@ cdef class Delimiter(Cutter):
         cdef int matched = self.extend_match(max(state - <int>NO_MATCH, 0), byte)
         return <int>RECORD_START if matched == self.length else <int>NO_MATCH + matched
 
-    cdef int advance(self, int state, cursor at, cursor end) noexcept nogil:
+    cdef int advance(self, int state, byte_ptr at, byte_ptr end) noexcept nogil:
         if self.borders[self.length] == 0 and end - at > self.length:
             at = end - self.length  # matches cannot overlap, so nothing earlier matters
             state = NO_MATCH
@@ -65,27 +65,27 @@ cdef class Delimiter(Cutter):
             at += 1
         return state
 
-    cdef cursor seek(self, int state, cursor at, cursor end) noexcept nogil:
+    cdef byte_ptr seek(self, int state, byte_ptr at, byte_ptr end) noexcept nogil:
         while state > NO_MATCH and at < end:
             state = self.step(state, at[0])
             at += 1
         return at if state == RECORD_START or at == end else self.skip(at, end)
 
-    cdef cursor skip(self, cursor at, cursor end) noexcept nogil:
+    cdef byte_ptr skip(self, byte_ptr at, byte_ptr end) noexcept nogil:
         cdef void *found
         if self.length == 1:
             found = memchr(at, self.needle[0], end - at)
         else:
             found = memmem(at, end - at, self.needle, self.length)
-        return end if found == NULL else <cursor>found + self.length
+        return end if found == NULL else <byte_ptr>found + self.length
 
-    cdef Py_ssize_t count_records(self, cursor at, cursor end) noexcept nogil:
+    cdef Py_ssize_t count_records(self, byte_ptr at, byte_ptr end) noexcept nogil:
         if self.length > 1 or at == end:
-            return Cutter.count_records(self, at, end)
+            return Splitter.count_records(self, at, end)
         return count_byte(at, end - 1, self.needle[0]) + 1  # the last byte ends a record, whatever it is
 
 
-cdef Py_ssize_t count_byte(cursor at, cursor end, unsigned char wanted) noexcept nogil:
+cdef Py_ssize_t count_byte(byte_ptr at, byte_ptr end, unsigned char wanted) noexcept nogil:
     # One-byte counters, emptied before they overflow, let the compiler compare a whole vector at a time.
     cdef uint8_t lanes[<int>LANES]
     cdef Py_ssize_t count = 0, _row
@@ -105,20 +105,21 @@ cdef Py_ssize_t count_byte(cursor at, cursor end, unsigned char wanted) noexcept
 
 
 @cython.final
+@cython.no_gc
 cdef class Lines(Records):
     """Each record with its terminator: bytes, or str if an encoding is given."""
 
     cdef Delimiter delimiter
 
-    def __cinit__(self, Delimiter cutter not None, *rest):
-        self.delimiter = cutter
+    def __cinit__(self, Delimiter splitter not None, *rest):
+        self.delimiter = splitter
 
     def __iter__(self):
         return self
 
     def __next__(self):
-        cdef cursor start = self.begin_record()
-        cdef cursor stop = self.delimiter.skip(start, self.end)
+        cdef byte_ptr start = self.begin_record()
+        cdef byte_ptr stop = self.delimiter.skip(start, self.end)
         self.at = stop
         if self.encoding is None:
             return PyBytes_FromStringAndSize(<char *>start, stop - start)

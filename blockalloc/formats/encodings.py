@@ -5,10 +5,10 @@ import functools
 from typing import NamedTuple
 
 from blockalloc.errors import FormatError
-from blockalloc.formats.inputs import OpenFile
-from blockalloc.formats.signatures import HEAD_BYTES, compression_of, refuse_unless_text
-from blockalloc.formats.streams import Stream
-from blockalloc.formats.window import Window
+from blockalloc.formats.signatures import HEAD_BYTES, refuse_unless_text
+from blockalloc.inputs.buffer import ReadBuffer
+from blockalloc.inputs.codecs import detect_codec
+from blockalloc.inputs.decoded import DecodedSource
 
 _WIDE_MARKS = [  # UTF-32 first: its little-endian mark begins with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -20,8 +20,8 @@ _WIDE_MARKS = [  # UTF-32 first: its little-endian mark begins with UTF-16's
 
 class Text(NamedTuple):
     start: int  # just past any byte-order mark
-    encoding: str  # of the bytes in the window: UTF-8 or a single-byte one
-    stream: Stream | None  # None if the file can be read at any offset
+    encoding: str  # of the bytes in the buffer: UTF-8 or a single-byte one
+    decoded: bool  # so that it cannot be read at any offset
 
 
 def check_encoding(encoding: str | None) -> str | None:
@@ -52,13 +52,12 @@ def charmap(encoding: str) -> str | None:
     return "".join(characters)
 
 
-def open_text(opened: OpenFile, window: Window, encoding: str | None, *, nuls_expected: bool = False) -> Text:
-    """Attach `window` to the file's text. A byte-order mark overrides `encoding`."""
-    path, stream = opened.file.path, None
-    window.attach(opened)
-    if compression := compression_of(window.peek(0, HEAD_BYTES)):
-        window.attach(stream := Stream(opened, compression, None))
-    head = window.peek(0, HEAD_BYTES)
+def open_text(buffer: ReadBuffer, encoding: str | None, *, nuls_expected: bool = False) -> Text:
+    """Move `buffer` from a file's stored bytes to its text. A byte-order mark overrides `encoding`."""
+    stored, path = buffer.source, buffer.source.name
+    if codec := detect_codec(buffer.peek(0, HEAD_BYTES)):
+        buffer.attach(DecodedSource(stored, codec, None))
+    head = buffer.peek(0, HEAD_BYTES)
     refuse_unless_text(path, head)
 
     if head.startswith(codecs.BOM_UTF8):
@@ -68,9 +67,10 @@ def open_text(opened: OpenFile, window: Window, encoding: str | None, *, nuls_ex
         _refuse_unmarked_utf16(path, head)
     if encoding and encoding != "utf-8" and not charmap(encoding):
         # A delimiter's bytes may occur inside a character, or mean something else in another shift state.
-        window.attach(stream := Stream(opened, compression, encoding))
-        head, encoding = window.peek(0, HEAD_BYTES), "utf-8"
-    return Text(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0, encoding or "utf-8", stream)
+        buffer.attach(DecodedSource(stored, codec, encoding))
+        head, encoding = buffer.peek(0, HEAD_BYTES), "utf-8"
+    start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    return Text(start, encoding or "utf-8", buffer.source is not stored)
 
 
 def _refuse_unmarked_utf16(path: str, head: bytes) -> None:

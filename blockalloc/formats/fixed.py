@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from blockalloc.errors import FormatError, check_int
+from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout
-from blockalloc.formats.boundaries import Memo
-from blockalloc.formats.inputs import OpenFile
-from blockalloc.formats.plan import Part
-from blockalloc.formats.signatures import HEAD_BYTES, compression_of
-from blockalloc.formats.text import RECORD_LIMIT
-from blockalloc.formats.window import Window
+from blockalloc.formats.fixedcursor import FixedCursor
+from blockalloc.formats.signatures import HEAD_BYTES
+from blockalloc.formats.textcursor import RECORD_LIMIT
+from blockalloc.inputs.buffer import ByteSource, ReadBuffer
+from blockalloc.inputs.codecs import compressed_suffixes, detect_codec
+from blockalloc.inputs.parts import Part, SeekablePart
 
 if TYPE_CHECKING:
     import numpy as np
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 _NPY_MAGIC = b"\x93NUMPY"
 _NPY_HEADER_LIMIT = 1 << 20
-_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 
 
 class BlocksLayout(Layout):
@@ -51,42 +51,17 @@ class ArrayLayout(BlocksLayout):
         return np.ndarray((len(buffer) // self.record_bytes, *self.row_shape), self.dtype, buffer)
 
 
-class FixedCursor:
-    def __init__(self, opened: OpenFile, window: Window, layout: BlocksLayout) -> None:
-        self.layout = layout
-        self._path = opened.file.path
-        self._window = window
-        window.attach(opened)
-
-    def read(self, start: int, stop: int, batch_bytes: int | None) -> Iterator[tuple[int, Batch[Any] | None]]:
-        size = self.layout.record_bytes
-        step = stop - start if batch_bytes is None else max(1, batch_bytes // size) * size
-        self._window.load(start, stop)
-        for first in range(start, stop, step):
-            cut = min(first + step, stop)
-            yield cut, Batch(self.layout, self._window.view(first, cut), self._path, first)
-
-    def stored_offset(self) -> int:
-        return 0
-
-    def line_number(self, offset: int) -> None:
-        return None
-
-
-class FixedFormat:
-    overhangs = False
-    needs_memo = False
-
-    def inspect(self, opened: OpenFile) -> BlocksLayout:
+class FixedFormat(Format):
+    def find_layout(self, source: ByteSource, size: int) -> BlocksLayout:
         raise NotImplementedError
 
-    def survey(self, opened: OpenFile, window: Window, block_bytes: int) -> tuple[Part, Layout]:
-        layout = self.inspect(opened)
-        block = max(1, block_bytes // layout.record_bytes) * layout.record_bytes  # whole records, so no search
-        return Part(opened.file.path, opened.file.size, layout.start, block), layout
+    def inspect(self, buffer: ReadBuffer, size: int, block_bytes: int) -> tuple[Part, Layout]:
+        layout = self.find_layout(buffer.source, size)
+        whole_records = max(1, block_bytes // layout.record_bytes) * layout.record_bytes
+        return SeekablePart(buffer.source.name, size, layout.start, whole_records), layout
 
-    def cursor(self, opened: OpenFile, window: Window, layout: BlocksLayout, memo: Memo) -> FixedCursor:
-        return FixedCursor(opened, window, layout)
+    def cursor(self, buffer: ReadBuffer, layout: BlocksLayout, part: int) -> FixedCursor:
+        return FixedCursor(buffer, layout)
 
 
 class BlocksFormat(FixedFormat):
@@ -94,7 +69,7 @@ class BlocksFormat(FixedFormat):
         self._layout = BlocksLayout(0, check_int("block_size", block_size, 1, RECORD_LIMIT))
         self.options = f"blocks(block_size={self._layout.record_bytes})"
 
-    def inspect(self, opened: OpenFile) -> BlocksLayout:
+    def find_layout(self, source: ByteSource, size: int) -> BlocksLayout:
         return self._layout
 
 
@@ -108,12 +83,12 @@ class RecordsFormat(FixedFormat):
         _check_rows(self._layout, "dtype")
         self.options = f"records(dtype={self._layout.dtype}, offset={self._layout.start})"
 
-    def inspect(self, opened: OpenFile) -> BlocksLayout:
-        path, size, layout = opened.file.path, opened.file.size, self._layout
-        head = bytes(opened.read(0, HEAD_BYTES))
+    def find_layout(self, source: ByteSource, size: int) -> BlocksLayout:
+        path, layout = source.name, self._layout
+        head = bytes(source.read(0, HEAD_BYTES))
         # Binary records may begin with any bytes, so the name must agree before they count as compressed.
-        if (compression := compression_of(head)) and os.path.splitext(path)[1].lower() in _COMPRESSED_SUFFIXES:
-            raise FormatError(f"{path} is compressed with {compression}; records() needs it decompressed first")
+        if (codec := detect_codec(head)) and os.path.splitext(path)[1].lower() in compressed_suffixes():
+            raise FormatError(f"{path} is compressed with {codec.name}; records() needs it decompressed first")
         if head.startswith(_NPY_MAGIC) and not layout.start:
             raise FormatError(f"{path} is a NumPy .npy file; use blockalloc.npy()")
         if size < layout.start or (size - layout.start) % layout.record_bytes:
@@ -127,9 +102,9 @@ class RecordsFormat(FixedFormat):
 class NpyFormat(FixedFormat):
     options = "npy()"
 
-    def inspect(self, opened: OpenFile) -> BlocksLayout:
-        path, size = opened.file.path, opened.file.size
-        start, dtype, shape, fortran_order = _read_npy_header(opened)
+    def find_layout(self, source: ByteSource, size: int) -> BlocksLayout:
+        path = source.name
+        start, dtype, shape, fortran_order = _read_npy_header(source)
         if fortran_order and sum(length > 1 for length in shape) > 1:
             raise FormatError(f"{path} is in Fortran order, which scatters its rows; save np.ascontiguousarray(array)")
         layout = ArrayLayout(start, dtype, shape[1:])
@@ -147,21 +122,22 @@ def _check_rows(layout: ArrayLayout, subject: str) -> None:
         raise FormatError(f"{subject} has rows of {layout.record_bytes} bytes; they must have 1 to {RECORD_LIMIT}")
 
 
-def _read_npy_header(opened: OpenFile) -> tuple[int, "np.dtype[Any]", tuple[int, ...], bool]:
+def _read_npy_header(source: ByteSource) -> tuple[int, "np.dtype[Any]", tuple[int, ...], bool]:
     """NumPy's public header readers stop at version 2.0, and np.load would not say by how much a file is short."""
     import ast
 
     from numpy.lib.format import descr_to_dtype
 
-    path, head = opened.file.path, bytes(opened.read(0, HEAD_BYTES))
+    path, head = source.name, bytes(source.read(0, HEAD_BYTES))
     if not head.startswith(_NPY_MAGIC):
-        packing = "zip (.npz)" if head.startswith(b"PK") else compression_of(head)
+        codec = detect_codec(head)
+        packing = "zip (.npz)" if head.startswith(b"PK") else codec and codec.name
         remedy = f"it is {packing} data, so unpack it first" if packing else "use records() for raw binary data"
         raise FormatError(f"{path} is not a .npy file; {remedy}")
     try:
         text_start = {1: 10, 2: 12, 3: 12}[head[6]]
         length = int.from_bytes(head[8:text_start], "little")
-        text = str(opened.read(text_start, min(length, _NPY_HEADER_LIMIT)), "utf-8" if head[6] == 3 else "latin-1")
+        text = str(source.read(text_start, min(length, _NPY_HEADER_LIMIT)), "utf-8" if head[6] == 3 else "latin-1")
         header = ast.literal_eval(text)
         shape = tuple(check_int("shape", extent, 0) for extent in header["shape"])
         return text_start + length, descr_to_dtype(header["descr"]), shape, header["fortran_order"]

@@ -1,54 +1,50 @@
-"""CSV boundaries for workers that share no memory: every segment's transfer is worked out first, and handed round."""
+"""Boundaries for workers that share no memory: each segment's transfer is worked out first, and handed round."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
 
 from blockalloc.formats.boundaries import Boundaries
-from blockalloc.formats.files import FilePlan, FileReader
-from blockalloc.formats.plan import Span
-from blockalloc.formats.text import TextCursor
+from blockalloc.formats.splitter import Splitter
+from blockalloc.formats.transfers import Transfer, TransferCache, compose, is_settled
+from blockalloc.inputs.files import InputFile, OpenFile
+from blockalloc.inputs.plan import Span
 
-_SEGMENTS_PER_GROUP = 256
+Transfers = Mapping[tuple[int, int], Transfer]  # by part and segment
 
-
-class LocalWords(dict[int, int]):
-    def load(self, index: int) -> int:
-        return self.get(index, 0)
-
-    def store(self, index: int, value: int) -> None:
-        self[index] = value
+_SEGMENTS_PER_PREPASS = 256
 
 
-def segment_groups(plan: FilePlan, gaps: list[Span]) -> Iterator[tuple[int, range]]:
-    """The segments, by part, that these gaps' boundaries can depend on."""
-    for part in sorted({gap.part for gap in gaps}):
-        count = plan.first_words[part + 1] - plan.first_words[part]
-        for first in range(0, count, _SEGMENTS_PER_GROUP):
-            yield part, range(first, min(first + _SEGMENTS_PER_GROUP, count))
+def prepasses(
+    part: int, file: InputFile, splitter: Splitter, origin: int, segment_bytes: int
+) -> Iterator[tuple[Span, Callable[[], Transfers]]]:
+    count = file.size // segment_bytes
+    for first in range(0, count, _SEGMENTS_PER_PREPASS):
+        segments = range(first, min(first + _SEGMENTS_PER_PREPASS, count))
+        span = Span(part, segments.start * segment_bytes, segments.stop * segment_bytes)
+        yield span, functools.partial(_prepass, part, file, splitter, origin, segment_bytes, segments)
 
 
-def survey_segments(plan: FilePlan, part: int, segments: range) -> LocalWords:
-    words = LocalWords()
-    with contextlib.closing(plan.reader(words)) as reader:
+def _prepass(
+    part: int, file: InputFile, splitter: Splitter, origin: int, segment_bytes: int, segments: range
+) -> Transfers:
+    """Each transfer is from the start of `segments`, so that a lookup composes one for each prepass at most."""
+    transfers, so_far = {}, tuple(range(splitter.nstates))
+    with contextlib.closing(OpenFile.reopen(file)) as opened:
+        boundaries = Boundaries(opened, splitter, origin, TransferCache(segment_bytes), part)
         for segment in segments:
-            _boundaries(reader, part).segment_transfer(segment)
-    return words
+            so_far = transfers[part, segment] = compose(so_far, boundaries.segment_transfer(segment))
+    return transfers
 
 
-def words_for(plan: FilePlan, spans: list[Span], surveyed: LocalWords) -> LocalWords:
-    """What a reader of `spans` needs of a complete survey: the state at the start of each one's segment."""
-    words = LocalWords()
-    with contextlib.closing(plan.reader(surveyed)) as reader:
-        for span in spans:
-            segment = span.start // plan.segment_bytes
-            if segment and plan.first_words[span.part] < plan.first_words[span.part + 1]:
-                _boundaries(reader, span.part).state_at(segment * plan.segment_bytes)  # stores it
-                index = plan.first_words[span.part] + segment - 1
-                words[index] = surveyed.load(index)
-    return words
-
-
-def _boundaries(reader: FileReader, part: int) -> Boundaries:
-    cursor = reader.cursor(part)
-    assert isinstance(cursor, TextCursor)
-    return cursor.boundaries
+def cache_for_spans(spans: list[Span], prepassed: Transfers, segment_bytes: int) -> TransferCache:
+    """What a reader of `spans` needs: the state at the start of each one's segment."""
+    cache = TransferCache(segment_bytes)
+    for part, start, _ in spans:
+        last = segment = start // segment_bytes - 1
+        if (transfer := prepassed.get((part, last))) is None:
+            continue
+        while not is_settled(transfer) and (segment := segment - segment % _SEGMENTS_PER_PREPASS - 1) >= 0:
+            transfer = compose(prepassed[part, segment], transfer)
+        cache.store(part, last, transfer[:1] * len(transfer))
+    return cache

@@ -7,7 +7,7 @@ LF. The rows are split here as well, since csv.reader's field size limit can onl
 cimport cython
 from libc.string cimport memchr
 
-from blockalloc.formats.cutter cimport RECORD_START, Cutter, Records, cursor
+from blockalloc.formats.splitter cimport RECORD_START, Splitter, Records, byte_ptr
 
 
 cdef enum:
@@ -22,13 +22,13 @@ cdef inline bint is_newline(unsigned char byte) noexcept nogil:
     return byte == 10 or byte == 13
 
 
-cdef inline cursor next_quote(cursor at, cursor end) noexcept nogil:
-    cdef cursor found = <cursor>memchr(at, QUOTE, end - at)
+cdef inline byte_ptr next_quote(byte_ptr at, byte_ptr end) noexcept nogil:
+    cdef byte_ptr found = <byte_ptr>memchr(at, QUOTE, end - at)
     return end if found == NULL else found
 
 
 @cython.final
-cdef class Dialect(Cutter):
+cdef class Dialect(Splitter):
     """The quote states of CSV with a one-byte separator."""
 
     cdef unsigned char sep
@@ -49,7 +49,7 @@ cdef class Dialect(Cutter):
             return RECORD_START
         return FIELD_START if byte == self.sep else UNQUOTED
 
-    cdef int advance(self, int state, cursor at, cursor end) noexcept nogil:
+    cdef int advance(self, int state, byte_ptr at, byte_ptr end) noexcept nogil:
         while at < end:
             if at[0] != QUOTE:
                 at = next_quote(at, end) - 1  # of a stretch without quotes, only the last byte matters
@@ -57,7 +57,7 @@ cdef class Dialect(Cutter):
             at += 1
         return state
 
-    cdef cursor seek(self, int state, cursor at, cursor end) noexcept nogil:
+    cdef byte_ptr seek(self, int state, byte_ptr at, byte_ptr end) noexcept nogil:
         while at < end and (state != RECORD_START or is_newline(at[0])):
             if state == QUOTED:
                 at = next_quote(at, end)
@@ -79,19 +79,20 @@ cdef class Dialect(Cutter):
 
 
 @cython.final
+@cython.no_gc
 cdef class Rows(Records):
     """Each row as a list of str."""
 
     cdef unsigned char sep
 
-    def __cinit__(self, Dialect cutter not None, *rest):
-        self.sep = cutter.sep
+    def __cinit__(self, Dialect splitter not None, *rest):
+        self.sep = splitter.sep
 
     def __iter__(self):
         return self
 
     def __next__(self):
-        cdef cursor at = self.begin_record(), end = self.end, start, closing
+        cdef byte_ptr at = self.begin_record(), end = self.end, start, closing
         cdef list row = []
         cdef bint escapes
         while True:

@@ -14,7 +14,7 @@ _CANDIDATES = ",;\t|"
 _SAMPLE_ROWS = 200
 
 
-class _Reading(NamedTuple):
+class _Parse(NamedTuple):
     """The first rows, as one candidate would split them."""
 
     sep: str
@@ -41,16 +41,16 @@ class _Reading(NamedTuple):
 
 def detect_separator(path: str, sample: bytes, has_header: bool) -> str:
     """`sample` begins with the first row."""
-    readings = [_read(sep, sample) for sep in _CANDIDATES if ord(sep) in sample]
-    splitting = [reading for reading in readings if reading.width > 1]
+    parses = [_parse(sep, sample) for sep in _CANDIDATES if ord(sep) in sample]
+    splitting = [parse for parse in parses if parse.width > 1]
     if not splitting:
-        for reading in readings:
-            if reading.usual_width() > 1 and (has_header or reading.sep != ","):
-                raise _title_error(path, reading)
+        for parse in parses:
+            if parse.usual_width() > 1 and (has_header or parse.sep != ","):
+                raise _title_error(path, parse)
         return ","
 
-    def merit(reading: _Reading) -> tuple[float, bool]:
-        return reading.agreement, not reading.stray_quotes
+    def merit(parse: _Parse) -> tuple[float, bool]:
+        return parse.agreement, not parse.stray_quotes
 
     best, *others = sorted(splitting, key=merit, reverse=True)
     for other in others:
@@ -60,23 +60,23 @@ def detect_separator(path: str, sample: bytes, has_header: bool) -> str:
     if has_header and _begins_with_title(best):
         raise _title_error(path, best)
     if best.agreement <= 0.5:
-        for reading in readings:
-            if reading is not best and reading.usual_width() > 1 and reading.usual_width() > best.usual_width():
-                raise _title_error(path, reading)
+        for parse in parses:
+            if parse is not best and parse.usual_width() > 1 and parse.usual_width() > best.usual_width():
+                raise _title_error(path, parse)
     return best.sep
 
 
-def _read(sep: str, sample: bytes) -> _Reading:
+def _parse(sep: str, sample: bytes) -> _Parse:
     parsed = Rows(Dialect(ord(sep)), sample, "latin-1", charmap("latin-1"), "", 0)
     rows = list(itertools.islice(parsed, _SAMPLE_ROWS))
     if len(sample) == SAMPLE_BYTES and 1 < len(rows) < _SAMPLE_ROWS:
         rows.pop()  # the sample cut it short
-    return _Reading(sep, rows)
+    return _Parse(sep, rows)
 
 
-def _begins_with_title(reading: _Reading) -> bool:
-    first, *below = reading.rows
-    usual = reading.usual_width()
+def _begins_with_title(parse: _Parse) -> bool:
+    first, *below = parse.rows
+    usual = parse.usual_width()
     if usual > len(first) and any(row[-1] for row in below if len(row) == usual):  # not just a trailing separator
         return True
     # A spreadsheet pads a title, or an empty row, to the width of the table.
@@ -84,9 +84,9 @@ def _begins_with_title(reading: _Reading) -> bool:
     return padded and any(row[0] and row[len(first) - 1] for row in below if len(row) >= len(first))
 
 
-def _title_error(path: str, reading: _Reading) -> FormatError:
-    first = reading.sep.join(reading.rows[0])[:60].encode("latin-1").decode(errors="replace")
+def _title_error(path: str, parse: _Parse) -> FormatError:
+    first = parse.sep.join(parse.rows[0])[:60].encode("latin-1").decode(errors="replace")
     return FormatError(
-        f"{path}: its first row, {first!r}, does not fit the rows below, which {reading.sep!r} separates. If lines "
+        f"{path}: its first row, {first!r}, does not fit the rows below, which {parse.sep!r} separates. If lines "
         "stand above the header, pass their number as `skip`; to read the file as it is, pass `sep`"
     )

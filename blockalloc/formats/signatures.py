@@ -1,15 +1,10 @@
-"""What a file is, known by its first bytes."""
-
-import re
+"""Files that are not text, known by their first bytes."""
 
 from blockalloc.errors import FormatError
+from blockalloc.inputs.codecs import detect_codec
 
 HEAD_BYTES = 512
 
-_COMPRESSION = re.compile(
-    rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\x00)"
-    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
-)
 _UNPACK = "unpack it first"
 _OWN_LIBRARY = "read it with its own library"
 _NOT_TEXT: list[tuple[tuple[bytes, ...], str, str]] = [
@@ -33,11 +28,6 @@ _NOT_TEXT: list[tuple[tuple[bytes, ...], str, str]] = [
 ]
 
 
-def compression_of(head: bytes) -> str | None:
-    found = _COMPRESSION.match(head)
-    return found.lastgroup if found else None
-
-
 def refuse_unless_text(path: str, head: bytes) -> None:
     """`head` is the start of the file, after any decompression."""
     for signatures, what, remedy in _NOT_TEXT:
@@ -45,5 +35,5 @@ def refuse_unless_text(path: str, head: bytes) -> None:
             raise FormatError(f"{path} is {what}, not text; {remedy}")
     if head[257:265] in (b"ustar\x0000", b"ustar  \x00"):
         raise FormatError(f"{path} is a tar archive, not text; {_UNPACK}")
-    if compression := compression_of(head):
-        raise FormatError(f"{path} holds {compression} data inside its compression, not text; {_UNPACK}")
+    if codec := detect_codec(head):
+        raise FormatError(f"{path} holds {codec.name} data inside its compression, not text; {_UNPACK}")

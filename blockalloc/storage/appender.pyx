@@ -60,11 +60,6 @@ cdef class Appender:
     def __exit__(self, kind, error, traceback):
         self.finish(kind is not None)
 
-    def _flush(self):
-        with cython.critical_section(self):
-            self.check_usable()
-            self.flush_buffer()
-
     def __reduce__(self):
         raise TypeError("an appender cannot be copied; send the writer, and call writer.appender() there")
 
@@ -110,3 +105,10 @@ cdef class Appender:
         if self.flushing:
             raise RuntimeError("another thread is using this appender; call writer.appender() in each thread")
         return 0
+
+
+def flush(Appender appender not None):
+    """Append what is buffered, and leave the appender open."""
+    with cython.critical_section(appender):
+        appender.check_usable()
+        appender.flush_buffer()

@@ -50,26 +50,26 @@ class TapeReader:
     """Reads `length` bytes from these blocks, a run at a time. It frees nothing, so any process may use one."""
 
     def __init__(self, fd: int, blocks: Sequence[int], length: int) -> None:
-        self.position = 0
+        self.offset = 0
         self._length = length
         self._fd = fd
         self._blocks = blocks
         self._loaded = memoryview(b"")
 
     def read(self, size: int) -> bytes:
-        size = min(size, self._length - self.position)
-        pieces, loaded, at = [], self._loaded, self.position
-        while at < self.position + size:
+        size = min(size, self._length - self.offset)
+        pieces, loaded, at = [], self._loaded, self.offset
+        while at < self.offset + size:
             if not loaded:
                 start, stop = next(runs(self._blocks, at // PAYLOAD_BYTES, len(self._blocks)))
                 loaded = read_run(self._fd, self._blocks[start], stop - start)[at % PAYLOAD_BYTES :]
-            pieces.append(loaded[: self.position + size - at])
+            pieces.append(loaded[: self.offset + size - at])
             loaded, at = loaded[len(pieces[-1]) :], at + len(pieces[-1])
-        self._loaded, self.position = loaded if at < self._length else memoryview(b""), at
+        self._loaded, self.offset = loaded if at < self._length else memoryview(b""), at
         return b"".join(pieces)
 
-    def seek(self, position: int) -> None:
-        self._loaded, self.position = memoryview(b""), position
+    def seek(self, offset: int) -> None:
+        self._loaded, self.offset = memoryview(b""), offset
 
     def upcoming(self) -> memoryview:
         """Some of the next bytes, if any are loaded."""

@@ -6,7 +6,8 @@ import os
 import threading
 import weakref
 from array import array
-from typing import TYPE_CHECKING, NoReturn, Self, final
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, Self, final
 
 from blockalloc.allocator.tapeblocks import BlockPool, TapeReserve
 from blockalloc.errors import ClosedError, StaleHandleError
@@ -97,7 +98,7 @@ class Tape(io.BufferedIOBase):
         return self._reader is not None
 
     def tell(self) -> int:
-        return self._reader.position if self._reader else self._length
+        return self._reader.offset if self._reader else self._length
 
     def write(self, data: "ReadableBuffer", /) -> int:
         self._check_open()
@@ -120,7 +121,7 @@ class Tape(io.BufferedIOBase):
         """End the writing, and give back the unused part of the reserve."""
         self._check_open()
         if self._reader:
-            if self._reader.position:
+            if self._reader.offset:
                 raise io.UnsupportedOperation("a tape is read once, since reading frees its blocks; write another")
             return
         self._store(len(self._blocks))
@@ -132,7 +133,7 @@ class Tape(io.BufferedIOBase):
     def read(self, size: int | None = -1, /) -> bytes:
         reader = self._rewound()
         data = reader.read(self._length if size is None or size < 0 else size)
-        self._free(-(-reader.position // PAYLOAD_BYTES))
+        self._free(-(-reader.offset // PAYLOAD_BYTES))
         return data
 
     def read1(self, size: int = -1, /) -> bytes:
@@ -197,3 +198,31 @@ class Tape(io.BufferedIOBase):
             with self._tapes._lock:
                 self._tapes._pool.release(self._blocks[self._freed : stop])
             self._freed = stop
+
+
+# For tapes that other processes read, each through a TapeReader of its own.
+
+
+class StoredTape(NamedTuple):
+    blocks: Sequence[int]
+    length: int
+
+
+def descriptor_of(tapes: TapeSet) -> int:
+    return tapes._descriptor()
+
+
+def write_through(tape: Tape, data: bytes) -> None:
+    """Write, and keep no more than the last block in memory."""
+    tape.write(data)
+    tape._store_complete_blocks()
+
+
+def finish_tape(tape: Tape) -> StoredTape:
+    tape.rewind()
+    return StoredTape(tape._blocks, tape._length)
+
+
+def free_tape(tape: Tape) -> None:
+    """Give back the blocks of a finished tape without reading them."""
+    tape._free(len(tape._blocks))

@@ -7,7 +7,7 @@ from typing import Any, Self, final
 from blockalloc.allocator.extents import STATE_WORDS, Extents
 from blockalloc.allocator.region import Region
 from blockalloc.errors import BlockallocError, WorkerLostError, check_int
-from blockalloc.storage.appender import Appender
+from blockalloc.storage.appender import Appender, flush
 from blockalloc.storage.sink import ABANDONED, Sink
 from blockalloc.storage.staged import StagedFile, sweep_beside
 
@@ -27,13 +27,6 @@ class ParallelWriter:
         flush_after = check_int("flush_after", flush_after, 0)
         sweep_beside(target := os.fsdecode(path))
         self._start(StagedFile(target), flush_after, None)
-
-    @classmethod
-    def _resume(cls, staged: StagedFile, length: int) -> Self:
-        """Carry on after the first `length` bytes of a file that outlives a failure."""
-        writer = cls.__new__(cls)
-        writer._start(staged, FLUSH_AFTER, length)
-        return writer
 
     def _start(self, staged: StagedFile, flush_after: int, kept_length: int | None) -> None:
         self._owner = os.getpid()
@@ -73,18 +66,6 @@ class ParallelWriter:
     def _extents(self) -> Extents:
         return Extents(self._region.mapping())
 
-    def _sync(self) -> int:
-        """Make what has been appended durable, and return its length. No appender may be in the middle of a write."""
-        assert self._staged is not None
-        self._check_failure()
-        try:
-            os.fsync(self._staged.fd)
-        except OSError as error:
-            self._extents().fail(error.errno or ABANDONED)
-            error.filename = self._target
-            raise
-        return self._extents().written
-
     def _commit(self, staged: StagedFile, unclosed: int) -> None:
         extents = self._extents()
         self._check_failure()
@@ -109,6 +90,27 @@ class ParallelWriter:
             )
         if failure:
             raise OSError(failure, f"{os.strerror(failure)}; the output was left as it was", self._target)
+
+
+def resume_writer(staged: StagedFile, length: int) -> ParallelWriter:
+    """A writer that carries on after the first `length` bytes of a file that outlives a failure."""
+    writer = ParallelWriter.__new__(ParallelWriter)
+    writer._start(staged, FLUSH_AFTER, length)
+    return writer
+
+
+def make_durable(writer: ParallelWriter, appender: Appender) -> int:
+    """Sync all that the writer's only appender has been given, and return its length."""
+    assert writer._staged is not None
+    flush(appender)
+    writer._check_failure()
+    try:
+        os.fsync(writer._staged.fd)
+    except OSError as error:
+        writer._extents().fail(error.errno or ABANDONED)
+        error.filename = writer._target
+        raise
+    return writer._extents().written
 
 
 def _release(staged: StagedFile, owner: int, keep: bool) -> None:

@@ -11,8 +11,8 @@ import time
 import pytest
 
 import blockalloc as ba
-from blockalloc.engine import route
-from blockalloc.engine.crews import channel
+from blockalloc.engine import blockmap, job
+from blockalloc.engine.executors import channel
 
 from support import die, first_time, log_call, numbered, total, wait_until
 
@@ -59,7 +59,7 @@ def test_survivors_carry_on_with_their_compressed_files(make, tmp_path):
 def test_killed_between_the_claim_and_any_record_of_it(make, tmp_path):
     def init():
         if first_time(tmp_path / "died"):
-            route.Route.locate = lambda *_: die()
+            blockmap.BlockMap.locate = lambda *_: die()
 
     stats = ba.ScanStats()
     assert ba.lines(make(DATA)).reduce(total, operator.add, workers=1, init=init, stats=stats) == SUM
@@ -69,7 +69,7 @@ def test_killed_between_the_claim_and_any_record_of_it(make, tmp_path):
 def test_killed_holding_the_spinlock(make, tmp_path):
     def init():
         if first_time(tmp_path / "died"):
-            route.Walk.__init__ = lambda walk, plan, laid, pace: (laid.scan._region.mapping().store(0, 1), die())
+            job.Round.kept = property(lambda round: (round.blocks.scan._region.mapping().store(0, 1), die()))
 
     assert ba.lines(make(DATA)).reduce(total, operator.add, workers=2, init=init) == SUM
 

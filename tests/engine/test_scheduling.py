@@ -8,7 +8,7 @@ import time
 import pytest
 
 import blockalloc as ba
-from blockalloc.engine import route
+from blockalloc.engine import blockmap
 
 from support import log_call, numbered, start_python, total, wait_until
 
@@ -69,7 +69,7 @@ def test_scan_joins_another_process_and_wraps(make, monkeypatch, automatic):
     """
     path = make(DATA)
     if automatic:
-        monkeypatch.setattr(route, "total_memory", lambda: len(DATA))
+        monkeypatch.setattr(blockmap, "total_memory", lambda: len(DATA))
     with start_python(code, path) as other:
         try:
             place = int(other.stdout.readline())

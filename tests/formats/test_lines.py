@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blockalloc as ba
-from blockalloc.formats import text
+from blockalloc.formats import textcursor
 
 from cuts import every_cut, scan, ways_to_cut
 
@@ -94,7 +94,7 @@ def test_record_of_100_megabytes(make, options):
 
 @pytest.mark.parametrize("packing", [bytes, gzip.compress])
 def test_record_limit(make, monkeypatch, packing):
-    monkeypatch.setattr(text, "RECORD_LIMIT", 100_000)
+    monkeypatch.setattr(textcursor, "RECORD_LIMIT", 100_000)
     source = ba.lines(make(packing(b"a\n" + b"x" * 99_999 + b"\nb\n")))
     assert source.reduce(ba.Batch.count, operator.add, workers=0) == 3
     source = ba.lines(make(packing(b"a\n" + b"x" * 200_000)))

@@ -1,0 +1,128 @@
+"""When a scan is recorded, and whether a record is this scan's."""
+
+import contextlib
+import io
+import itertools
+import os
+import pickle
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cloudpickle
+
+from blockalloc.checkpoint.base import Checkpoint
+from blockalloc.checkpoint.file import CheckpointFile, CheckpointRefusedError
+from blockalloc.checkpoint.fingerprint import fingerprint, matches
+from blockalloc.engine.gaps import Gaps
+from blockalloc.engine.messages import Report
+from blockalloc.errors import FileChangedError
+from blockalloc.formats.fileplan import FilePlan
+from blockalloc.inputs.plan import Span
+
+_SAVE_SECONDS = 1.0
+_SAVING_SHARE = 0.1  # of the caller's time at most, however large the partial result grows
+
+
+class SavedCheckpoint(Checkpoint):
+    def __init__(self, path: str, key: object, plan: FilePlan, operation: str, functions: dict[str, Any]) -> None:
+        super().__init__(plan.spans())
+        self._functions = functions
+        self._header: dict[str, Any] = {
+            "operation": operation,
+            "format": plan.format.options,
+            "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in plan.files],
+            "key": None if key is None else repr(key),
+            "functions": fingerprint(functions) if key is None else {},
+        }
+        self._file = CheckpointFile(path)
+        try:
+            if stored := self._file.load():
+                self._check_same_scan(stored[0])
+                self.gaps = [Span(*gap) for gap in stored[0]["gaps"]]
+                self.state = _unpickle(stored[1], path)
+            self._remaining = Gaps(self.gaps)
+        except BaseException:
+            self._file.close()
+            raise
+
+    def follow(self, reports: Iterator[Report], snapshot: Callable[[], Any]) -> Iterator[Report]:
+        unsaved, next_save = False, time.monotonic() + _SAVE_SECONDS
+        while True:
+            try:
+                report = next(reports)
+            except StopIteration:
+                break
+            except BaseException:
+                # The operation is between reports, so its state and the gaps agree.
+                with contextlib.suppress(Exception):
+                    if self._forget_changing_values() or unsaved:
+                        self.record(snapshot())
+                raise
+            yield report
+            self._remaining.fill(report.spans)
+            unsaved = unsaved or bool(report.spans)
+            if unsaved and (began := time.monotonic()) >= next_save:
+                self.record(snapshot())
+                now = time.monotonic()
+                unsaved, next_save = False, now + max(_SAVE_SECONDS, (now - began) / _SAVING_SHARE)
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        with contextlib.closing(self._file):
+            if kind is None:
+                self._file.remove()
+
+    def record(self, state: Any) -> None:
+        self._file.save(self._header | {"gaps": self._remaining.spans()}, cloudpickle.dumps(state, 5))
+        self.state = state
+
+    def _forget_changing_values(self) -> bool:
+        """Captured values that the scan itself changed, such as a cache, are no part of what the functions are."""
+        before = self._header["functions"]
+        if before:
+            now = fingerprint(self._functions)
+            self._header["functions"] = {label: digest for label, digest in before.items() if now.get(label) == digest}
+        return bool(self.state is not None and self._header["functions"] != before)
+
+    def _check_same_scan(self, stored: dict[str, Any]) -> None:
+        ours, path = self._header, self._file.path
+        for field in ("operation", "format"):
+            if stored[field] != ours[field]:
+                raise CheckpointRefusedError(
+                    f"the checkpoint {path} is for {stored[field]}, not {ours[field]}; "
+                    "pass the same arguments, or delete it to start again"
+                )
+        for theirs, found in itertools.zip_longest(stored["inputs"], ours["inputs"]):
+            if theirs != found:
+                raise FileChangedError(
+                    f"the input has changed since the checkpoint {path} was written, first at {(found or theirs)[0]}; "
+                    "restore the files, or delete the checkpoint to start again"
+                )
+        if stored["key"] not in (None, ours["key"]):
+            raise CheckpointRefusedError(
+                f"the checkpoint {path} was written with another checkpoint_key, {stored['key']}; "
+                "pass that, or delete it to start again"
+            )
+        for label, digest in stored["functions"].items():
+            if ours["key"] is None and not matches(digest, ours["functions"].get(label)):
+                raise CheckpointRefusedError(
+                    f"the functions have changed since the checkpoint {path} was written, first at `{label}`; if its "
+                    "results still hold, pass a checkpoint_key to carry on, else delete it to start again"
+                )
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        """A partial result may hold one of our public names, pickled under the module that it had then."""
+        if module.startswith("blockalloc.") and name.partition(".")[0] in sys.modules["blockalloc"].__all__:
+            module = "blockalloc"
+        return super().find_class(module, name)
+
+
+def _unpickle(pickled: bytes, path: str) -> Any:
+    try:
+        return _Unpickler(io.BytesIO(pickled)).load()
+    except Exception as error:
+        error.add_note(f"while loading the partial result in the checkpoint {path}")
+        raise

@@ -1,0 +1,81 @@
+"""From a worker's spans to its batches."""
+
+from typing import Any
+
+from blockalloc.engine.claims import Claims
+from blockalloc.engine.sizer import BatchSizer
+from blockalloc.inputs.buffer import ReadBuffer
+from blockalloc.inputs.plan import Plan, Span
+from blockalloc.inputs.readers import Reader
+
+
+class BatchReader:
+    """One worker's access to the input, with one part open at a time: `while advance(): batch = read()`.
+
+    After a read, `index`, `start` and `stop` are the span that the batch completes. Those spans tile the claims.
+    """
+
+    claims: Claims
+    _reader: Reader
+
+    def __init__(self, plan: Plan, batch_bytes: int | None, backpressure: bool) -> None:
+        self.plan = plan
+        self.sizer = BatchSizer(plan, batch_bytes, backpressure)
+        self.index = self.start = self.stop = self.span_stop = self.stored_start = self.stored_stop = 0
+        self._buffer = ReadBuffer()
+        self._open_index = -1
+        self._at_span_start = False
+
+    def follow(self, claims: Claims) -> None:
+        """Read these from now on. The open part stays open."""
+        self.claims = claims
+        self.start = self.stop = self.span_stop = 0
+
+    def advance(self) -> bool:
+        """Make `index`, `start` and `span_stop` say what is to be read next; False if nothing is left."""
+        if self.stop < self.span_stop:
+            self.start = self.stop
+            return True
+        if not self.claims.advance(self.sizer.run_bytes):
+            return False
+        self.index, self.start, self.span_stop = self.claims.index, self.claims.start, self.claims.stop
+        self.stop, self._at_span_start = self.start, True
+        return True
+
+    def read(self) -> Any:
+        """The next batch, or None if its span holds no record."""
+        if self._at_span_start:
+            if self._open_index != self.index:
+                self.close()
+                self._reader, self._open_index = self.plan.open(self.index, self._buffer), self.index
+            self._reader.seek(self.start, self.span_stop, self.claims.claim_stop)
+            self._at_span_start = False
+        self.stored_start = self._reader.stored
+        batch = self._reader.read(self.sizer.run_bytes, self.sizer.batch_bytes)
+        self.stop, self.stored_stop = self._reader.offset, self._reader.stored
+        if batch is None:
+            self.sizer.observe_nothing()
+        return batch
+
+    def unread(self) -> Span:
+        """The rest of the latest span."""
+        return Span(self.index, self.stop, self.span_stop)
+
+    def put_back(self) -> None:
+        """The latest batch was not used."""
+        self.stop = self.start
+        self._reader.stored = self.stored_start
+
+    def kept_part(self) -> int | None:
+        """A part that this reader has stopped in, and can finish more cheaply than any other."""
+        unfinished = self._open_index == self.index and self.stop < self.span_stop
+        return self.index if unfinished and self._reader.is_worth_keeping() else None
+
+    def recount(self) -> None:
+        if self._open_index >= 0:
+            self._reader.recount()
+
+    def close(self) -> None:
+        if self._open_index >= 0:
+            self._open_index = -1
+            self._reader.close()

@@ -1,0 +1,18 @@
+from blockalloc.allocator.worker cimport RunTaker
+from blockalloc.inputs.parts cimport Part
+
+
+cdef class Claims:
+    cdef readonly long long index, start, stop, claim_stop
+    cdef readonly Part part
+    cdef object _parts, _given
+
+    cpdef bint advance(self, long long run_bytes) except -1
+
+
+cdef class BlockClaims(Claims):
+    cdef object _blocks
+    cdef RunTaker _taker
+    cdef long long _inherited, _inherited_stop, _gap_start, _gap_stop, _gap_first_block, _gap_stop_block
+
+    cpdef bint advance(self, long long run_bytes) except -1

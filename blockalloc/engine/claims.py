@@ -1,0 +1,95 @@
+"""A worker's spans, each as long as it then asks for."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from blockalloc.allocator.worker import RunTaker
+from blockalloc.engine.blockmap import BlockMap
+from blockalloc.inputs.parts import Part
+from blockalloc.inputs.plan import Plan, Span
+
+
+class Claims:
+    """Spans that were given to this worker. The latest is kept in attributes, which spares a tuple for each batch."""
+
+    part: Part
+    index: int  # of the part
+    start: int
+    stop: int
+    claim_stop: int  # where what the worker holds of this part ends
+
+    def __init__(self, plan: Plan, given: Iterable[Span]) -> None:
+        self._parts = plan.parts
+        self._given = deque(given)
+
+    def advance(self, run_bytes: int) -> bool:
+        """Move to the next span; False if there is none."""
+        if not self._given:
+            return False
+        self.index, self.start, self.claim_stop = self._given.popleft()
+        self.part = self._parts[self.index]
+        self.stop = self.part.block_offset(self.start, self.claim_stop, self.part.run_blocks(run_bytes))
+        if self.stop < self.claim_stop:
+            self._given.appendleft(Span(self.index, self.stop, self.claim_stop))
+        return True
+
+    def tally(self) -> tuple[int, int]:
+        """Claims and steals so far."""
+        return 0, 0
+
+
+class BlockClaims(Claims):
+    """After what was given, whatever this worker can claim or steal of a ParallelScan."""
+
+    def __init__(self, plan: Plan, blocks: BlockMap, given: Iterable[Span] = ()) -> None:
+        super().__init__(plan, given)
+        self._blocks = blocks
+        self._taker = RunTaker(blocks.scan.worker())
+        self._inherited = self._inherited_stop = 0  # blocks that another worker gave up
+        self._gap_first_block = self._gap_stop_block = 0
+
+    def advance(self, run_bytes: int) -> bool:
+        if self._given:
+            self._gap_stop_block = 0
+            return Claims.advance(self, run_bytes)
+        while True:
+            inheriting = self._inherited < self._inherited_stop
+            block = self._inherited if inheriting else self._taker.first_block()
+            if block < 0:
+                return False
+            if not self._gap_first_block <= block < self._gap_stop_block:
+                gap, self._gap_first_block, self._gap_stop_block = self._blocks.locate(block)
+                self.index, self._gap_start, self._gap_stop = gap
+                self.part = self._parts[self.index]
+            count = min(self.part.run_blocks(run_bytes), self._gap_stop_block - block)
+            if inheriting:
+                count = min(count, self._inherited_stop - block)
+                self._inherited += count
+            else:
+                count = 1 + self._taker.extend(count - 1)
+            block -= self._gap_first_block
+            self.start = self.part.block_offset(self._gap_start, self._gap_stop, block)
+            self.stop = self.part.block_offset(self._gap_start, self._gap_stop, block + count)
+            if self.start < self.stop:
+                held = block + count + self._taker.unread()
+                self.claim_stop = self.part.block_offset(self._gap_start, self._gap_stop, held)
+                return True
+
+    def tally(self) -> tuple[int, int]:
+        return self._taker.tally()
+
+    def inherit(self, span: Span, blocks: range) -> None:
+        """Take over what another worker gave up. It comes first, and must be finished before more is inherited."""
+        if span.start < span.stop:
+            self._given.append(span)
+        self._inherited, self._inherited_stop = blocks.start, blocks.stop
+
+    def has_inherited(self) -> bool:
+        return bool(self._given) or self._inherited < self._inherited_stop
+
+    def give_up(self) -> tuple[list[Span], list[range]]:
+        """The spans and blocks that this worker holds and has not begun."""
+        runs = [range(self._inherited, self._inherited_stop)]
+        while self._taker.unread() and (run := self._taker.worker.next_chunk()):
+            runs.append(run)
+        return list(self._given), list(filter(None, runs))

@@ -1,0 +1,12 @@
+from blockalloc.allocator.mapping cimport Mapping
+
+
+cdef size_t _STOP, _PART, _START, _END, _WORDS_PER_ROW
+
+
+cdef class WorkerControl:
+    cdef Mapping _words
+    cdef size_t _row
+
+    cpdef bint stopped(self) except -1
+    cpdef announce(self, long long part, long long start, long long stop)

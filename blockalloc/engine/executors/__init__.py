@@ -1,0 +1,33 @@
+"""Each executor runs Scanners somewhere and brings their messages back; none decides anything."""
+
+from blockalloc.engine.executors.base import Executor
+from blockalloc.engine.job import Job
+from blockalloc.engine.machine import default_workers
+from blockalloc.engine.options import Settings
+from blockalloc.inputs.plan import Plan, Span
+
+__all__ = ["Executor", "count_workers", "start_executor"]
+
+
+def count_workers(plan: Plan, gaps: list[Span], settings: Settings) -> int:
+    if settings.client is not None:
+        return max(1, int(sum(settings.client.nthreads().values())))
+    if settings.workers is not None:
+        return max(1, settings.workers)
+    blocks = sum(plan.parts[part].count_blocks(start, stop, 1) for part, start, stop in gaps)
+    return min(default_workers(settings.threads), blocks)
+
+
+def start_executor(job: Job, size: int, settings: Settings) -> Executor:
+    """Each is imported only when it is wanted, since start-up time matters."""
+    if settings.client is not None:
+        from blockalloc.engine.executors.dask import DaskExecutor
+
+        return DaskExecutor(job, size, settings.client)
+    if settings.workers == 0 or settings.threads:
+        from blockalloc.engine.executors.local import InlineExecutor, ThreadExecutor
+
+        return InlineExecutor(job, size) if settings.workers == 0 else ThreadExecutor(job, size)
+    from blockalloc.engine.executors.processes import ProcessExecutor
+
+    return ProcessExecutor(job, size)

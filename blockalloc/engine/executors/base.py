@@ -1,0 +1,33 @@
+"""What the driver asks of an executor."""
+
+from collections.abc import Iterator
+
+from blockalloc.engine.blockmap import BlockMap
+from blockalloc.engine.job import Job, Round
+from blockalloc.engine.messages import Message
+from blockalloc.engine.options import Settings
+from blockalloc.inputs.plan import Span
+
+TICK_SECONDS = 0.05
+
+
+class Executor:
+    def __init__(self, job: Job, size: int) -> None:
+        self.job = job
+        self.size = size
+
+    def map_blocks(self, gaps: list[Span], settings: Settings) -> BlockMap:
+        return BlockMap(self.job.plan, gaps, settings, self.size, self.job.work.ordered)
+
+    def run(self, round: Round) -> Iterator[Message | None]:
+        """Messages until every worker has finished the round or died, and None for each tick without any."""
+        raise NotImplementedError
+
+    def close(self, finished: bool) -> None:
+        """Release the workers. If the scan is not `finished`, the round has been told to stop."""
+        raise NotImplementedError
+
+
+def grace_seconds(finished: bool) -> float:
+    """How long released workers are waited for. After a finished scan, one may still be starting or tidying up."""
+    return 5.0 if finished else 0.15

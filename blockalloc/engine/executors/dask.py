@@ -1,0 +1,143 @@
+"""Scanners as tasks on a Dask cluster. Dask schedules and retries them; all else stays with the caller."""
+
+import contextlib
+import functools
+import itertools
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import distributed
+
+from blockalloc.allocator.schedule import MAX_BLOCKS, Schedule
+from blockalloc.engine.blockmap import BlockMap
+from blockalloc.engine.executors import dask_tasks as tasks
+from blockalloc.engine.executors.base import TICK_SECONDS, Executor
+from blockalloc.engine.executors.transport import dump_job, from_wire
+from blockalloc.engine.job import Job, Round
+from blockalloc.engine.messages import Failure, Message, Report
+from blockalloc.engine.options import Settings
+from blockalloc.errors import WorkerLostError
+from blockalloc.inputs.plan import Location, Plan, Span
+
+_TASKS_PER_THREAD = 2  # in flight, so that no thread waits for the caller
+_MAX_INLINE_JOB_BYTES = 1 << 20
+_MIN_TASK_BYTES = 2 << 20  # a task costs milliseconds, so the shrinking stops here, unless the input is small
+_MAX_FOLDED_BYTES = 128 << 20  # of input for one task
+_MAX_MAPPED_BYTES = 8 << 20  # a mapping task's results arrive together
+
+
+class DaskExecutor(Executor):
+    def __init__(self, job: Job, size: int, client: Any) -> None:
+        self._plan = job.plan
+        super().__init__(job._replace(plan=job.plan.excerpt([], {})), size)  # each task brings its own excerpt
+        self._client = client
+        self._name = f"blockalloc-{uuid.uuid4().hex}"
+        # A small job rides in each task, because Dask piles tasks onto the worker that holds their dependency. A large
+        # one is a task rather than scattered data, so that Dask can make it again when its holder dies.
+        self._job: Any = dump_job(self.job)
+        if len(self._job) > _MAX_INLINE_JOB_BYTES:
+            self._job = client.submit(bytes, self._job, key=f"{self._name}-job")
+        self._pending: dict[Any, list[Span]] = {}
+        self._prepassed: dict[Any, Any] = {}
+        self._numbers = itertools.count()
+        self._changed = threading.Event()
+        self._threads: dict[tuple[str, int], int] = {}  # rows of the statistics
+
+    def map_blocks(self, gaps: list[Span], settings: Settings) -> BlockMap:
+        largest = max(_MAX_MAPPED_BYTES if self.job.work.backpressure else _MAX_FOLDED_BYTES, settings.batch_bytes or 0)
+        max_size = min(max(1, largest // self._plan.block_bytes), MAX_BLOCKS)
+        schedule = settings.schedule or Schedule.guided(2 * _TASKS_PER_THREAD * self.size, max_size)
+        settings = settings._replace(schedule=schedule, steal=False, sync=False)
+        return BlockMap(self._plan, gaps, settings, self.size, ordered=False)  # here the order is that of collecting
+
+    def run(self, round: Round) -> Iterator[Message | None]:
+        least = min(_MIN_TASK_BYTES, self._plan.stored_bytes() // (8 * self.size))
+        try:
+            yield from self._run_prepasses(round.blocks.gaps)
+            for spans in _task_spans(self._plan, round.blocks, least):
+                while len(self._pending) >= _TASKS_PER_THREAD * self.size:
+                    yield from self._collect()
+                self._submit_scan(spans)
+            while self._pending:
+                yield from self._collect()
+        except WorkerLostError as error:
+            yield Failure(error)
+
+    def close(self, finished: bool) -> None:
+        with contextlib.suppress(Exception):  # the cluster may be what failed
+            if self._pending:
+                self._client.cancel(list(self._pending))
+            self._pending.clear()
+            self._job = None
+            self._client.run(tasks.forget, self._name, wait=True, on_error="ignore")
+
+    def _submit(self, task: Callable[..., object], *arguments: Any, spans: list[Span], **placement: Any) -> None:
+        future = self._client.submit(task, *arguments, key=(self._name, next(self._numbers)), **placement)
+        self._pending[future] = spans
+        future.add_done_callback(lambda _: self._changed.set())
+
+    def _submit_scan(self, spans: list[Span], **placement: Any) -> None:
+        task = functools.partial(tasks.scan, self._name, self._plan.excerpt(spans, self._prepassed), spans)
+        self._submit(task, self._job, spans=spans, **placement)
+
+    def _run_prepasses(self, gaps: list[Span]) -> Iterator[None]:
+        for span, prepass in self._plan.prepasses(gaps):
+            self._submit(prepass, spans=[span])
+        while self._pending:
+            self._prepassed.update(self._finished(in_order=False) or {})
+            yield None
+
+    def _collect(self) -> Iterator[Message | None]:
+        outcome: tasks.Outcome | None = self._finished(self.job.work.ordered)
+        if outcome is None:
+            yield None
+            return
+        if outcome.rest:
+            placement = {"workers": [outcome.address], "allow_other_workers": True} if outcome.kept else {}
+            self._submit_scan(outcome.rest, **placement)
+        row = self._threads.setdefault((outcome.address, outcome.thread), len(self._threads))
+        for index, message in enumerate(map(from_wire, outcome.messages)):
+            if isinstance(message, Report):
+                message = message._replace(worker=row, metrics=message.metrics._replace(claims=int(index == 0)))
+            yield message
+
+    def _finished(self, in_order: bool) -> Any:
+        """One task's result, or None after waiting for at most a tick."""
+        self._changed.clear()
+        candidates = [min(self._pending, key=self._pending.__getitem__)] if in_order else self._pending
+        future = next((future for future in candidates if future.done()), None)
+        if future is None:
+            self._changed.wait(TICK_SECONDS)
+            return None
+        spans = self._pending.pop(future)
+        try:
+            return future.result()
+        except distributed.KilledWorker as error:
+            where, others = self._plan.describe(Location(spans[0])), " or the files after it" if len(spans) > 1 else ""
+            raise WorkerLostError(
+                f"Dask workers kept dying {where}{others}. Scan that locally "
+                "with workers=0 to debug the function, or raise Dask's distributed.scheduler.allowed-failures"
+            ) from error
+
+
+def _task_spans(plan: Plan, blocks: BlockMap, least_bytes: int) -> Iterator[list[Span]]:
+    """All the gaps in order, a claim at a time but `least_bytes` at least. A span of unknown length ends its task."""
+    spans: list[Span] = []
+    size = 0
+    for chunk in iter(blocks.scan.worker().next_chunk, None):
+        block = chunk.start
+        while block < chunk.stop:
+            gap, first_block, stop_block = blocks.locate(block)
+            part, taken = plan.parts[gap.part], range(block, min(stop_block, chunk.stop))
+            start, stop = (part.block_offset(*gap[1:], edge - first_block) for edge in (taken.start, taken.stop))
+            block, size = taken.stop, size + part.likely_bytes(start, stop)
+            if spans and (spans[-1].part, spans[-1].stop) == (gap.part, start):
+                start = spans.pop().start
+            spans.append(Span(gap.part, start, stop))
+            if size >= least_bytes and (block == chunk.stop or not part.known_bytes(start, stop)):
+                yield spans
+                spans, size = [], 0
+    if spans:
+        yield spans

@@ -1,0 +1,60 @@
+"""What an operation asks of the workers, and everything a worker is sent."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from blockalloc.engine.backpressure import Backpressure
+from blockalloc.engine.blockmap import BlockMap
+from blockalloc.engine.control import Control
+from blockalloc.inputs.plan import Plan, Span
+
+
+class Collector:
+    """One worker's results since its last report."""
+
+    full = False  # whether they must be reported now
+    load = 0.0  # how much the latest result added, where 1 is as much as one batch should
+
+    def add(self, result: Any) -> None:
+        raise NotImplementedError
+
+    def take(self) -> tuple[Any, ...]:
+        """Hand them over as one value, or none."""
+        raise NotImplementedError
+
+
+class Work(NamedTuple):
+    """What an operation does with each batch."""
+
+    fn: Callable[[Any], Any]
+    collector: Callable[[], Collector]
+    report_seconds: float | None = None  # how long a worker may keep results to itself; None: until they are full
+    backpressure: bool = False  # whether workers wait for the consumer
+    ordered: bool = False
+
+
+class Job(NamedTuple):
+    """Sent to each worker once."""
+
+    plan: Plan
+    work: Work
+    init: Callable[[], object] | None
+    batch_bytes: int | None
+    heartbeat: bool  # report metrics often, for a progress bar
+    timeline: bool
+
+
+class Round(NamedTuple):
+    """Sent to each worker at the start, and again after each death."""
+
+    blocks: BlockMap
+    control: Control
+    backpressure: Backpressure | None
+    kept: dict[int, Span]  # by worker: the gap of its `kept_part`, which `blocks` leaves out
+    after_death: bool
+
+    def close(self) -> None:
+        self.blocks.scan.close()
+        self.control.region.close()
+        if self.backpressure:
+            self.backpressure.region.close()

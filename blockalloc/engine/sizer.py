@@ -1,0 +1,46 @@
+"""How many bytes a worker takes at a time."""
+
+from blockalloc.inputs.plan import BLOCK_BYTES, Plan
+
+_SMALLEST_BYTES = BLOCK_BYTES
+_AUTOMATIC_BYTES = 1 << 20  # stays in the CPU cache between the read and the function
+_CALL_SECONDS = 0.05  # what is taken cannot be stolen, so this bounds how long others may idle at the end
+_GROWTH = 4
+# A function that runs at gigabytes a second is mostly its own fixed cost, such as NumPy's for each call.
+_FASTEST_BYTES = 4 << 20
+_FASTEST_CALL_SECONDS = 0.001
+
+
+def full_run_bytes(plan: Plan, batch_bytes: int | None) -> int:
+    if batch_bytes is None:
+        return _AUTOMATIC_BYTES
+    batch_bytes = min(batch_bytes, 1 << 60)
+    # Leave room for the last record to overhang, or every other run would need a second, tiny batch.
+    return batch_bytes - min(batch_bytes // 8, BLOCK_BYTES) if plan.overhangs else batch_bytes
+
+
+class BatchSizer:
+    """Large runs while calls are cheap, down to one block while they are slow. A given `batch_bytes` is kept to."""
+
+    def __init__(self, plan: Plan, batch_bytes: int | None, backpressure: bool) -> None:
+        self.batch_bytes = min(batch_bytes or 0, 1 << 60)  # 0: automatic
+        self._largest = _AUTOMATIC_BYTES if backpressure else _FASTEST_BYTES  # credit is counted in full batches
+        self._full = full_run_bytes(plan, batch_bytes)
+        self.run_bytes = self._full if batch_bytes else _SMALLEST_BYTES
+
+    def observe(self, nbytes: int, seconds: float, load: float) -> None:
+        """The function took `seconds` for a batch of `nbytes`. A `load` above 1 says that it gave too much."""
+        if self.batch_bytes:
+            self.run_bytes = self._full
+            return
+        load = max(load, seconds / _CALL_SECONDS, 1e-6)
+        fitting = int(nbytes / load)
+        largest = max(self._full, min(int(fitting * _FASTEST_CALL_SECONDS / _CALL_SECONDS), self._largest))
+        if load > 1:
+            self.run_bytes = max(_SMALLEST_BYTES, min(fitting, self.run_bytes, largest))
+        elif fitting > self.run_bytes:
+            self.run_bytes = min(fitting, _GROWTH * self.run_bytes, largest)
+
+    def observe_nothing(self) -> None:
+        """A run lay inside one long record."""
+        self.run_bytes = min(_GROWTH * self.run_bytes, max(self._full, _AUTOMATIC_BYTES))

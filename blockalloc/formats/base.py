@@ -1,0 +1,43 @@
+"""What a format must say about itself."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+from blockalloc.formats.batch import Layout
+from blockalloc.inputs.buffer import ReadBuffer
+from blockalloc.inputs.files import InputFile
+from blockalloc.inputs.parts import Part
+from blockalloc.inputs.plan import Span
+from blockalloc.inputs.readers import Cursor
+
+
+class Format:
+    options: str
+    """The format and its arguments, as checkpoints store them. A new option may appear only when it is given."""
+    overhangs = False  # these two are as for a Plan
+    looks_back = False
+
+    def inspect(self, buffer: ReadBuffer, size: int, block_bytes: int) -> tuple[Part, Layout | None]:
+        """Check the file that `buffer` is attached to, before any work. Its layout may be left for a worker to find."""
+        raise NotImplementedError
+
+    def cursor(self, buffer: ReadBuffer, layout: Any, part: int) -> Cursor:
+        """A cursor on the file that `buffer` is attached to. `layout` is what `inspect` gave."""
+        raise NotImplementedError
+
+    # A format whose workers share something overrides the rest. The last two are as for a Plan.
+
+    def for_scan(self, parts: Mapping[int, Part]) -> Self:
+        """The format that one scan uses, and closes."""
+        return self
+
+    def close(self) -> None:
+        pass
+
+    def prepasses(
+        self, part: int, file: InputFile, layout: Any
+    ) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
+        return iter(())
+
+    def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
+        return self

@@ -1,0 +1,27 @@
+"""Finding records of one size."""
+
+from typing import Any
+
+from blockalloc.formats.batch import Batch
+from blockalloc.inputs.buffer import ReadBuffer
+from blockalloc.inputs.readers import Cursor
+
+
+class FixedCursor(Cursor):
+    def __init__(self, buffer: ReadBuffer, layout: Any) -> None:
+        super().__init__(buffer, layout)
+        self._record_bytes: int = layout.record_bytes
+
+    def first_record(self, start: int, stop: int) -> int:
+        return start + (self.origin - start) % self._record_bytes
+
+    def load_records(self, record: int, target: int) -> int:
+        end = target + (record - target) % self._record_bytes
+        self.buffer.load(record, end)
+        return min(end, self.buffer.stop)
+
+    def cut(self, record: int, end: int, limit: int) -> int:
+        return min(record + max(1, limit // self._record_bytes) * self._record_bytes, end)
+
+    def batch(self, start: int, stop: int) -> Batch[Any]:
+        return Batch(self.layout, self.buffer.view(start, stop), self.source.name, start)

@@ -1,0 +1,23 @@
+cimport cython
+
+from blockalloc.formats.splitter cimport Splitter
+from blockalloc.inputs.buffer cimport ReadBuffer
+from blockalloc.inputs.readers cimport Cursor
+
+
+cdef long long _OVERHANG
+
+
+cdef class TextCursor(Cursor):
+    cdef Splitter _splitter
+    cdef object _boundaries
+    cdef long long _searched, _next_record
+
+    cpdef long long first_record(self, long long start, long long stop) except -1
+    cpdef long long load_records(self, long long record, long long target) except -1
+    cpdef long long cut(self, long long record, long long end, long long limit) except -1
+    cpdef batch(self, long long start, long long stop)
+
+
+@cython.locals(last="long long", grown="long long")
+cpdef long long record_boundary(ReadBuffer buffer, Splitter splitter, long long record, long long target) except -1

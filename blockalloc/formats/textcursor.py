@@ -1,0 +1,124 @@
+"""Finding the records of text, whatever automaton divides them."""
+
+import time
+from typing import Any
+
+from blockalloc.errors import FormatError
+from blockalloc.formats.batch import Batch
+from blockalloc.formats.boundaries import Boundaries
+from blockalloc.formats.splitter import Splitter
+from blockalloc.inputs.buffer import ReadBuffer
+from blockalloc.inputs.readers import Cursor
+
+RECORD_LIMIT = 1 << 30
+
+_OVERHANG = 4096  # read this far past a span, in the hope of finishing its last record
+_SEARCH_BYTES = 1 << 20
+_LINE_COUNT_SECONDS = 10  # an error is not held back for longer than this just to number its line
+
+
+class TextCursor(Cursor):
+    def __init__(self, buffer: ReadBuffer, layout: Any, boundaries: Boundaries) -> None:
+        super().__init__(buffer, layout)
+        self._splitter: Splitter = layout.splitter
+        self._boundaries = boundaries
+        self._searched = 0  # no record begins from here up to...
+        self._next_record = self.origin  # ...here, where one does
+
+    def first_record(self, start: int, stop: int) -> int:
+        buffer = self.buffer
+        if start <= self.origin or self._searched <= start <= self._next_record:
+            first = self.origin if start <= self.origin else self._next_record
+            if first < stop:
+                buffer.load(start, stop + _OVERHANG)  # from `start`, which keeps the read aligned
+            return first
+        state = self._boundaries.state_at(start, self._next_record)
+        buffer.load(start, stop + _OVERHANG)
+        return buffer.start + self._splitter.find_start(buffer.pages, start - buffer.start, stop - buffer.start, state)
+
+    def load_records(self, record: int, target: int) -> int:
+        self.buffer.load(record, target + _OVERHANG)
+        if self.buffer.stop <= record:
+            return record
+        self._next_record = record_boundary(self.buffer, self._splitter, record, target)
+        self._searched = target
+        return self._next_record
+
+    def cut(self, record: int, end: int, limit: int) -> int:
+        base = self.buffer.start
+        return base + self._splitter.cut(self.buffer.pages, record - base, record + limit - base, end - base)
+
+    def batch(self, start: int, stop: int) -> Batch[Any]:
+        return Batch(self.layout, self.buffer.view(start, stop), self.source.name, start)
+
+    def line_number(self, offset: int) -> int | None:
+        buffer, newline = self.buffer, self.layout.newline
+        deadline = time.monotonic() + _LINE_COUNT_SECONDS
+        line, at = 1, 0
+        while at < offset:
+            if time.monotonic() > deadline:
+                return None
+            stop = min(at + _SEARCH_BYTES, offset)
+            buffer.load(at, stop + _OVERHANG)
+            stop = min(record_boundary(buffer, newline, at, stop), offset + 1)
+            # Each record that begins after `at`, up to and including the wanted one, is one line further on.
+            line += newline.count(buffer.view(at, min(stop, offset) + 1)) - 1
+            at = stop
+        return line
+
+
+def record_boundary(buffer: ReadBuffer, splitter: Splitter, record: int, target: int) -> int:
+    """The first offset from `target` on where a record begins or the data ends. The buffer grows to hold it.
+
+    A record begins at `record`, and the buffer holds everything from there to `target` or the end.
+    """
+    last = -1
+    while True:
+        base, searched = buffer.start, min(target, buffer.stop)
+        state = splitter.state_at(buffer.pages, record - base, searched - base)
+        found = base + splitter.find_start(buffer.pages, searched - base, buffer.stop - base, state)
+        if found < buffer.stop:
+            return found
+        if last < 0:
+            last = base + splitter.last_start(buffer.pages, record - base, searched - base)
+        too_long = buffer.stop - last > RECORD_LIMIT
+        if buffer.at_end or too_long:
+            _check_last_record(buffer, splitter, last, too_long)
+            return buffer.stop
+        grown = last + 4 * max(buffer.stop - last, _OVERHANG)
+        buffer.load(record, grown if grown - last < RECORD_LIMIT // 2 else last + RECORD_LIMIT + 1)
+
+
+def _check_last_record(buffer: ReadBuffer, splitter: Splitter, record: int, too_long: bool) -> None:
+    path, quote = buffer.source.name, splitter.open_quote(buffer.view(record, buffer.stop))
+    if quote >= 0:
+        extent = f"within the record limit of {RECORD_LIMIT} bytes" if too_long else "before the end"
+        raise FormatError(f"{path}: the quote at byte {record + quote} is not closed {extent}; close or remove it")
+    if too_long:
+        raise FormatError(
+            f"{path}: the record at byte {record} exceeds the record limit of {RECORD_LIMIT} bytes; "
+            "pass the right `delimiter`, or read binary data with blocks() or records()"
+        )
+
+
+def skip_records(buffer: ReadBuffer, splitter: Splitter, start: int, count: int) -> int:
+    """The offset `count` records after the one at `start`, or the end of the data."""
+    for _ in range(count):
+        if not buffer.start <= start < buffer.stop:
+            buffer.load(start, start + 16 * _OVERHANG)
+        if buffer.stop <= start:
+            break
+        start = record_boundary(buffer, splitter, start, start + 1)
+    return start
+
+
+def detect_newline(buffer: ReadBuffer, start: int) -> bytes:
+    """LF, unless the text has CR and no LF. One with no LF within the record limit could not be read by LF anyway."""
+    carriage_returns = False
+    at, step = start, _OVERHANG
+    while at - start <= RECORD_LIMIT and (text := buffer.peek(at, step)):
+        if b"\n" in text:
+            return b"\n"
+        carriage_returns = carriage_returns or b"\r" in text
+        at, step = at + len(text), min(4 * step, _SEARCH_BYTES)
+    return b"\r" if carriage_returns else b"\n"

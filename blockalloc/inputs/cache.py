@@ -1,0 +1,24 @@
+"""Control of the page cache, for cold measurements."""
+
+import contextlib
+import os
+
+from blockalloc.inputs.files import open_regular
+from blockalloc.inputs.paths import PathLike, expand
+
+
+def evict(path: PathLike) -> None:
+    """Drop a file, or a folder's or glob's, from the page cache. Mapped pages stay, and so do files on tmpfs."""
+    for file in expand(path):
+        _evict_file(file)
+
+
+def _evict_file(path: str) -> None:
+    fd = open_regular(path)
+    try:
+        with contextlib.suppress(OSError):  # read-only file systems refuse, and have nothing dirty
+            os.fsync(fd)  # dirty pages would stay
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+    finally:
+        os.close(fd)

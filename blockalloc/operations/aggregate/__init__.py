@@ -1,0 +1,72 @@
+"""Source.aggregate: hash aggregation under a memory budget, after PostgreSQL's nodeAgg.c.
+
+The first scan reads the input. Each worker aggregates its own share until its table is full, then sends it in
+partitions, which the caller stores on tapes unopened. Each later scan reads partitions: one that fits in a worker's
+table is final, and one that does not is split again. All of them run on the one engine, and so survive deaths alike.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+from blockalloc.engine import driver
+from blockalloc.engine.executors import count_workers
+from blockalloc.engine.gaps import Gaps
+from blockalloc.engine.job import Work
+from blockalloc.engine.machine import available_memory
+from blockalloc.engine.options import Settings
+from blockalloc.engine.results import load_result
+from blockalloc.inputs.plan import Plan
+from blockalloc.operations.aggregate.collectors import Final, Refiner, Spill, Spiller
+from blockalloc.operations.aggregate.partitions import PartitionPlan, PartitionStore
+from blockalloc.storage.tapes import TapeSet
+
+_REPORT_SECONDS = 30.0  # about what a death costs; each report adds a copy of the table to the tapes
+_TABLE_SHARE = 0.25  # of a worker's memory; the rest is for the table's growth, its pickles, and the caller's copy
+_MIN_TABLE_BYTES = 64 << 10
+_MIN_FANOUT = 128
+
+
+def aggregate(
+    plan: Plan, fn: Callable[[Any], Any], combine: Callable[[Any, Any], Any], memory: int | None, settings: Settings
+) -> Generator[tuple[Any, Any], None, None]:
+    workers = max(1, count_workers(plan, plan.spans(), settings))
+    table_bytes = max(_MIN_TABLE_BYTES, int((memory or available_memory() // 4) * _TABLE_SHARE / workers))
+    fanout = max(_MIN_FANOUT, 4 * workers)
+    later_settings = Settings(
+        0 if settings.workers == 0 else workers, settings.threads, sync=False, retries=settings.retries
+    )
+
+    with TapeSet() as tapes:
+        store = PartitionStore(tapes)
+        work = Work(fn, functools.partial(Spiller, combine, table_bytes, fanout), report_seconds=_REPORT_SECONDS)
+        with contextlib.closing(driver.run(plan, work, settings)) as reports:
+            for report in reports:
+                for spill in report.values():
+                    store.add(spill)
+        level = 1
+        while partitions := store.finish():
+            refiner = functools.partial(Refiner, combine, table_bytes, fanout, level)
+            yield from _refine(partitions, Work(_unchanged, refiner, backpressure=True), later_settings, store)
+            level += 1
+
+
+def _unchanged(frame: Any) -> Any:
+    return frame
+
+
+def _refine(plan: PartitionPlan, work: Work, settings: Settings, store: PartitionStore) -> Iterator[tuple[Any, Any]]:
+    gaps = Gaps(plan.spans())
+    with contextlib.closing(driver.run(plan, work, settings)) as reports:
+        for report in reports:
+            for value in report.values():
+                if isinstance(value, Spill):
+                    store.add(value)
+                elif isinstance(value, Final):
+                    while value.frames:
+                        yield from zip(*load_result(value.frames.pop()), strict=True)
+            gaps.fill(report.spans)
+            for span in report.spans:
+                if gaps.is_done(span.part):
+                    store.release(span.part)

@@ -1,0 +1,36 @@
+"""Source.reduce."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from blockalloc.checkpoint import open_checkpoint
+from blockalloc.engine import driver
+from blockalloc.engine.job import Work
+from blockalloc.engine.options import Settings
+from blockalloc.formats.fileplan import FilePlan
+from blockalloc.operations.fold import Fold, combine_checked
+
+_REPORT_SECONDS = 0.5  # about what a worker's death costs
+
+
+def reduce(
+    plan: FilePlan, fn: Callable[[Any], Any], combine: Callable[[Any, Any], Any], initial: list[Any], settings: Settings
+) -> Any:
+    """`initial` holds the initial value, if there is one."""
+    work = Work(fn, functools.partial(Fold, combine), _REPORT_SECONDS)
+    fold = Fold(combine)
+    with open_checkpoint(plan, settings, "reduce", {"fn": fn, "combine": combine}) as checkpoint:
+        for partial in checkpoint.state or ():
+            fold.add(partial)
+        with contextlib.closing(driver.run(plan, work, settings, checkpoint.gaps)) as reports:
+            for report in checkpoint.follow(reports, lambda: fold.partials):
+                for partial in report.values():
+                    fold.add(partial)
+        values = [*initial, *fold.take()]
+        if values:
+            return combine_checked(combine, *values) if len(values) == 2 else values[0]
+        batch = plan.empty_batch()
+        batch.state = settings.init() if settings.init else None
+        return fn(batch)

@@ -1,0 +1,82 @@
+"""Source.share."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from typing import Generic, Self, final
+
+from blockalloc.engine.batches import BatchReader
+from blockalloc.engine.blockmap import BlockMap
+from blockalloc.engine.claims import BlockClaims
+from blockalloc.engine.machine import visible_cpus
+from blockalloc.engine.options import Settings
+from blockalloc.errors import StaleHandleError
+from blockalloc.formats.batch import Batch, Record_co
+from blockalloc.inputs.plan import Plan, Span
+from blockalloc.operations.leftovers import Leftovers
+
+_NOTHING = Span(0, 0, 0)
+
+
+@final
+class SharedSource(Generic[Record_co]):
+    """Batches for your own threads or processes. It pickles, and each batch goes to one of those that iterate over it.
+
+    An iterator that is dropped early leaves its unread batches to the others. There is no recovery beyond that: what
+    a consumer held when it died is not given out again.
+    """
+
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self._plan = plan
+        self._batch_bytes = settings.batch_bytes
+        self._blocks = BlockMap(plan, plan.spans(), settings, max(2, visible_cpus()), ordered=False, open_ended=True)
+        self._leftovers = Leftovers()
+
+    def __iter__(self) -> Iterator[Batch[Record_co]]:
+        batches, claims = BatchReader(self._plan, self._batch_bytes, True), BlockClaims(self._plan, self._blocks)
+        batches.follow(claims)
+        pass_number, pid = self._leftovers.current_pass(), os.getpid()
+        try:
+            # Leftovers first, so that they cannot pile up, and again at the end.
+            inheriting = True
+            while True:
+                if inheriting and not claims.has_inherited():
+                    inheriting = self._inherit(claims, pass_number)
+                if batches.advance():
+                    if (batch := batches.read()) is not None:
+                        began = time.perf_counter()
+                        yield batch
+                        batches.sizer.observe(batch.stop - batch.start, time.perf_counter() - began, 0)
+                elif not (inheriting := self._inherit(claims, pass_number)):
+                    return
+        finally:
+            batches.close()
+            with contextlib.suppress(StaleHandleError):  # closed, so that nobody wants the rest
+                if pid == os.getpid():
+                    spans, runs = claims.give_up()
+                    spans = [span for span in (batches.unread(), *spans) if span.start < span.stop]
+                    for span, blocks in itertools.zip_longest(spans, runs):
+                        self._leftovers.put(pass_number, span or _NOTHING, blocks or range(0))
+
+    def _inherit(self, claims: BlockClaims, pass_number: int) -> bool:
+        if leftover := self._leftovers.take(pass_number):
+            claims.inherit(*leftover)
+        return leftover is not None
+
+    def reinitialize(self) -> None:
+        """Begin a new pass, once nobody is iterating."""
+        self._blocks.scan.reinitialize()
+        self._leftovers.next_pass()
+
+    def close(self) -> None:
+        self._blocks.scan.close()
+        self._leftovers.region.close()
+        self._plan.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
