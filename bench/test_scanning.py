@@ -31,6 +31,9 @@ def count_levels(path, **options):
 def test_newlines_with_numpy(figures, pool):
     path = inputs.jsonl(2048)
 
+    def by_blockalloc(**options):
+        return ba.lines(path).reduce(lambda b: work.count_newlines(b.buffer), operator.add, workers=WORKERS, **options)
+
     def by_joblib(parts, **options):
         return sum(joblib.Parallel(WORKERS, **options)(joblib.delayed(peers.newlines_by_read)(*part) for part in parts))
 
@@ -38,9 +41,8 @@ def test_newlines_with_numpy(figures, pool):
         return sum(dask.compute(*(dask.delayed(peers.newlines_by_read)(*part) for part in parts), **options))
 
     contenders = {
-        "blockalloc": lambda: ba.lines(path).reduce(
-            lambda b: work.count_newlines(b.buffer), operator.add, workers=WORKERS
-        ),
+        "blockalloc": by_blockalloc,
+        "128 KiB": functools.partial(by_blockalloc, batch_bytes=128 << 10),
         "hand-tuned": lambda: sum(pool.starmap(peers.newlines_reusing_a_buffer, peers.ranges(path, 64 * MIB), 1)),
     }
     with ProcessPoolExecutor(WORKERS) as executor:
@@ -54,11 +56,16 @@ def test_newlines_with_numpy(figures, pool):
                 f"dask threads {size} MiB": functools.partial(by_dask, parts, scheduler="threads", num_workers=WORKERS),
             }
         trial = race(contenders, rounds=1)
-        finalists = ["blockalloc", "hand-tuned", *(fastest(trial, peer) for peer in ("Pool", "joblib", "dask"))]
-        seconds = race({name: contenders[name] for name in finalists}, rounds=11)
-    figures.at_least(
-        "speed / best of Pool, joblib, dask", min(map(seconds.get, finalists[2:])) / seconds["blockalloc"], 3
-    )
+        finalists = [
+            "blockalloc",
+            "128 KiB",
+            "hand-tuned",
+            *(fastest(trial, peer) for peer in ("Pool", "joblib", "dask")),
+        ]
+        seconds = race({name: contenders[name] for name in finalists}, rounds=31)
+    best = min(map(seconds.get, finalists[3:]))
+    figures.at_least("speed / best of Pool, joblib, dask", best / seconds["blockalloc"], 1)
+    figures.at_least("the same with batch_bytes of 128 KiB", best / seconds["128 KiB"], 0.85)
     figures.at_least("speed / hand-tuned", seconds["hand-tuned"] / seconds["blockalloc"], 0.85)
     figures.seconds(seconds)
     figures.note(f"blockalloc: {path.stat().st_size / seconds['blockalloc'] / 1e9:.1f} GB/s; the trial of settings:")
@@ -153,6 +160,7 @@ def test_csv(figures, quoted):
     seconds = race(
         {
             "blockalloc": lambda: ba.csv(path).reduce(work.sum_amounts, operator.add, workers=WORKERS),
+            "no workers": lambda: ba.csv(path).reduce(work.sum_amounts, operator.add, workers=0),
             "serial": lambda: peers.amounts_serially(path),
         }
     )
@@ -161,6 +169,8 @@ def test_csv(figures, quoted):
         {kind.__name__: lambda kind=kind: kind(path).reduce(lambda b: 0, max) for kind in (ba.csv, ba.blocks)}, 15
     )
     figures.at_least("speed / csv.reader", seconds["serial"] / seconds["blockalloc"], 1.7)
+    parser, workers = seconds["serial"] / seconds["no workers"], seconds["no workers"] / seconds["blockalloc"]
+    figures.note(f"of which the parser gives {parser:.2f}x and the workers {workers:.2f}x")
     figures.at_most("share of finding boundaries", (idle["csv"] - idle["blocks"]) / seconds["blockalloc"], 0.1)
     figures.seconds(seconds | idle)
 

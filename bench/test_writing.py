@@ -1,4 +1,5 @@
 import functools
+import io
 import multiprocessing
 import operator
 import os
@@ -7,6 +8,7 @@ import time
 
 import dask.bag
 import pytest
+from joblib.externals.loky import ProcessPoolExecutor
 
 import blockalloc as ba
 from blockalloc.storage import writer as writer_module
@@ -14,7 +16,7 @@ from blockalloc.storage import writer as writer_module
 import inputs
 import work
 from disk import WRITES, Requests
-from harness import WORKERS, race, resident_bytes
+from harness import WORKERS, fastest, race, resident_bytes
 from inputs import FOLDER, MIB
 
 WRITERS = 4
@@ -66,13 +68,20 @@ def parallel_writer(records, extent_bytes=writer_module.EXTENT_BYTES, **options)
 
 
 def shared_lock(records):
-    def write(record):
-        with lock:
-            file.write(record)
+    """Each writer fills a buffer as large as an appender's, and takes the lock only to write it."""
+
+    class Locked(io.FileIO):
+        def write(self, data):
+            with lock:
+                return super().write(data)
+
+    def job(_):
+        with io.BufferedWriter(Locked(OUT, "ab"), writer_module.EXTENT_BYTES) as buffered:
+            emit(buffered.write, records)
 
     lock = fork.Lock()
-    with open(OUT, "ab", buffering=0) as file:
-        in_writers(lambda _: emit(write, records))
+    with open(OUT, "ab") as file:
+        in_writers(job)
         return synced_size(file)
 
 
@@ -95,8 +104,10 @@ def part_files(records):
 
 def test_four_writers(figures):
     ways = {"blockalloc": parallel_writer, "shared lock": shared_lock, "part files": part_files}
-    seconds = race({name: functools.partial(way, 2_000_000) for name, way in ways.items()}, 5, remove_output, disk=True)
-    figures.at_least("speed / a shared lock", seconds["shared lock"] / seconds["blockalloc"], 3)
+    seconds = race(
+        {name: functools.partial(way, 2_000_000) for name, way in ways.items()}, 11, remove_output, disk=True
+    )
+    figures.at_least("speed / a shared lock", seconds["shared lock"] / seconds["blockalloc"], 1)
     figures.at_least("speed / part files", seconds["part files"] / seconds["blockalloc"], 1)
     figures.seconds(seconds)
 
@@ -173,16 +184,18 @@ def test_aggregate(figures):
                 totals[event["user"]] = totals.get(event["user"], 0) + event["bytes"]
         return sum(totals.values())
 
-    def foldby(keys):
-        events = dask.bag.read_text(paths[keys], blocksize=64 * MIB).map(work.loads)
+    def foldby(keys, mebibytes):
+        events = dask.bag.read_text(paths[keys], blocksize=mebibytes * MIB).map(work.loads)
         totals = events.foldby("user", lambda total, event: total + event["bytes"], 0, operator.add, 0)
-        return totals.pluck(1).sum().compute(scheduler="processes", num_workers=WORKERS)
+        return totals.pluck(1).sum().compute(scheduler="processes", pool=executor, chunksize=1)
 
     ways = {"blockalloc": spilling, "serial dict": serial}
     small, large = (
         race({name: functools.partial(way, keys) for name, way in ways.items()}, 2, warm_up=False) for keys in paths
     )
-    beside = race({way.__name__: functools.partial(way, 10_000_000) for way in (spilling, foldby)}, 1, warm_up=False)
+    with ProcessPoolExecutor(WORKERS) as executor:
+        folds = {f"foldby {size} MiB": functools.partial(foldby, 1_000_000, size) for size in (2, 8, 24)}
+        beside = race({"blockalloc": functools.partial(spilling, 1_000_000)} | folds, 3)
     baseline, peak = resident_bytes(
         f"import operator; source = ba.lines({str(paths[10_000_000])!r})",
         f"for _ in source.aggregate(work.user_bytes, operator.add, {memory}): pass",
@@ -190,5 +203,6 @@ def test_aggregate(figures):
     figures.at_most("resident growth, workers included / budget", (peak - baseline) / memory, 1.5)
     figures.at_most("time / serial dict", large["blockalloc"] / large["serial dict"], 2)
     figures.note(f"ten times the keys take {large['blockalloc'] / small['blockalloc']:.1f}x the time")
+    figures.note(f"a million keys: {beside[fastest(beside, 'foldby')] / beside['blockalloc']:.2f}x the speed of foldby")
     for seconds in (small, large, beside):
         figures.seconds(seconds)

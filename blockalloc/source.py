@@ -22,13 +22,11 @@ from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.fixed import BlocksFormat, NpyFormat, RecordsFormat
 from blockalloc.formats.lines import LinesFormat
 from blockalloc.inputs.paths import PathLike, Paths, expand, locate
-from blockalloc.operations.map import map_batches
-from blockalloc.operations.reduce import reduce
-from blockalloc.operations.share import SharedSource
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+    from blockalloc.operations.share import SharedSource
     from blockalloc.operations.write import Output
 
 Result = TypeVar("Result")
@@ -64,6 +62,8 @@ class Source(Generic[Record_co]):
         `combine` must be associative and commutative, and may update its first argument. `initial` is copied and used
         once. With no records and no `initial`, the result is `fn` of an empty batch.
         """
+        from blockalloc.operations.reduce import reduce
+
         settings = check_options("reduce", ReduceOptions.__optional_keys__, options)
         check_callable("combine", combine)
         initials = [] if initial is _NO_INITIAL else [copy.deepcopy(initial)]
@@ -74,6 +74,8 @@ class Source(Generic[Record_co]):
         self, fn: Callable[[Batch[Record_co]], Result], ordered: bool = True, **options: Unpack[MapOptions]
     ) -> Generator[Result, None, None]:
         """A lazy iterator of `fn(batch)`. Workers run only a little ahead of it, and stop when it is closed."""
+        from blockalloc.operations.map import map_batches
+
         settings = check_options("map", MapOptions.__optional_keys__, options, ordered)
         return map_batches(self._plan(fn, settings), fn, ordered, settings)
 
@@ -112,8 +114,10 @@ class Source(Generic[Record_co]):
         budget = None if memory is None else check_int("memory", memory, 1)
         return aggregate(self._plan(fn, settings), fn, combine, budget, settings)
 
-    def share(self, **options: Unpack[ShareOptions]) -> SharedSource[Record_co]:
+    def share(self, **options: Unpack[ShareOptions]) -> "SharedSource[Record_co]":
         """The batches, for your own Pool, threads or DataLoader to draw from. Use it in a `with` block."""
+        from blockalloc.operations.share import SharedSource
+
         settings = check_options("share", ShareOptions.__optional_keys__, options)
         return SharedSource(FilePlan(self._format, self._paths, settings.batch_bytes), settings)
 

@@ -1,7 +1,7 @@
 from blockalloc.allocator.mapping cimport Mapping
 
 
-cdef size_t _STOP, _PART, _START, _END, _WORDS_PER_ROW
+cdef size_t _STOP, _PART, _SPAN_START, _SPAN_STOP, _WORDS_PER_ROW
 
 
 cdef class WorkerControl:

@@ -4,7 +4,7 @@ from blockalloc.allocator.region import Region
 from blockalloc.inputs.plan import Span
 
 _STOP = 0  # in the caller's row
-_PART, _START, _END = 0, 1, 2  # in a worker's
+_PART, _SPAN_START, _SPAN_STOP = 0, 1, 2  # in a worker's
 _WORDS_PER_ROW = 16  # so that each row has its own cache lines
 
 
@@ -21,7 +21,7 @@ class Control:
         """What a worker that has died was busy with."""
         words, row = self.region.mapping(), _WORDS_PER_ROW * (1 + worker)
         part = words.load(row + _PART)
-        return Span(part - 1, words.load(row + _START), words.load(row + _END)) if part else None
+        return Span(part - 1, words.load(row + _SPAN_START), words.load(row + _SPAN_STOP)) if part else None
 
 
 class WorkerControl:
@@ -38,6 +38,6 @@ class WorkerControl:
         """Say what this worker is about to do, in case it kills it. An empty span says nothing is to blame."""
         self._words.store(self._row + _PART, 0)  # so that a death in between blames nothing, not a mixture
         if start < stop:
-            self._words.store(self._row + _START, start)
-            self._words.store(self._row + _END, stop)
+            self._words.store(self._row + _SPAN_START, start)
+            self._words.store(self._row + _SPAN_STOP, stop)
             self._words.store(self._row + _PART, part + 1)

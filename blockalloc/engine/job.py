@@ -5,22 +5,9 @@ from typing import Any, NamedTuple
 
 from blockalloc.engine.backpressure import Backpressure
 from blockalloc.engine.blockmap import BlockMap
+from blockalloc.engine.collector import Collector
 from blockalloc.engine.control import Control
 from blockalloc.inputs.plan import Plan, Span
-
-
-class Collector:
-    """One worker's results since its last report."""
-
-    full = False  # whether they must be reported now
-    load = 0.0  # how much the latest result added, where 1 is as much as one batch should
-
-    def add(self, result: Any) -> None:
-        raise NotImplementedError
-
-    def take(self) -> tuple[Any, ...]:
-        """Hand them over as one value, or none."""
-        raise NotImplementedError
 
 
 class Work(NamedTuple):

@@ -1,16 +1,18 @@
 cimport cython
 
 from blockalloc.engine.batches cimport BatchReader
+from blockalloc.engine.collector cimport Collector
 from blockalloc.engine.control cimport WorkerControl
 from blockalloc.engine.meter cimport Meter
 
 
 cdef class Scanner:
-    cdef object _job, _fn, _init, _state, _collector, _credit, _should_stop, _location, _turn
+    cdef object _job, _fn, _init, _state, _credit, _should_stop, _location, _turn
     cdef int _worker
     cdef bint _pickles, _heartbeat, _unsound, _gradual
     cdef BatchReader _batches
     cdef WorkerControl _control
+    cdef Collector _collector
     cdef Meter _meter
     cdef list _unreported
     cdef long long _index, _start, _stop, _input_bytes, _block_bytes

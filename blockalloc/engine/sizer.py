@@ -9,6 +9,9 @@ _GROWTH = 4
 # A function that runs at gigabytes a second is mostly its own fixed cost, such as NumPy's for each call.
 _FASTEST_BYTES = 4 << 20
 _FASTEST_CALL_SECONDS = 0.001
+# Small batches for such a function are read a few at a time, which saves system calls and still fits the CPU cache.
+_SHARED_READ_BYTES = 512 << 10
+_MAX_BATCHES_PER_READ = 8
 
 
 def full_run_bytes(plan: Plan, batch_bytes: int | None) -> int:
@@ -31,7 +34,9 @@ class BatchSizer:
     def observe(self, nbytes: int, seconds: float, load: float) -> None:
         """The function took `seconds` for a batch of `nbytes`. A `load` above 1 says that it gave too much."""
         if self.batch_bytes:
-            self.run_bytes = self._full
+            others = min(_SHARED_READ_BYTES // self.batch_bytes, _MAX_BATCHES_PER_READ) - 1
+            quick = others > 0 and seconds * others < _FASTEST_CALL_SECONDS / 4
+            self.run_bytes = self._full + others * self.batch_bytes if quick else self._full
             return
         load = max(load, seconds / _CALL_SECONDS, 1e-6)
         fitting = int(nbytes / load)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from blockalloc.engine.job import Collector
+from blockalloc.engine.collector import Collector
 from blockalloc.operations.merge import merge
 
 
@@ -11,6 +11,7 @@ class Fold(Collector):
     """Combines as a balanced tree. From left to right, operator.add on growing Counters or lists is quadratic."""
 
     def __init__(self, combine: Callable[[Any, Any], Any]) -> None:
+        super().__init__()
         self._combine = combine
         self._sizes: list[int] = []  # how many results each partial stands for, largest first
         self.partials: list[Any] = []

@@ -5,7 +5,8 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from blockalloc.engine import driver
-from blockalloc.engine.job import Collector, Work
+from blockalloc.engine.collector import Collector
+from blockalloc.engine.job import Work
 from blockalloc.engine.options import Settings
 from blockalloc.inputs.plan import Plan
 
@@ -13,9 +14,9 @@ from blockalloc.inputs.plan import Plan
 class Latest(Collector):
     """Keeps nothing back: each result is reported by itself."""
 
-    full = True
-
     def __init__(self) -> None:
+        super().__init__()
+        self.full = True
         self._results: tuple[Any, ...] = ()
 
     def add(self, result: Any) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from blockalloc.engine.job import Collector
+from blockalloc.engine.collector import Collector
 from blockalloc.engine.results import dump_result, load_result
 from blockalloc.operations.aggregate.table import Table
 
@@ -45,6 +45,7 @@ class Spiller(Collector):
     """Aggregates what the user's function returns."""
 
     def __init__(self, combine: Callable[[Any, Any], Any], table_bytes: int, fanout: int, level: int = 0) -> None:
+        super().__init__()
         self._table = Table(combine, table_bytes)
         self._fanout = fanout
         self._level = level

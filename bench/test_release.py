@@ -1,0 +1,63 @@
+"""This checkout against the latest release."""
+
+import os
+
+import pytest
+
+import inputs
+import release
+from harness import WORKERS, race
+
+
+@pytest.fixture
+def both():
+    with release.both_running() as contenders:
+        yield contenders
+
+
+@pytest.mark.parametrize("kind", ["lines", "csv", "blocks"])
+@pytest.mark.parametrize("batch_bytes", [8192, 128 << 10])
+def test_fixed_cost_of_a_batch(figures, both, kind, batch_bytes):
+    """The time for each call of a function that does nothing, less that of a bare loop of the same reads."""
+    path = inputs.table(quoted=True)
+    scan = f"ba.{kind}({str(path)!r}).reduce(lambda b: 1, operator.add, workers=1, batch_bytes={batch_bytes})"
+    batches = {name: int(run()) for name, run in both(scan).items()}
+
+    def bare():
+        with open(path, "rb", buffering=0) as file:
+            buffers, fd = [bytearray(batch_bytes)], file.fileno()
+            for offset in range(0, path.stat().st_size, batch_bytes):
+                os.preadv(fd, buffers, offset)
+        return "True\n"
+
+    seconds = race(both(f"{scan} > 0") | {"bare": bare}, rounds=15)
+    costs = {name: (seconds[name] - seconds["bare"]) / count * 1e6 for name, count in batches.items()}
+    figures.at_most("cost / the release's", costs["checkout"] / costs["release"], 0.25)
+    figures.note("; ".join(f"{name} {cost:.1f} us" for name, cost in costs.items()))
+
+
+SCANS = {
+    "JSONL": lambda: f"ba.lines({str(inputs.jsonl(256))!r}).reduce(work.count_levels, ba.merge)['info']",
+    "gzip": lambda: f"ba.lines({list(map(str, inputs.gzipped()))}).reduce(work.count_levels, ba.merge)['info']",
+    "CSV": lambda: f"ba.csv({str(inputs.table(quoted=True))!r}).reduce(work.sum_amounts, operator.add)",
+    "count": lambda: f"ba.lines({str(inputs.jsonl(2048))!r}).reduce(ba.Batch.count, operator.add, threads=True)",
+    "map": lambda: f"sum(map(len, ba.lines({str(inputs.jsonl(256))!r}).map(lambda batch: batch.data)))",
+    "tiny": lambda: (
+        f"[ba.lines({str(inputs.jsonl(2))!r}).reduce(lambda b: 1, max, workers={WORKERS}) for _ in [0] * 50]"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_scanning(figures, both, name):
+    seconds = race(both(SCANS[name]()), rounds=9)
+    figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
+    figures.seconds(seconds)
+
+
+@pytest.mark.parametrize("scan", [False, True], ids=["import", "first scan"])
+def test_start_up(figures, scan):
+    first_scan = f"; print(ba.lines({str(inputs.jsonl(2))!r}).reduce(lambda b: 1, max))"
+    seconds = race(release.whole_process("import blockalloc as ba" + (first_scan if scan else "")), rounds=31)
+    figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
+    figures.seconds(seconds)

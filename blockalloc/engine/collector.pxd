@@ -1,0 +1,5 @@
+cdef class Collector:
+    cdef public bint full
+    cdef public double load
+
+    cpdef add(self, result)

@@ -1,0 +1,18 @@
+"""Where a worker puts its function's results."""
+
+from typing import Any
+
+
+class Collector:
+    """One worker's results since its last report. Each operation has its own."""
+
+    def __init__(self) -> None:
+        self.full = False  # whether they must be reported now
+        self.load = 0.0  # how much the latest result added, where 1 is as much as one batch should
+
+    def add(self, result: Any) -> None:
+        raise NotImplementedError
+
+    def take(self) -> tuple[Any, ...]:
+        """Hand them over as one value, or none."""
+        raise NotImplementedError
