@@ -122,7 +122,7 @@ class Source(Generic[Record_co]):
         return SharedSource(FilePlan(self._format, self._paths, settings.batch_bytes), settings)
 
     def __fingerprint__(self) -> object:
-        return self._format.options, self._paths
+        return {"_format": self._format, "_paths": self._paths}
 
     def __repr__(self) -> str:
         others = f" and {len(self._paths) - 1} more" if len(self._paths) > 1 else ""

@@ -4,8 +4,8 @@ They cover code, defaults, and the captured values and globals that the code nam
 classes and modules. Libraries' code counts by name. File names, line numbers and hash seeds play no part. Stored
 checkpoints depend on these digests, so changing them means a new format version.
 
-Our own objects, such as a Source that a method's object holds, count by what `__fingerprint__` returns and never by
-their private state. A digest that covers one is marked, because release 0.1 stored one of that state instead.
+That includes our own objects, such as a Source that a method's object holds. One whose attributes have changed since
+release 0.1 gives the old ones from `__fingerprint__`.
 """
 
 import contextlib
@@ -25,7 +25,6 @@ from typing import Any
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 _MAX_DEPTH = 60
 _MAX_MEMBERS = 64
-_OURS = "ba:"
 
 Members = Iterator[tuple[str, Any]]
 
@@ -38,16 +37,11 @@ def fingerprint(functions: dict[str, Any]) -> dict[str, str]:
     return walker.digests
 
 
-def matches(stored: str, current: str | None) -> bool:
-    return stored == current or (current is not None and current.startswith(_OURS) and not stored.startswith(_OURS))
-
-
 class _Walker:
     def __init__(self) -> None:
         self.digests: dict[str, str] = {}
         self._known: dict[int, tuple[object, str]] = {}  # the objects are kept so that their ids stay unique
         self._opened: dict[int, object] = {}
-        self._marks = 0  # how many marked digests have gone into the one being made
 
     def record(self, label: str, value: Any, depth: int) -> None:
         """Members get labels of their own, so that a counter which the scan changes does not hide its neighbours."""
@@ -61,10 +55,8 @@ class _Walker:
     def _open(self, label: str, value: object, members: Members, depth: int) -> None:
         if id(value) not in self._opened and depth <= _MAX_DEPTH:
             self._opened[id(value)] = value
-            marks = self._marks
             for name, member in members:
                 self.record(f"{label}.{name}", member, depth)
-            self._marks = marks  # members have labels of their own
 
     def _digest(self, label: str, value: Any, depth: int) -> str:
         if value is None or type(value) in (str, bytes, bool, float, complex):
@@ -73,20 +65,13 @@ class _Walker:
             return _hash(["int", hex(value)])
         if id(value) not in self._known and depth <= _MAX_DEPTH:
             self._known[id(value)] = value, "cycle"
-            marks = self._marks
-            digest = _hash([type(value).__qualname__, self._describe(label, value, depth + 1)])
-            self._known[id(value)] = value, digest if self._marks == marks else _OURS + digest
-        digest = self._known.get(id(value), (value, "too deep"))[1]
-        self._marks += digest.startswith(_OURS)
-        return digest
+            self._known[id(value)] = value, _hash([type(value).__qualname__, self._describe(label, value, depth + 1)])
+        return self._known.get(id(value), (value, "too deep"))[1]
 
     def _describe(self, label: str, value: Any, depth: int) -> object:
         def each(*values: Any) -> list[str]:
             return [self._digest(f"{label}[{index}]", item, depth) for index, item in enumerate(values)]
 
-        if hasattr(type(value), "__fingerprint__"):
-            self._marks += 1
-            return each(value.__fingerprint__())
         if type(value) in (tuple, list) or isinstance(value, ValuesView):
             return each(*value)
         if isinstance(value, set | frozenset | KeysView):
@@ -120,6 +105,8 @@ def _hash(value: object) -> str:
 
 def _pickled_state(value: Any) -> list[Any]:
     """What pickle would store. The bytes of a pickle would not do: they depend on hash seeds and on identity."""
+    if hasattr(type(value), "__fingerprint__"):
+        return [*object.__reduce_ex__(value, 4)[:2], value.__fingerprint__(), None, None]
     try:
         reducer = copyreg.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)

@@ -14,7 +14,7 @@ import cloudpickle
 
 from blockalloc.checkpoint.base import Checkpoint
 from blockalloc.checkpoint.file import CheckpointFile, CheckpointRefusedError
-from blockalloc.checkpoint.fingerprint import fingerprint, matches
+from blockalloc.checkpoint.fingerprint import fingerprint
 from blockalloc.engine.gaps import Gaps
 from blockalloc.engine.messages import Report
 from blockalloc.errors import FileChangedError
@@ -105,7 +105,7 @@ class SavedCheckpoint(Checkpoint):
                 "pass that, or delete it to start again"
             )
         for label, digest in stored["functions"].items():
-            if ours["key"] is None and not matches(digest, ours["functions"].get(label)):
+            if ours["key"] is None and ours["functions"].get(label) != digest:
                 raise CheckpointRefusedError(
                     f"the functions have changed since the checkpoint {path} was written, first at `{label}`; if its "
                     "results still hold, pass a checkpoint_key to carry on, else delete it to start again"

@@ -48,7 +48,7 @@ class BatchReader:
             if self._open_index != self.index:
                 self.close()
                 self._reader, self._open_index = self.plan.open(self.index, self._buffer), self.index
-            self._reader.seek(self.start, self.span_stop, self.claims.claim_stop)
+            self._reader.seek(self.start, self.span_stop, self.claims.claim_stop, self.sizer.ahead_bytes)
             self._at_span_start = False
         self.stored_start = self._reader.stored
         batch = self._reader.read(self.sizer.run_bytes, self.sizer.batch_bytes)

@@ -21,6 +21,7 @@ cdef class Scanner:
     @cython.locals(began=double, called=double, now=double)
     cdef _scan(self)
     cdef bint _is_stopped(self) except -1
+
     @cython.locals(start="long long", stop="long long", now=double)
     cdef double _call(self, batch, double began) except -1
     cdef _add_unreported(self, long long index, long long start, long long stop)

@@ -1,11 +1,11 @@
 cimport cython
 
-cdef long long _SMALLEST_BYTES, _AUTOMATIC_BYTES, _GROWTH, _FASTEST_BYTES, _SHARED_READ_BYTES, _MAX_BATCHES_PER_READ
+cdef long long _SMALLEST_BYTES, _AUTOMATIC_BYTES, _GROWTH, _FASTEST_BYTES, _AHEAD_BYTES
 cdef double _CALL_SECONDS, _FASTEST_CALL_SECONDS
 
 
 cdef class BatchSizer:
-    cdef readonly long long run_bytes, batch_bytes
+    cdef readonly long long run_bytes, batch_bytes, ahead_bytes
     cdef long long _full, _largest
 
     @cython.locals(fitting="long long", largest="long long")

@@ -10,8 +10,8 @@ _GROWTH = 4
 _FASTEST_BYTES = 4 << 20
 _FASTEST_CALL_SECONDS = 0.001
 # Small batches for such a function are read a few at a time, which saves system calls and still fits the CPU cache.
-_SHARED_READ_BYTES = 512 << 10
-_MAX_BATCHES_PER_READ = 8
+# Their blocks are still taken one batch at a time, so that they can be stolen.
+_AHEAD_BYTES = 384 << 10
 
 
 def full_run_bytes(plan: Plan, batch_bytes: int | None) -> int:
@@ -30,13 +30,13 @@ class BatchSizer:
         self._largest = _AUTOMATIC_BYTES if backpressure else _FASTEST_BYTES  # credit is counted in full batches
         self._full = full_run_bytes(plan, batch_bytes)
         self.run_bytes = self._full if batch_bytes else _SMALLEST_BYTES
+        self.ahead_bytes = 0  # a shorter run may be read together with those after it, up to this size
 
     def observe(self, nbytes: int, seconds: float, load: float) -> None:
         """The function took `seconds` for a batch of `nbytes`. A `load` above 1 says that it gave too much."""
         if self.batch_bytes:
-            others = min(_SHARED_READ_BYTES // self.batch_bytes, _MAX_BATCHES_PER_READ) - 1
-            quick = others > 0 and seconds * others < _FASTEST_CALL_SECONDS / 4
-            self.run_bytes = self._full + others * self.batch_bytes if quick else self._full
+            self.run_bytes = self._full
+            self.ahead_bytes = _AHEAD_BYTES if seconds < _FASTEST_CALL_SECONDS else 0
             return
         load = max(load, seconds / _CALL_SECONDS, 1e-6)
         fitting = int(nbytes / load)

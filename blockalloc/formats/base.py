@@ -12,8 +12,12 @@ from blockalloc.inputs.readers import Cursor
 
 
 class Format:
-    options: str
-    """The format and its arguments, as checkpoints store them. A new option may appear only when it is given."""
+    """Checkpoints store `options`, and digests that cover a format's class name and instance attributes.
+
+    So a new option may appear in either only when it is not the default.
+    """
+
+    options: str  # the format and its arguments
     overhangs = False  # these two are as for a Plan
     looks_back = False
 

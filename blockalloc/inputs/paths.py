@@ -14,7 +14,7 @@ def expand(paths: Paths) -> list[str]:
         paths = [paths]
     elif not isinstance(paths, Iterable) or hasattr(paths, "read"):
         raise TypeError(f"paths must be a path, a glob, a folder or a list of those, not {type(paths).__name__}")
-    files = [file for path in paths for file in _expand_one(os.fsdecode(path))]
+    files = [file for path in paths for file in _expand_one(str.__str__(os.fsdecode(path)))]
     if not files:
         raise ValueError("paths is empty; name at least one file, glob or folder")
     return files

@@ -1,6 +1,9 @@
 from blockalloc.inputs.buffer cimport ByteSource, ReadBuffer
 
 
+cdef long long _AHEAD_SLACK
+
+
 cdef class Cursor:
     cdef public ReadBuffer buffer
     cdef public ByteSource source
@@ -16,7 +19,7 @@ cdef class Cursor:
 cdef class Reader:
     cdef public long long offset, stop, stored
 
-    cpdef seek(self, long long start, long long stop, long long claim_stop)
+    cpdef seek(self, long long start, long long stop, long long claim_stop, long long ahead_bytes)
     cpdef read(self, long long run_bytes, long long batch_bytes)
 
 
@@ -28,14 +31,14 @@ cdef class _CursorReader(Reader):
 
 
 cdef class SeekableReader(_CursorReader):
-    cdef long long _claim_stop
+    cdef long long _claim_stop, _ahead_stop
 
-    cpdef seek(self, long long start, long long stop, long long claim_stop)
+    cpdef seek(self, long long start, long long stop, long long claim_stop, long long ahead_bytes)
     cpdef read(self, long long run_bytes, long long batch_bytes)
 
 
 cdef class SequentialReader(_CursorReader):
     cdef long long _size
 
-    cpdef seek(self, long long start, long long stop, long long claim_stop)
+    cpdef seek(self, long long start, long long stop, long long claim_stop, long long ahead_bytes)
     cpdef read(self, long long run_bytes, long long batch_bytes)

@@ -5,6 +5,7 @@ from typing import Any
 from blockalloc.inputs.buffer import ByteSource, ReadBuffer
 
 END = 1 << 62  # the end mark of a sequential part, whose length is unknown until it has been read
+_AHEAD_SLACK = 4096  # for the end of the last record
 
 
 class Cursor:
@@ -42,8 +43,11 @@ class Reader:
     stop: int
     stored: int  # `offset` in stored bytes, for progress
 
-    def seek(self, start: int, stop: int, claim_stop: int) -> None:
-        """Begin a span. The bytes up to `claim_stop` will probably be wanted next."""
+    def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:
+        """Begin a span. The bytes up to `claim_stop` will probably be wanted next.
+
+        A span shorter than `ahead_bytes` may be read together with those, up to that size.
+        """
         self.offset, self.stop = start, stop
 
     def read(self, run_bytes: int, batch_bytes: int) -> Any:
@@ -83,14 +87,21 @@ class _CursorReader(Reader):
 class SeekableReader(_CursorReader):
     """A span may begin and end anywhere, and is loaded whole."""
 
-    def seek(self, start: int, stop: int, claim_stop: int) -> None:
+    def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:
         self.offset = self.stored = start
-        self.stop, self._claim_stop = stop, claim_stop
+        self.stop, self._claim_stop, self._ahead_stop = stop, claim_stop, min(start + ahead_bytes, claim_stop)
         self._record = self._end = 0
 
     def read(self, run_bytes: int, batch_bytes: int) -> Any:
         if self._record == self._end:
-            self._cursor.buffer.look_ahead(self.offset, self.stop, self._claim_stop)
+            buffer = self._cursor.buffer
+            buffer.look_ahead(self.offset, self.stop, self._claim_stop)
+            if (
+                self._ahead_stop > self.stop
+                and not buffer.start <= self.offset < self.stop <= buffer.stop - _AHEAD_SLACK
+            ):
+                runs = (self._ahead_stop - self.offset) // (self.stop - self.offset)  # whole ones, so none is moved
+                buffer.load(self.offset, self.offset + runs * (self.stop - self.offset) + _AHEAD_SLACK)
             first = self._cursor.first_record(self.offset, self.stop)
             if first >= self.stop:
                 self.offset = self.stored = self.stop
@@ -109,7 +120,7 @@ class SequentialReader(_CursorReader):
         self._size = size
         self.stored = 0
 
-    def seek(self, start: int, stop: int, claim_stop: int) -> None:
+    def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:
         self.offset, self.stop = start, stop
         self._record = self._end = max(start, self._cursor.origin)
 

@@ -1,1 +1,1 @@
-"""A Source's methods, one to a module. Each only consumes the driver's reports."""
+"""A Source's methods, one to a module."""

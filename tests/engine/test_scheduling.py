@@ -48,6 +48,17 @@ def test_given_batch_size_is_kept_however_slow_the_calls(make):
     assert list(ba.blocks(make(DATA)).map(fn, batch_bytes=2 << 20, threads=True, workers=2)) == [2 << 20] * 4
 
 
+def test_small_batches_that_were_read_ahead_can_be_stolen(make):
+    both = threading.Barrier(2)
+
+    def fn(batch):
+        if batch.start in (4 << 16, 5 << 16):
+            both.wait(20)
+        return len(batch.buffer)
+
+    assert ba.blocks(make(DATA)).reduce(fn, operator.add, batch_bytes=1 << 16, workers=2, threads=True) == len(DATA)
+
+
 def test_small_file_keeps_eight_workers_busy(make):
     everyone, arrived = threading.Barrier(8), threading.local()
 

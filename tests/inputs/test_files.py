@@ -29,6 +29,10 @@ def test_globs_and_folders_expand_in_sorted_order(make, tmp_path):
     assert names(os.fsencode(tmp_path / "a[1].log")) == ["a[1].log"]
 
 
+def test_a_subclass_of_str_is_a_path(make):
+    assert list(ba.lines(np.array([str(make(b"a"))])).map(list)) == [[b"a"]]
+
+
 def test_nothing_to_read_is_an_error(tmp_path):
     for path in (tmp_path / "*.log", tmp_path / "missing", tmp_path):
         with pytest.raises(FileNotFoundError):

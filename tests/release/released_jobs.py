@@ -25,6 +25,7 @@ class Pipeline:
     def __init__(self):
         source = ba.lines(os.devnull)  # a path that is the same everywhere
         self.source, self.stats, self.settings = source, ba.ScanStats(), [ba.Schedule.fixed(3), source]
+        self.others = [ba.csv(os.devnull, sep=";"), ba.blocks(os.devnull), ba.npy(os.devnull)]
 
     def tally(self, batch):
         return ba.merge({"records": 0}, {"records": ba.Batch.count(batch)})

@@ -7,7 +7,7 @@ import pytest
 
 import blockalloc as ba
 
-from released_jobs import CASES, JOBS, SOURCES, STORED, copy_inputs
+from released_jobs import CASES, JOBS, SOURCES, STORED, Pipeline, copy_inputs
 from support import CARRIERS
 
 
@@ -35,3 +35,12 @@ def test_a_stored_fingerprint_still_refuses_other_functions(tmp_path):
     shutil.copytree(STORED / "count-plain", tmp_path, dirs_exist_ok=True)
     with pytest.raises(ba.BlockallocError, match="`combine`"):
         SOURCES["plain"](tmp_path).reduce(ba.Batch.count, max, checkpoint=tmp_path / "state")
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="its fingerprint is of Python 3.11's bytecode")
+def test_a_source_does_not_hide_a_change_beside_it(tmp_path):
+    copy_inputs(tmp_path)
+    shutil.copytree(STORED / "method-plain", tmp_path, dirs_exist_ok=True)
+    (pipeline := Pipeline()).settings[0] = ba.Schedule.fixed(4)
+    with pytest.raises(ba.BlockallocError, match=r"fn\.self\.settings"):
+        SOURCES["plain"](tmp_path).reduce(pipeline.tally, ba.merge, checkpoint=tmp_path / "state")

@@ -38,7 +38,7 @@ class _PartitionReader(Reader):
         self._length = stored.length
         self._tape = TapeReader(descriptor, *stored)
 
-    def seek(self, start: int, stop: int, claim_stop: int) -> None:
+    def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:
         self.offset, self.stored, self.stop = start, start, stop
         self._tape.seek(start)
 
