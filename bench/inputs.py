@@ -1,8 +1,11 @@
 """Seeded inputs, generated on first use and kept. They take about 8 GB, on a real disk for the cold reads."""
 
 import gzip
+import json
 import os
 import random
+import subprocess
+import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -49,6 +52,52 @@ def jsonl(mebibytes: int, cached: bool = True) -> Path:
 def gzipped() -> list[Path]:
     """Eight files of 32 MiB of JSONL."""
     return [_kept(f"events-{n}.jsonl.gz", lambda: [gzip.compress(_events())] * 16) for n in range(8)]
+
+
+def documents(mebibytes: int) -> Path:
+    """JSONL of 1 kB records that hold source code, which is Python's own library."""
+
+    def pieces() -> list[bytes]:
+        choose, files = random.Random(5), sorted(Path(sysconfig.get_path("stdlib")).glob("**/*.py"))
+        text = "".join(file.read_text(errors="replace") for file in files if "site-packages" not in file.parts)
+        levels = ["info", "warn", "error", "debug"]
+        records = (
+            json.dumps({"id": at, "level": choose.choice(levels), "user": at % 997, "text": text[at : at + 900]}) + "\n"
+            for at in range(0, min(len(text), 14_500_000), 900)
+        )
+        return _repeated("".join(records).encode(), mebibytes)
+
+    return _kept(f"documents-{mebibytes}.jsonl", pieces)
+
+
+COMPRESSORS = {
+    "gzip": "gzip",
+    "BGZF": "bgzip -@2",
+    "zstd": "zstd -q",
+    "zstd frames": "pzstd -q -p2",
+    "bz2": "bzip2",
+    "xz": "xz -1 -T1",
+    "xz blocks": "xz -1 -T2",
+}
+
+
+def compressed(packing: str, mebibytes: int) -> Path:
+    """`documents`, as the usual program writes them."""
+
+    def pieces() -> list[bytes]:
+        with open(documents(mebibytes), "rb") as file:
+            return [subprocess.check_output(COMPRESSORS[packing].split(), stdin=file)]
+
+    return _kept(f"documents-{mebibytes}.{packing.replace(' ', '-')}", pieces)
+
+
+def small_files(count: int) -> Path:
+    if not (folder := FOLDER / f"small-{count}").exists():
+        (unfinished := FOLDER / "small-unfinished").mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            (unfinished / f"part-{number:07}.jsonl").write_bytes(b'{"level":"info","user":%d}\n' % number)
+        unfinished.rename(folder)
+    return folder
 
 
 def table(quoted: bool) -> Path:

@@ -1,5 +1,7 @@
 """The users' functions. Every contender runs the same ones."""
 
+import json
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,6 +14,15 @@ except ImportError:  # it has no build for free-threaded Python
 
 def count_levels(lines: Iterable[bytes]) -> Counter[str]:
     return Counter(loads(line)["level"] for line in lines)
+
+
+def count_levels_with_json(lines: Iterable[bytes]) -> Counter[str]:
+    return Counter(json.loads(line)["level"] for line in lines)
+
+
+def sleep_by_size(seconds_per_byte: float, batch: Any) -> int:
+    time.sleep(len(batch.buffer) * seconds_per_byte)
+    return len(batch.buffer)
 
 
 def keep_half(lines: Iterable[bytes]) -> Iterator[bytes]:

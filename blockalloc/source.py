@@ -21,7 +21,7 @@ from blockalloc.formats.csv import CsvFormat
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.fixed import BlocksFormat, NpyFormat, RecordsFormat
 from blockalloc.formats.lines import LinesFormat
-from blockalloc.inputs.paths import PathLike, Paths, expand, locate
+from blockalloc.inputs.paths import Inputs, PathLike, Paths
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -48,7 +48,7 @@ class Source(Generic[Record_co]):
 
     def __init__(self, paths: Paths, format: Format) -> None:
         self._format = format
-        self._paths = [(path, locate(path)) for path in expand(paths)]
+        self._inputs = Inputs(paths)
 
     def reduce(
         self,
@@ -119,22 +119,33 @@ class Source(Generic[Record_co]):
         from blockalloc.operations.share import SharedSource
 
         settings = check_options("share", ShareOptions.__optional_keys__, options)
-        return SharedSource(FilePlan(self._format, self._paths, settings.batch_bytes), settings)
+        self._refuse_pipes("share()")
+        return SharedSource(FilePlan(self._format, self._inputs, settings.batch_bytes), settings)
 
     def __fingerprint__(self) -> object:
-        return {"_format": self._format, "_paths": self._paths}
+        return {"_format": self._format, "_paths": [(path, self._inputs.location(path)) for path in self._inputs.paths]}
 
     def __repr__(self) -> str:
-        others = f" and {len(self._paths) - 1} more" if len(self._paths) > 1 else ""
-        return f"<Source {self._format.options} of {self._paths[0][0]!r}{others}>"
+        paths = self._inputs.paths
+        others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+        return f"<Source {self._format.options} of {paths[0]!r}{others}>"
 
     def _plan(self, fn: object, settings: Settings) -> FilePlan:
         check_callable("fn", fn)
-        paths = self._paths
-        if checkpoint := settings.checkpoint:  # it may lie in a folder that is being scanned
-            name = os.path.basename(checkpoint)
-            paths = [pair for pair in paths if not (pair[1].endswith(name) and os.path.realpath(pair[1]) == checkpoint)]
-        return FilePlan(self._format, paths or self._paths, settings.batch_bytes)
+        inputs = self._inputs
+        if settings.client is not None:
+            self._refuse_pipes("`client`")
+        if settings.checkpoint:
+            self._refuse_pipes("`checkpoint`")
+            inputs = inputs.without(settings.checkpoint)  # it may lie in a folder that is being scanned
+        return FilePlan(self._format, inputs, settings.batch_bytes)
+
+    def _refuse_pipes(self, feature: str) -> None:
+        for pipe in self._inputs.pipes.values():
+            raise ValueError(
+                f"{feature} cannot be used with {pipe.name}, a pipe or an open file, which only this process can read, "
+                "and only once; save it to a file and pass that path"
+            )
 
 
 @overload
@@ -148,7 +159,8 @@ def lines(
 ) -> Source[Any]:
     """Text records, each with its terminator: bytes, or str if `encoding` is given. Files may be compressed.
 
-    `paths` is a path, a glob, a folder or a list of those. Records end with `delimiter`: by default LF, or CR in a
+    `paths` is a path, a glob, a folder, "-", a pipe, an open binary file or a list of those.
+    Records end with `delimiter`: by default LF, or CR in a
     file that has no LF. The first `skip` records of each file are left out.
     """
     return Source(paths, LinesFormat(delimiter, encoding, skip))

@@ -11,7 +11,7 @@ __all__ = ["Checkpoint", "open_checkpoint"]
 
 def open_checkpoint(plan: FilePlan, settings: Settings, operation: str, functions: dict[str, Any]) -> Checkpoint:
     if settings.checkpoint is None:
-        return Checkpoint(plan.spans())
+        return Checkpoint(plan.gaps())
     from blockalloc.checkpoint.saving import SavedCheckpoint
 
     return SavedCheckpoint(

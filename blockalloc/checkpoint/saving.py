@@ -27,12 +27,13 @@ _SAVING_SHARE = 0.1  # of the caller's time at most, however large the partial r
 
 class SavedCheckpoint(Checkpoint):
     def __init__(self, path: str, key: object, plan: FilePlan, operation: str, functions: dict[str, Any]) -> None:
-        super().__init__(plan.spans())
+        super().__init__(plan.gaps())
+        self._plan = plan
         self._functions = functions
         self._header: dict[str, Any] = {
             "operation": operation,
             "format": plan.format.options,
-            "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in plan.files],
+            "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in plan.files()],
             "key": None if key is None else repr(key),
             "functions": fingerprint(functions) if key is None else {},
         }
@@ -40,9 +41,10 @@ class SavedCheckpoint(Checkpoint):
         try:
             if stored := self._file.load():
                 self._check_same_scan(stored[0])
-                self.gaps = [Span(*gap) for gap in stored[0]["gaps"]]
+                self.gaps = plan.resume([Span(*gap) for gap in stored[0]["gaps"]])
+                self.entries = {(part, start): tuple(entry) for part, start, *entry in stored[0].get("entries", ())}
                 self.state = _unpickle(stored[1], path)
-            self._remaining = Gaps(self.gaps)
+            self._remaining = Gaps(plan, self.gaps, self.entries)
         except BaseException:
             self._file.close()
             raise
@@ -61,7 +63,7 @@ class SavedCheckpoint(Checkpoint):
                         self.record(snapshot())
                 raise
             yield report
-            self._remaining.fill(report.spans)
+            self._remaining.fill(report)
             unsaved = unsaved or bool(report.spans)
             if unsaved and (began := time.monotonic()) >= next_save:
                 self.record(snapshot())
@@ -74,7 +76,9 @@ class SavedCheckpoint(Checkpoint):
                 self._file.remove()
 
     def record(self, state: Any) -> None:
-        self._file.save(self._header | {"gaps": self._remaining.spans()}, cloudpickle.dumps(state, 5))
+        gaps = list(self._plan.spans_of(self._remaining.remaining()))
+        entries = [[*gap, *entry] for gap, entry in self._remaining.entries.items()]
+        self._file.save(self._header | {"gaps": gaps, "entries": entries}, cloudpickle.dumps(state, 5))
         self.state = state
 
     def _forget_changing_values(self) -> bool:

@@ -12,7 +12,9 @@ import blockalloc as ba
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Print the number of lines. Unlike wc -l, it counts a last line that has no newline."
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="files, which may be compressed; folders; globs")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="files, which may be compressed; folders; globs; - for standard input"
+    )
     parser.add_argument("--match", type=_pattern, metavar="REGEX", help="count only lines in which this is found")
     parser.add_argument("-j", "--jobs", type=_jobs, metavar="N", help="workers (default: one for each CPU)")
     parser.add_argument("--stats", action="store_true", help="print each worker's share, and the throughput")

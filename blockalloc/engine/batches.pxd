@@ -8,7 +8,10 @@ cdef class BatchReader:
     cdef readonly object plan
     cdef readonly BatchSizer sizer
     cdef readonly Claims claims
-    cdef readonly long long index, start, stop, span_stop, stored_start, stored_stop
+    cdef readonly long long index, start, stop, span_stop, stored_start, stored_stop, input_bytes
+    cdef readonly object entry
+    cdef readonly bint exclusive
+    cdef dict _entries
     cdef ReadBuffer _buffer
     cdef Reader _reader
     cdef long long _open_index

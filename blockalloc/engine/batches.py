@@ -3,9 +3,10 @@
 from typing import Any
 
 from blockalloc.engine.claims import Claims
+from blockalloc.engine.messages import Parcel
 from blockalloc.engine.sizer import BatchSizer
-from blockalloc.inputs.buffer import ReadBuffer
-from blockalloc.inputs.plan import Plan, Span
+from blockalloc.inputs.buffer import Entry, ReadBuffer
+from blockalloc.inputs.plan import Entries, Plan, Span
 from blockalloc.inputs.readers import Reader
 
 
@@ -22,14 +23,19 @@ class BatchReader:
         self.plan = plan
         self.sizer = BatchSizer(plan, batch_bytes, backpressure)
         self.index = self.start = self.stop = self.span_stop = self.stored_start = self.stored_stop = 0
+        self.input_bytes = 0
+        self.entry: Entry | None = None  # these two are as for a Reader
+        self.exclusive = False
+        self._entries: Entries = {}
         self._buffer = ReadBuffer()
         self._open_index = -1
         self._at_span_start = False
 
-    def follow(self, claims: Claims) -> None:
+    def follow(self, claims: Claims, entries: Entries) -> None:
         """Read these from now on. The open part stays open."""
-        self.claims = claims
+        self.claims, self._entries = claims, entries
         self.start = self.stop = self.span_stop = 0
+        self.exclusive = False
 
     def advance(self) -> bool:
         """Make `index`, `start` and `span_stop` say what is to be read next; False if nothing is left."""
@@ -49,13 +55,37 @@ class BatchReader:
                 self.close()
                 self._reader, self._open_index = self.plan.open(self.index, self._buffer), self.index
             self._reader.seek(self.start, self.span_stop, self.claims.claim_stop, self.sizer.ahead_bytes)
+            if self._entries and (entry := self._entries.get((self.index, self.start))):
+                self._reader.suggest_entry(entry)
             self._at_span_start = False
         self.stored_start = self._reader.stored
         batch = self._reader.read(self.sizer.run_bytes, self.sizer.batch_bytes)
         self.stop, self.stored_stop = self._reader.offset, self._reader.stored
+        self.entry, self.exclusive = self._reader.entry, self._reader.exclusive
+        self.input_bytes = self.claims.part.known_bytes(self.start, self.stop)
+        if batch is not None and not self.input_bytes:
+            self.input_bytes = batch.stop - batch.start
         if batch is None:
             self.sizer.observe_nothing()
         return batch
+
+    def parcel(self, batch: Any, retained: bool) -> Parcel:
+        """The latest batch, for another worker."""
+        description, data = (b"", b"") if batch is None else self.plan.pack(batch)
+        return Parcel(
+            self.index,
+            self.start,
+            self.stop,
+            self.stored_start,
+            self.stored_stop,
+            self.entry,
+            retained,
+            description,
+            data,
+        )
+
+    def use_threads(self, threads: int) -> None:
+        self._reader.use_threads(threads)
 
     def unread(self) -> Span:
         """The rest of the latest span."""
@@ -66,10 +96,9 @@ class BatchReader:
         self.stop = self.start
         self._reader.stored = self.stored_start
 
-    def kept_part(self) -> int | None:
-        """A part that this reader has stopped in, and can finish more cheaply than any other."""
-        unfinished = self._open_index == self.index and self.stop < self.span_stop
-        return self.index if unfinished and self._reader.is_worth_keeping() else None
+    def kept(self) -> tuple[int, int] | None:
+        """The part and offset at which this reader has stopped, if it can carry on more cheaply than any other."""
+        return (self.index, self.stop) if self._open_index == self.index and self.exclusive else None
 
     def recount(self) -> None:
         if self._open_index >= 0:

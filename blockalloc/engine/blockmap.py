@@ -9,44 +9,60 @@ from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.engine.machine import total_memory
 from blockalloc.engine.options import Settings
 from blockalloc.engine.sizer import full_run_bytes
-from blockalloc.inputs.plan import Plan, Span
+from blockalloc.inputs.plan import Gap, Plan, Span, first_of
 
 _MAX_CLAIM_BYTES = 256 << 20
 # PostgreSQL's cap, for workers that count on each other's reads still being cached: synchronised scans, and CSV.
 _MAX_CLOSE_CLAIM_BYTES = 64 << 20
 
 
+def count_blocks(plan: Plan, gap: Gap, padding: int) -> int:
+    if isinstance(gap, range):
+        return len(gap) * padding
+    return plan.parts[gap.part].count_blocks(gap.start, gap.stop, padding)
+
+
 class BlockMap:
     """One pass over `gaps`. It pickles; only its creator closes its scan."""
 
     def __init__(
-        self, plan: Plan, gaps: list[Span], settings: Settings, workers: int, ordered: bool, open_ended: bool = False
+        self, plan: Plan, gaps: list[Gap], settings: Settings, workers: int, ordered: bool, open_ended: bool = False
     ) -> None:
         """`workers` is only a guess if the pass is `open_ended`."""
-        self.gaps = gaps
+        self._gaps, self._followers = _group(plan, gaps)
         self.run_blocks = min(max(1, full_run_bytes(plan, settings.batch_bytes) // plan.block_bytes), MAX_BLOCKS)
         self.claim_bytes = self.run_blocks * plan.block_bytes
         # An ordered claim is one full batch, and so at most one gap that cannot be divided, which is padded to fill it.
         cap, padding = (self.run_blocks, self.run_blocks) if ordered else (MAX_BLOCKS, 1)
-        counts = (plan.parts[part].count_blocks(start, stop, padding) for part, start, stop in gaps)
+        self._padding = padding
+        counts = (count_blocks(plan, gap, padding) for gap in self._gaps)
         self._first_blocks = list(itertools.accumulate(counts, initial=0))
         nblocks = self._first_blocks[-1]
+        self.most_claims = sum(count_blocks(plan, gap, 1) for gap in self._gaps)
         if nblocks > MAX_BLOCKS:
             raise ValueError(
                 f"the input has {nblocks} blocks and a scan at most {MAX_BLOCKS}; scan fewer files at once"
             )
 
-        sync = not ordered and _wants_sync(plan, settings) and gaps == plan.spans()
+        sync = not ordered and _wants_sync(plan, settings) and gaps == plan.gaps()
         max_claim_bytes = _MAX_CLOSE_CLAIM_BYTES if sync or plan.looks_back else _MAX_CLAIM_BYTES
         schedule = settings.schedule or self._default_schedule(nblocks, workers, max_claim_bytes, settings)
         table, key = (SyncScanTable.default(), plan.identity()) if sync else (None, None)
         nslots = (MAX_BLOCKS if open_ended else workers) if settings.steal else 0
         self.scan = capped_scan(nblocks, schedule, cap, nslots, table, key)
 
-    def locate(self, block: int) -> tuple[Span, int, int]:
+    def locate(self, plan: Plan, block: int) -> tuple[Span, int, int]:
         """The gap that holds a block, its first block, and the block after its last."""
         index = bisect_right(self._first_blocks, block) - 1
-        return self.gaps[index], self._first_blocks[index], self._first_blocks[index + 1]
+        gap, first = self._gaps[index], self._first_blocks[index]
+        if isinstance(gap, range):
+            place = (block - first) // self._padding
+            return plan.whole(gap[place]), first + place * self._padding, first + (place + 1) * self._padding
+        return gap, first, self._first_blocks[index + 1]
+
+    def followers(self, part: int, start: int) -> list[Span]:
+        """The gaps that have no blocks, because they go with the one that begins there."""
+        return self._followers.get((part, start), [])
 
     def _default_schedule(self, nblocks: int, workers: int, max_claim_bytes: int, settings: Settings) -> Schedule:
         max_runs = max(1, max_claim_bytes // self.claim_bytes)
@@ -59,8 +75,20 @@ class BlockMap:
         return Schedule.fixed(max(1, min(runs * self.run_blocks, -(-nblocks // workers))))
 
 
+def _group(plan: Plan, gaps: list[Gap]) -> tuple[list[Gap], dict[tuple[int, int], list[Span]]]:
+    leaders: list[Gap] = []
+    followers = {}
+    for part, found in itertools.groupby(gaps, lambda gap: first_of(gap)[0]):
+        of_part = list(found)
+        for leader, *others in plan.parts[part].group(of_part) if len(of_part) > 1 else [of_part]:
+            leaders.append(leader)
+            if others:
+                followers[first_of(leader)] = others
+    return leaders, followers  # type: ignore[return-value]
+
+
 def _wants_sync(plan: Plan, settings: Settings) -> bool:
     if settings.sync is not None:
         return settings.sync
     # PostgreSQL's rule, unless starting in the middle can cost a pass over the beginning.
-    return not plan.looks_back and plan.stored_bytes() > total_memory() // 4
+    return not plan.looks_back and sum(plan.sizes()) > total_memory() // 4

@@ -5,7 +5,7 @@ from blockalloc.inputs.parts cimport Part
 cdef class Claims:
     cdef readonly long long index, start, stop, claim_stop
     cdef readonly Part part
-    cdef object _parts, _given
+    cdef object _plan, _given
 
     cpdef bint advance(self, long long run_bytes) except -1
 

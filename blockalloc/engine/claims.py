@@ -19,7 +19,7 @@ class Claims:
     claim_stop: int  # where what the worker holds of this part ends
 
     def __init__(self, plan: Plan, given: Iterable[Span]) -> None:
-        self._parts = plan.parts
+        self._plan = plan
         self._given = deque(given)
 
     def advance(self, run_bytes: int) -> bool:
@@ -27,7 +27,7 @@ class Claims:
         if not self._given:
             return False
         self.index, self.start, self.claim_stop = self._given.popleft()
-        self.part = self._parts[self.index]
+        self.part = self._plan.parts[self.index]
         self.stop = self.part.block_offset(self.start, self.claim_stop, self.part.run_blocks(run_bytes))
         if self.stop < self.claim_stop:
             self._given.appendleft(Span(self.index, self.stop, self.claim_stop))
@@ -58,9 +58,9 @@ class BlockClaims(Claims):
             if block < 0:
                 return False
             if not self._gap_first_block <= block < self._gap_stop_block:
-                gap, self._gap_first_block, self._gap_stop_block = self._blocks.locate(block)
+                gap, self._gap_first_block, self._gap_stop_block = self._blocks.locate(self._plan, block)
                 self.index, self._gap_start, self._gap_stop = gap
-                self.part = self._parts[self.index]
+                self.part = self._plan.parts[self.index]
             count = min(self.part.run_blocks(run_bytes), self._gap_stop_block - block)
             if inheriting:
                 count = min(count, self._inherited_stop - block)
@@ -71,6 +71,8 @@ class BlockClaims(Claims):
             self.start = self.part.block_offset(self._gap_start, self._gap_stop, block)
             self.stop = self.part.block_offset(self._gap_start, self._gap_stop, block + count)
             if self.start < self.stop:
+                if block == 0:
+                    self._given.extend(self._blocks.followers(self.index, self.start))
                 held = block + count + self._taker.unread()
                 self.claim_stop = self.part.block_offset(self._gap_start, self._gap_stop, held)
                 return True

@@ -4,8 +4,10 @@ import contextlib
 import os
 import time
 from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
 
 from blockalloc.engine.backpressure import Backpressure
+from blockalloc.engine.blockmap import BlockMap, count_blocks
 from blockalloc.engine.control import Control
 from blockalloc.engine.executors import Executor, count_workers, start_executor
 from blockalloc.engine.gaps import Gaps
@@ -17,21 +19,27 @@ from blockalloc.engine.reorder import ReorderBuffer
 from blockalloc.engine.retries import RetryPolicy
 from blockalloc.engine.stats import StatsRecorder
 from blockalloc.errors import BlockallocError
-from blockalloc.inputs.plan import Plan, Span
+from blockalloc.inputs.plan import Entries, Gap, Plan, Span, first_of
+
+if TYPE_CHECKING:
+    from blockalloc.engine.feeder import Feeder
+    from blockalloc.engine.handover import Handover
 
 _DRAIN_SECONDS = 0.25  # after a failure, for finished work that is on its way
 
 
-def run(plan: Plan, work: Work, settings: Settings, gaps: list[Span] | None = None) -> Generator[Report, None, None]:
+def run(
+    plan: Plan, work: Work, settings: Settings, gaps: list[Gap] | None = None, entries: Entries | None = None
+) -> Generator[Report, None, None]:
     """Yield reports that tile the gaps, by default the whole plan: in order, if the work asks for that.
 
     While nothing arrives, an empty report comes now and then. Closing the generator stops the workers.
     """
-    gaps = plan.spans() if gaps is None else gaps
+    gaps = plan.gaps() if gaps is None else gaps
     stats = StatsRecorder(settings.stats, plan) if settings.stats else None
     with contextlib.closing(plan), contextlib.closing(Progress(plan, settings.progress)) as progress:
         if gaps:
-            driver = _Driver(plan, work, settings, gaps, progress, stats)
+            driver = _Driver(plan, work, settings, Gaps(plan, gaps, entries), progress, stats)
             with contextlib.closing(driver):
                 yield from driver.rounds()
             driver.raise_failure()
@@ -44,7 +52,7 @@ class _Driver:
         plan: Plan,
         work: Work,
         settings: Settings,
-        gaps: list[Span],
+        gaps: Gaps,
         progress: Progress,
         stats: StatsRecorder | None,
     ) -> None:
@@ -53,14 +61,15 @@ class _Driver:
         self._settings = settings
         self._progress = progress
         self._stats = stats
-        self._gaps = Gaps(gaps)
-        self._reorder = ReorderBuffer(plan, gaps) if work.ordered else None
+        self._gaps = gaps
+        self._reorder = ReorderBuffer(plan, gaps.remaining()) if work.ordered else None
         self._retries = RetryPolicy(plan, settings.retries)
-        self._workers = count_workers(plan, gaps, settings)
+        self._workers = count_workers(plan, gaps.remaining(), settings)
         self._pid = os.getpid()
         self._executor: Executor | None = None
         self._round: Round | None = None
-        self._keepers: dict[int, int] = {}  # by part: the worker that should finish it
+        self._keepers: dict[int, list[tuple[int, int]]] = {}  # by part: where workers stopped in it, and who
+        self._feeder: Feeder | None = None
         self._deaths = 0
         self._failure: Failure | None = None
         self._deadline = float("inf")
@@ -72,18 +81,28 @@ class _Driver:
         heartbeat, timeline = bool(settings.progress), self._stats is not None
         job = Job(self._plan, self._work, settings.init, settings.batch_bytes, heartbeat, timeline)
         self._executor = start_executor(job, self._workers, settings)
+        unclaimable = [gap for gap in self._gaps.remaining() if not count_blocks(self._plan, gap, 1)]
+        if unclaimable:
+            from blockalloc.engine.feeder import Feeder
+
+            spans = list(self._plan.spans_of(unclaimable))
+            self._feeder = Feeder(self._plan, spans, self._workers, settings.batch_bytes, self._work.ordered)
 
         while True:
             deaths = self._deaths
             round = self._start_round(self._executor)
             for message in self._executor.run(round):
                 yield from self._handle(message, round)
+                self._pump(round)
                 if self._gaps.done or self._may_fail():
                     return
+            self._pump(round)
             if self._failure:
                 return
             if self._deaths == deaths:
-                raise BlockallocError(f"internal error: {self._gaps.spans()[0]} was skipped. Please report this bug.")
+                raise BlockallocError(
+                    f"internal error: {self._gaps.remaining()[0]} was skipped. Please report this bug."
+                )
 
     def raise_failure(self) -> None:
         """Called once the workers have stopped, because numbering a line means reading up to it."""
@@ -102,6 +121,8 @@ class _Driver:
             return  # a forked copy of a running scan must leave the real one alone
         with contextlib.ExitStack() as stack:
             stack.callback(self._end_round)
+            if self._feeder:
+                stack.callback(self._feeder.close)
             if self._round and not self._gaps.done:
                 self._round.control.stop()
             if self._executor:
@@ -109,16 +130,47 @@ class _Driver:
 
     def _start_round(self, executor: Executor) -> Round:
         self._end_round()
-        gaps = self._gaps.spans()
+        gaps = self._gaps.remaining()
         self._progress.recount(gaps)
-        keepers, self._keepers = self._keepers, {}
-        kept = {keepers[gap.part]: gap for gap in gaps if gap.part in keepers}
-        blocks = executor.map_blocks([gap for gap in gaps if gap.part not in keepers], self._settings)
-        backpressure = Backpressure(self._workers, blocks.claim_bytes) if self._work.backpressure else None
-        self._round = Round(blocks, Control(self._workers), backpressure, kept, after_death=self._deaths > 0)
+        kept, shared = self._share_out(gaps)
+        blocks = executor.map_blocks(shared, self._settings)
+        handover, backpressure = self._new_handover(blocks, len(kept)), None
+        if self._work.backpressure:
+            backpressure = Backpressure(self._workers, blocks.claim_bytes, self._work.ordered and bool(handover))
+        control, entries = Control(self._workers), dict(self._gaps.entries)
+        self._round = Round(blocks, control, backpressure, handover, kept, entries, after_death=self._deaths > 0)
         if self._reorder and backpressure:
             self._reorder.start_round(backpressure)
+        if self._feeder:
+            self._feeder.start_round(self._round)
         return self._round
+
+    def _share_out(self, gaps: list[Gap]) -> tuple[dict[int, list[Span]], list[Gap]]:
+        """A gap goes to the worker that stopped nearest before it, if one kept its place there; else to anybody."""
+        keepers, self._keepers = self._keepers, {}
+        kept: dict[int, list[Span]] = {}
+        shared = []
+        for gap in gaps:
+            part, start = first_of(gap)
+            behind = [keeper for keeper in keepers.get(part, ()) if keeper[0] <= start]
+            if behind and isinstance(gap, Span):
+                kept.setdefault(max(behind)[1], []).append(gap)
+            else:
+                shared.append(gap)
+        return kept, shared
+
+    def _new_handover(self, blocks: BlockMap, keepers: int) -> "Handover | None":
+        settings = self._settings
+        among_workers = self._plan.hands_over and self._workers > 1 and settings.steal and settings.client is None
+        if not (among_workers or self._feeder):
+            return None
+        from blockalloc.engine.handover import Handover
+
+        return Handover(self._workers, max(0, self._workers - blocks.most_claims - keepers), settings.batch_bytes)
+
+    def _pump(self, round: Round) -> None:
+        if self._feeder and (failure := self._feeder.pump()):
+            self._fail(failure, round)
 
     def _end_round(self) -> None:
         if self._round:
@@ -129,14 +181,15 @@ class _Driver:
         match message:
             case Report():
                 yield from self._commit(message, round)
-            case RoundOver(worker, kept_part) if kept_part is not None:
-                self._keepers[kept_part] = worker
+            case RoundOver(worker, (part, offset)):
+                self._keepers.setdefault(part, []).append((offset, worker))
             case Failure():
                 self._fail(message, round)
             case Lost(worker):
                 self._deaths += 1
                 round.control.stop()
-                if error := self._retries.record_death(message, round.control.announced(worker)):
+                was_reading = round.handover is not None and round.handover.is_producing(worker)
+                if error := self._retries.record_death(message, round.control.announced(worker), was_reading):
                     self._fail(Failure(error), round)
             case None:
                 yield Report()
@@ -148,7 +201,9 @@ class _Driver:
         self._progress.advance(report.metrics.bytes)
         if not report.spans:
             return
-        self._gaps.fill(report.spans)
+        self._gaps.fill(report)
+        if self._feeder:
+            self._feeder.release(report)
         self._retries.record_progress(report.worker)
         if self._reorder:
             yield from self._reorder.accept(report)

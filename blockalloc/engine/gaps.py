@@ -4,38 +4,55 @@ import operator
 from bisect import bisect_right
 from collections.abc import Iterable
 
+from blockalloc.engine.messages import Report
 from blockalloc.errors import BlockallocError
-from blockalloc.inputs.plan import Span
+from blockalloc.inputs.plan import Entries, Gap, Plan, Span, first_of
 
-_START = operator.itemgetter(1)
+_START = operator.attrgetter("start")
 
 
 class Gaps:
-    def __init__(self, gaps: Iterable[Span]) -> None:
-        self._gaps: dict[int, list[Span]] = {}  # by part; the parts and their gaps are in input order
-        for gap in sorted(gaps):
-            self._gaps.setdefault(gap.part, []).append(gap)
+    def __init__(self, plan: Plan, gaps: Iterable[Gap], entries: Entries | None = None) -> None:
+        self.entries = dict(entries or {})
+        self._plan = plan
+        self._spans: dict[int, list[Span]] = {}  # by part, in order
+        self._untouched: list[range] = []  # in order
+        for gap in sorted(gaps, key=first_of):
+            if isinstance(gap, range):
+                self._untouched.append(gap)
+            else:
+                self._spans.setdefault(gap.part, []).append(gap)
 
     @property
     def done(self) -> bool:
-        return not self._gaps
+        return not (self._spans or self._untouched)
 
-    def spans(self) -> list[Span]:
-        return [gap for gaps in self._gaps.values() for gap in gaps]
+    def remaining(self) -> list[Gap]:
+        return sorted([*self._untouched, *(span for spans in self._spans.values() for span in spans)], key=first_of)
 
     def is_done(self, part: int) -> bool:
-        return part not in self._gaps
+        return part not in self._spans and not any(part in parts for parts in self._untouched)
 
-    def fill(self, spans: Iterable[Span]) -> None:
-        for part, start, stop in spans:
-            gaps = self._gaps.get(part, [])
+    def fill(self, report: Report) -> None:
+        for span in report.spans:
+            part, start, stop = span
+            gaps = self._spans.get(part) or self._touch(part)
             index = bisect_right(gaps, start, key=_START) - 1
             if index < 0 or stop > gaps[index].stop:
-                raise BlockallocError(
-                    f"internal error: {Span(part, start, stop)} was reported twice. Please report this bug."
-                )
+                raise BlockallocError(f"internal error: {span} was reported twice. Please report this bug.")
             gap = gaps[index]
             before = [Span(part, gap.start, start)] if gap.start < start else []
             gaps[index : index + 1] = [*before, Span(part, stop, gap.stop)] if stop < gap.stop else before
             if not gaps:
-                del self._gaps[part]
+                del self._spans[part]
+            if self.entries and not before:
+                self.entries.pop((part, start), None)
+            if report.entries and stop < gap.stop and (part, stop) in report.entries:
+                self.entries[part, stop] = report.entries[part, stop]
+
+    def _touch(self, part: int) -> list[Span]:
+        index = bisect_right(self._untouched, part, key=_START) - 1
+        if index < 0 or part not in (parts := self._untouched[index]):
+            return []
+        self._untouched[index : index + 1] = filter(None, [range(parts.start, part), range(part + 1, parts.stop)])
+        return self._spans.setdefault(part, [self._plan.whole(part)])

@@ -1,13 +1,16 @@
 """What an operation asks of the workers, and everything a worker is sent."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blockalloc.engine.backpressure import Backpressure
 from blockalloc.engine.blockmap import BlockMap
 from blockalloc.engine.collector import Collector
 from blockalloc.engine.control import Control
-from blockalloc.inputs.plan import Plan, Span
+from blockalloc.inputs.plan import Entries, Plan, Span
+
+if TYPE_CHECKING:
+    from blockalloc.engine.handover import Handover
 
 
 class Work(NamedTuple):
@@ -37,7 +40,9 @@ class Round(NamedTuple):
     blocks: BlockMap
     control: Control
     backpressure: Backpressure | None
-    kept: dict[int, Span]  # by worker: the gap of its `kept_part`, which `blocks` leaves out
+    handover: "Handover | None"
+    kept: dict[int, list[Span]]  # by worker: gaps ahead of where it stopped, which `blocks` leaves out
+    entries: Entries
     after_death: bool
 
     def close(self) -> None:
@@ -45,3 +50,5 @@ class Round(NamedTuple):
         self.control.region.close()
         if self.backpressure:
             self.backpressure.region.close()
+        if self.handover:
+            self.handover.close()

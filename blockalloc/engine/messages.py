@@ -1,10 +1,14 @@
-"""What workers tell the caller."""
+"""What workers tell the caller, and each other."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from blockalloc.engine.results import load_result
-from blockalloc.inputs.plan import Location, Span
+from blockalloc.inputs.buffer import Entry
+from blockalloc.inputs.plan import Entries, Location, Span
+
+ANYWHERE = ((1 << 63) - 1,) * 2  # as a part and an offset: beyond all others
+RETAINED_BYTES = 4 << 20  # a worker reports once the caller is keeping this much for it
 
 
 class Interval(NamedTuple):
@@ -42,9 +46,27 @@ class Report(NamedTuple):
     input_bytes: int = 0  # these two are what backpressure charges for it
     result_bytes: int = 0
     metrics: Metrics = Metrics()
+    entries: Entries | None = None  # for the gaps that may begin where its spans stop
 
     def values(self) -> tuple[Any, ...]:
         return tuple(map(load_result, self.results)) if self.pickled else self.results
+
+
+class Parcel(NamedTuple):
+    """A batch on its way from its reader to another worker, with what its report must say."""
+
+    part: int
+    start: int
+    stop: int
+    stored_start: int
+    stored_stop: int
+    entry: Entry | None
+    retained: bool  # the caller keeps its bytes until it is reported
+    description: bytes  # empty if the span holds no record
+    data: bytes | memoryview
+
+    def retention_charge(self, nbytes: int) -> int:
+        return max(nbytes + len(self.description), 4096) if self.retained else 0
 
 
 class Failure(NamedTuple):
@@ -55,7 +77,7 @@ class Failure(NamedTuple):
 
 class RoundOver(NamedTuple):
     worker: int
-    kept_part: int | None = None  # one that it stopped in, and can finish more cheaply than anybody else
+    kept: tuple[int, int] | None = None  # a part and an offset from which it can carry on more cheaply than others
 
 
 class Lost(NamedTuple):

@@ -31,6 +31,13 @@ class Meter:
                 interval = self._intervals.pop()._replace(stop=stop, ended=interval.ended)
         self._intervals.append(interval)
 
+    def count_time(self, seconds: float) -> None:
+        """Time spent reading for others."""
+        self._busy += seconds
+
+    def has_bytes(self) -> bool:
+        return self._bytes > 0
+
     def new_round(self) -> None:
         self._claims = self._steals = 0
 

@@ -20,7 +20,7 @@ class LocalOptions(ShareOptions, total=False):
     workers: int | None
     threads: bool
     init: Callable[[], object] | None
-    progress: bool | Callable[[int, int], object]
+    progress: bool | Callable[[int, Any], object]
     retries: int
     stats: ScanStats | None
 
@@ -43,7 +43,7 @@ class Settings(NamedTuple):
     threads: bool = False
     batch_bytes: int | None = None
     init: Callable[[], object] | None = None
-    progress: bool | Callable[[int, int], object] = False
+    progress: bool | Callable[[int, Any], object] = False
     schedule: Schedule | None = None
     steal: bool = True
     sync: bool | None = None

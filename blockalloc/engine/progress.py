@@ -1,16 +1,18 @@
 """The `progress` option."""
 
 from collections.abc import Callable
+from typing import Any
 
-from blockalloc.inputs.plan import Plan, Span
+from blockalloc.inputs.plan import Gap, Plan
 
 
 class Progress:
-    """Counts stored bytes. It never goes back, even when work is done again."""
+    """Counts stored bytes. It never goes back, even when work is done again. A pipe's total is None until its end."""
 
-    def __init__(self, plan: Plan, display: bool | Callable[[int, int], object]) -> None:
+    def __init__(self, plan: Plan, display: bool | Callable[[int, Any], object]) -> None:
         self._plan = plan
-        self._total = plan.stored_bytes()
+        self._wanted = bool(display)
+        self._total = sum(plan.sizes()) if display else 0
         self._done = 0
         self._shown = -1
         self._callback = display if callable(display) else None
@@ -18,25 +20,38 @@ class Progress:
         if display is True:
             from tqdm.auto import tqdm
 
-            self._bar = tqdm(total=self._total, unit="B", unit_scale=True, unit_divisor=1024)
+            total = self._total if plan.size_is_known else None
+            self._bar = tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024)
 
-    def recount(self, gaps: list[Span]) -> None:
-        parts = self._plan.parts
-        self._done = self._total - sum(parts[part].stored_bytes(start, stop) for part, start, stop in gaps)
-        self._show(self._done)
+    def recount(self, gaps: list[Gap]) -> None:
+        if not self._wanted:
+            return
+        if self._plan.size_is_known:
+            self._done = self._total - self._plan.stored_bytes(gaps)
+            self._show(min(self._done, self._total - 1) if gaps and self._total else self._done, self._total)
+        elif gaps:
+            self._show(self._done, None)
+        else:
+            self._shown = -1
+            self._show(self._done, self._done)
 
     def advance(self, nbytes: int) -> None:
+        if not self._wanted:
+            return
         self._done += nbytes
-        self._show(min(self._done, self._total - 1))  # only the gaps can say that all is done
+        if self._plan.size_is_known:
+            self._show(min(self._done, self._total - 1), self._total)  # only the gaps can say that all is done
+        else:
+            self._show(self._done, None)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
-    def _show(self, done: int) -> None:
+    def _show(self, done: int, total: int | None) -> None:
         if done > self._shown:
             self._shown = done
             if self._callback:
-                self._callback(done, self._total)
+                self._callback(done, total)
             elif self._bar is not None:
                 self._bar.update(done - self._bar.n)

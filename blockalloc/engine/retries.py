@@ -16,12 +16,18 @@ class RetryPolicy:
         self._retries = retries
         self._suspects: list[tuple[Span, int]] = []  # bytes that were in hand at that many deaths
         self._in_a_row: Counter[int] = Counter()  # by worker: its deaths since it last reported a span
+        self._reports = 0
+        self._reports_at_death: Counter[int] = Counter()
 
     def record_progress(self, worker: int) -> None:
         self._in_a_row.pop(worker, None)
+        self._reports += 1
 
-    def record_death(self, lost: Lost, span: Span | None) -> WorkerLostError | None:
-        """The error to raise, if this death is one too many."""
+    def record_death(self, lost: Lost, span: Span | None, was_reading: bool) -> WorkerLostError | None:
+        """The error to raise, if this death is one too many. One that `was_reading` shares in the others' progress."""
+        if was_reading and self._reports > self._reports_at_death[lost.worker]:
+            self._in_a_row.pop(lost.worker, None)
+        self._reports_at_death[lost.worker] = self._reports
         cause = _cause(lost.exit_code)
         if span is not None and (deaths := self._suspect(span)) > self._retries:
             return WorkerLostError(

@@ -1,27 +1,22 @@
 cimport cython
 
 from blockalloc.engine.batches cimport BatchReader
-from blockalloc.engine.collector cimport Collector
 from blockalloc.engine.control cimport WorkerControl
-from blockalloc.engine.meter cimport Meter
+from blockalloc.engine.reporter cimport Reporter
 
 
 cdef class Scanner:
-    cdef object _job, _fn, _init, _state, _credit, _should_stop, _location, _turn
+    cdef object _job, _fn, _init, _state, _credit, _helper, _should_stop, _location, _turn, _batch
     cdef int _worker
-    cdef bint _pickles, _heartbeat, _unsound, _gradual
+    cdef bint _holding, _claiming
     cdef BatchReader _batches
     cdef WorkerControl _control
-    cdef Collector _collector
-    cdef Meter _meter
-    cdef list _unreported
-    cdef long long _index, _start, _stop, _input_bytes, _block_bytes
-    cdef double _report_seconds, _longest_report_seconds, _next_report, _next_heartbeat, _packing_seconds
+    cdef Reporter _reporter
 
-    @cython.locals(began=double, called=double, now=double)
+    @cython.locals(began=double, now=double, idle=double)
     cdef _scan(self)
+    cdef _read(self)
     cdef bint _is_stopped(self) except -1
 
-    @cython.locals(start="long long", stop="long long", now=double)
-    cdef double _call(self, batch, double began) except -1
-    cdef _add_unreported(self, long long index, long long start, long long stop)
+    @cython.locals(start="long long", stop="long long", began=double, now=double)
+    cdef double _call(self, batch, long long index, bint shared) except -1

@@ -1,106 +1,102 @@
 """The worker's half of the engine: the same loop in the caller, a thread, a process or a Dask task."""
 
-import math
+import functools
 from collections.abc import Callable, Iterator
 from time import perf_counter, sleep
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from blockalloc.engine.backpressure import Credit
 from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.claims import BlockClaims, Claims
 from blockalloc.engine.control import WorkerControl
 from blockalloc.engine.job import Job, Round
-from blockalloc.engine.messages import Failure, Message, Report, RoundOver
-from blockalloc.engine.meter import Meter
-from blockalloc.engine.results import PLAIN_TYPES, dump_result, weigh
-from blockalloc.inputs.plan import Location, Span
+from blockalloc.engine.messages import ANYWHERE, Failure, Message, RoundOver
+from blockalloc.engine.reporter import Reporter
+from blockalloc.inputs.plan import Entries, Location, Span
 
-_FIRST_REPORT_SECONDS = 0.05  # doubles with each report, so that a worker which dies young has still made progress
-_REPORTING_SHARE = 0.05  # of a worker's time at most, however large its partial result grows
-_HEARTBEAT_SECONDS = 0.1
+if TYPE_CHECKING:
+    from blockalloc.engine.handover import Helper
+
+_LONGEST_PAUSE_SECONDS = 0.02
 
 
 class Scanner:
     """One worker for one scan. If it `pickles`, results leave it pickled."""
 
-    _batches: BatchReader
-
     def __init__(self, job: Job, worker: int, pickles: bool) -> None:
         self._job = job
         self._worker = worker
-        self._pickles = pickles
         self._fn = job.work.fn
         self._init = job.init
-        self._heartbeat = job.heartbeat
         self._state: object = None
-        self._collector = job.work.collector()
         self._batches = BatchReader(job.plan, job.batch_bytes, job.work.backpressure)
-        self._block_bytes = job.plan.block_bytes
-        self._meter = Meter(job.timeline)
+        self._reporter = Reporter(job, worker, pickles)
         self._control: WorkerControl | None = None
         self._credit: Credit | None = None
+        self._helper: Helper | None = None
         self._should_stop: Callable[[], bool] | None = None
-
-        self._unreported: list[Span] = []
-        self._index = self._start = self._stop = 0  # one more unreported span, which is still growing
-        self._input_bytes = 0
-        self._unsound = False  # the collector may hold half a result
-        self._location: Location | None = None
+        self._claiming = self._holding = False
+        self._batch: Any = None  # while holding: the latest read's batch, which has not been dealt with
+        self._location: Location | None = None  # these two are for a failure
         self._turn: tuple[int, int] | None = None
 
-        self._longest_report_seconds = job.work.report_seconds or math.inf
-        self._gradual = job.work.report_seconds is not None
-        self._report_seconds = _FIRST_REPORT_SECONDS if self._gradual else math.inf
-        self._next_report = self._next_heartbeat = self._packing_seconds = 0.0
-
     def run_round(self, round: Round) -> Iterator[Message]:
-        """Scan whatever this worker can claim."""
+        """Scan whatever this worker can claim or is handed."""
+        self._reporter.start_round(round.after_death)
+        yield from self._run(functools.partial(self._join, round))
+        self._control = self._credit = self._helper = None
+        yield RoundOver(self._worker, self._batches.kept())
 
-        def begin() -> None:
-            self._control = WorkerControl(round.control, self._worker)
-            self._credit = Credit(round.backpressure, self._worker) if round.backpressure else None
-            kept = [round.kept[self._worker]] if self._worker in round.kept else []
-            self._batches.follow(BlockClaims(self._job.plan, round.blocks, kept))
-            self._batches.recount()
-
-        self._meter.new_round()
-        if round.after_death and self._gradual:
-            self._report_seconds = 0
-        yield from self._run(begin)
-        self._control = self._credit = None
-        yield RoundOver(self._worker, self._batches.kept_part())
-
-    def run_spans(self, spans: list[Span], batches: BatchReader, should_stop: Callable[[], bool]) -> Iterator[Message]:
+    def run_spans(
+        self, spans: list[Span], entries: Entries, batches: BatchReader, should_stop: Callable[[], bool]
+    ) -> Iterator[Message]:
         """Scan these in order, for a scheduler that hands out the work itself. The caller closes `batches`."""
         self._batches, self._should_stop = batches, should_stop
-        self._gradual, self._report_seconds = False, math.inf
-        return self._run(lambda: batches.follow(Claims(batches.plan, spans)))
+        self._reporter.report_only_at_end()
+        return self._run(lambda: batches.follow(Claims(batches.plan, spans), entries))
 
     def close(self) -> None:
         self._batches.close()
 
+    def _join(self, round: Round) -> None:
+        plan, work = self._job.plan, self._job.work
+        self._control = WorkerControl(round.control, self._worker)
+        self._credit = Credit(round.backpressure, self._worker) if round.backpressure else None
+        if round.handover:
+            credit = self._credit if work.ordered else None
+            self._helper = round.handover.helper(self._worker, credit, plan, work.backpressure)
+        self._batches.follow(BlockClaims(plan, round.blocks, round.kept.get(self._worker, ())), round.entries)
+        self._batches.recount()
+
     def _run(self, begin: Callable[[], None]) -> Iterator[Message]:
+        reporter, failure = self._reporter, None
         try:
             self._initialise()
             begin()
-            self._next_report = perf_counter() + self._report_seconds
-            while (report := self._next_message()) is not None:
+            self._claiming = True
+            reporter.postpone(0)
+            while (report := self._scan_or_locate()) is not None:
                 began = perf_counter()
                 yield report
                 if report.spans:
-                    self._postpone_report(perf_counter() - began + self._packing_seconds)
+                    reporter.postpone(perf_counter() - began)
                 del report
-            if self._start < self._stop:
-                yield self._report()
         except GeneratorExit:
             raise
         except BaseException as error:
-            if isinstance(error, Exception) and not self._unsound and self._start < self._stop:
-                try:
-                    yield self._report()  # what came before is sound, and a checkpoint wants it
-                except Exception as worse:
-                    error = worse
-            yield Failure(error, self._location, self._turn)
+            failure = Failure(error, self._location, self._turn)
+        finally:
+            self._holding, self._batch = False, None
+            if self._helper is not None:
+                self._helper.retire()
+        # What came before a failure is sound, and a checkpoint wants it.
+        if reporter.can_report() and (failure is None or isinstance(failure.error, Exception)):
+            try:
+                yield reporter.report(self._batches, self._credit)
+            except Exception as error:
+                failure = failure or Failure(error)
+        if failure is not None:
+            yield failure
 
     def _initialise(self) -> None:
         init, self._init = self._init, None
@@ -111,104 +107,128 @@ class Scanner:
                 error.add_note("in the scan's `init`")
                 raise
 
-    def _next_message(self) -> Report | None:
+    def _scan_or_locate(self) -> Any:
         try:
-            report: Report | None = self._scan()
+            return self._scan()
         except BaseException as error:
             batches = self._batches
-            self._turn = batches.index, batches.start
-            self._location = self._location or Location(Span(batches.index, batches.start, batches.span_stop))
+            self._turn = self._turn or (batches.index, batches.start)
+            self._location = self._location or Location(Span(*self._turn, batches.span_stop))
             if isinstance(error, StopIteration):
                 raise RuntimeError("the function raised StopIteration") from error  # as a generator would
             raise
-        return report
 
     def _scan(self) -> Any:
         """Scan until a report is due, and return it; None once nothing is left, or the round is stopped.
 
         This loop is the whole fixed cost of a batch.
         """
-        batches, began = self._batches, perf_counter()
-        while batches.advance():
-            if self._control is not None:
-                known = batches.claims.part.known_bytes(batches.start, batches.span_stop)
-                self._control.announce(batches.index, batches.start, batches.start + known)
-            batch = batches.read()
-            if self._credit is not None and not self._credit.allows(batches.index, batches.start):
-                began += self._wait_for_credit(self._credit)
-            if self._is_stopped():
-                batches.put_back()
+        batches, reporter, began, idle = self._batches, self._reporter, perf_counter(), 0.0
+        while True:
+            if self._claiming and not self._holding:
+                self._read()
+            if not self._holding and self._helper is None:
                 return None
-            now = called = perf_counter()
-            if batch is not None:
-                now = self._call(batch, called)
-            self._meter.count(batches.index, batches.stored_start, batches.stored_stop, batch is not None, began, now)
-            batch = None  # so that its memory can be reused
-            self._add_unreported(batches.index, batches.start, batches.stop)
-            if self._collector.full or now >= self._next_report:
-                return self._report()
-            if self._heartbeat and now >= self._next_heartbeat:
-                self._next_heartbeat = now + _HEARTBEAT_SECONDS
-                return Report(self._worker, metrics=self._meter.take(*batches.claims.tally()))
-            began = now
-        return None
+            if self._is_stopped():
+                if self._holding:
+                    batches.put_back()
+                return None
+
+            if self._holding and self._helper is not None and batches.exclusive and self._hand_over():
+                now, idle = perf_counter(), 0.0
+                reporter.meter.count_time(now - began)
+            elif self._holding and (self._credit is None or self._credit.allows(batches.index, batches.start)):
+                if self._helper is not None:
+                    self._helper.set_blocked(False)
+                called = self._batch is not None
+                now, idle = self._call(self._batch, batches.index, batches.exclusive), 0.0
+                self._holding, self._batch = False, None  # so that its memory can be reused
+                reporter.meter.count(batches.index, batches.stored_start, batches.stored_stop, called, began, now)
+                reporter.add(batches.index, batches.start, batches.stop, batches.input_bytes, batches.entry)
+            elif self._helper is not None and self._help(self._helper, began):
+                now, idle = perf_counter(), 0.0
+            elif not self._holding and self._helper is not None and self._helper.slots.is_over():
+                return None
+            else:
+                self._wait(idle)
+                now = perf_counter()
+                idle += now - began
+
+            if (report := reporter.report_if_due(now, batches, self._credit)) is not None:
+                return report
+            self._turn, began = None, now
+
+    def _read(self) -> None:
+        batches = self._batches
+        self._turn = None
+        if not batches.advance():
+            self._claiming = False
+            if self._helper is not None:
+                self._helper.start_helping()
+            return
+        if self._control is not None:
+            length = batches.claims.part.next_read_bytes(batches.start, batches.span_stop)
+            self._control.announce(batches.index, batches.start, batches.start + length)
+        self._batch, self._holding = batches.read(), True
+
+    def _hand_over(self) -> bool:
+        helper, batches = self._helper, self._batches
+        assert helper is not None
+        wanted, threads = helper.demand(batches.index)
+        batches.use_threads(threads)
+        try:
+            if not (wanted and helper.put(batches.parcel(self._batch, retained=False))):
+                return False
+        except OSError:  # no room for a very long one
+            return False
+        self._holding, self._batch = False, None
+        batches.sizer.follow(helper.wanted_bytes())
+        return True
+
+    def _help(self, helper: "Helper", began: float) -> bool:
+        """Scan one batch from the queue, if this worker may."""
+        if self._holding:
+            helper.set_blocked(True)
+        limit = ANYWHERE if self._credit is None else self._credit.helping_limit()
+        if limit is None or (taken := helper.take(*limit)) is None:
+            return False
+        parcel, batch = taken
+        self._turn = parcel.part, parcel.start
+        if batch is not None:
+            self._batches.sizer.resume_from(batch.stop - batch.start)
+        now = self._call(batch, parcel.part, True)
+        self._reporter.add_parcel(parcel, batch, began, now)
+        return True
+
+    def _wait(self, idle: float) -> None:
+        if self._control is not None:
+            self._control.announce(0, 0, 0)
+        if self._helper is not None and not self._holding and (self._credit is None or self._credit.has_room()):
+            self._helper.slots.wait(_LONGEST_PAUSE_SECONDS)
+        else:  # for the consumer, who tells nobody
+            sleep(min(50e-6 + idle / 4, _LONGEST_PAUSE_SECONDS))
 
     def _is_stopped(self) -> bool:
         if self._control is not None:
             return self._control.stopped()
         return self._should_stop is not None and self._should_stop()
 
-    def _wait_for_credit(self, credit: Credit) -> float:
-        """Returns the seconds spent."""
-        began, pause = perf_counter(), 50e-6
+    def _call(self, batch: Any, index: int, shared: bool) -> float:
+        """Call the function, if there is a batch, and return the time. Others may be given more of a `shared` part."""
+        began: float = perf_counter()
+        if batch is None:
+            return began
+        start, stop, sizer = batch.start, batch.stop, self._batches.sizer
         if self._control is not None:
-            self._control.announce(0, 0, 0)
-        while not (credit.allows(self._batches.index, self._batches.start) or self._is_stopped()):
-            sleep(pause)
-            pause = min(1.25 * pause, 0.02)
-        return perf_counter() - began
-
-    def _call(self, batch: Any, began: float) -> float:
-        """Returns the time at its end."""
-        start, stop = batch.start, batch.stop
-        if self._control is not None:
-            self._control.announce(self._batches.index, start, stop)
+            self._control.announce(index, start, stop)
         batch.state = self._state
         try:
-            result = self._fn(batch)
-            self._unsound = True
-            self._collector.add(result)
-            self._unsound = False
+            self._reporter.collect(self._fn(batch))
         except BaseException:
-            self._location = self._batches.plan.locate(self._batches.index, batch)
+            self._location = self._batches.plan.locate(index, batch)
             raise
         now: float = perf_counter()
-        self._batches.sizer.observe(stop - start, now - began, self._collector.load)
+        sizer.observe(stop - start, now - began, self._reporter.collector.load)
+        if shared and self._helper is not None:
+            self._helper.advertise(sizer.run_bytes, stop - start, now - began)
         return now
-
-    def _add_unreported(self, index: int, start: int, stop: int) -> None:
-        self._input_bytes += max(self._block_bytes, self._batches.claims.part.known_bytes(start, stop))
-        if index != self._index or start != self._stop or self._start == self._stop:
-            if self._start < self._stop:
-                self._unreported.append(Span(self._index, self._start, self._stop))
-            self._index, self._start = index, start
-        self._stop = stop
-
-    def _postpone_report(self, reporting_seconds: float) -> None:
-        if self._gradual:
-            self._report_seconds = min(max(2 * self._report_seconds, 1e-3), self._longest_report_seconds)
-        self._next_report = perf_counter() + max(self._report_seconds, reporting_seconds / _REPORTING_SHARE)
-
-    def _report(self) -> Report:
-        began, self._unsound = perf_counter(), True
-        results, pickled = self._collector.take(), False
-        if results and self._pickles and type(results[0]) not in PLAIN_TYPES:
-            results, pickled = (dump_result(results[0]),), True
-        spans = [*self._unreported, Span(self._index, self._start, self._stop)]
-        metrics = self._meter.take(*self._batches.claims.tally())
-        report = Report(self._worker, spans, results, pickled, self._input_bytes, sum(map(weigh, results)), metrics)
-        self._unreported, self._start, self._input_bytes, self._unsound = [], self._stop, 0, False
-        if self._credit is not None:
-            self._credit.charge(report)
-        self._packing_seconds = perf_counter() - began
-        return report

@@ -46,6 +46,16 @@ class BatchSizer:
         elif fitting > self.run_bytes:
             self.run_bytes = min(fitting, _GROWTH * self.run_bytes, largest)
 
+    def follow(self, run_bytes: int) -> None:
+        """Read runs of the size that those who call the function ask for, if they have said."""
+        if run_bytes and not self.batch_bytes:
+            self.run_bytes = run_bytes
+
+    def resume_from(self, nbytes: int) -> None:
+        """A batch that somebody else sized is about to be observed."""
+        if not self.batch_bytes:
+            self.run_bytes = max(self.run_bytes, min(nbytes, self._full))
+
     def observe_nothing(self) -> None:
         """A run lay inside one long record."""
         self.run_bytes = min(_GROWTH * self.run_bytes, max(self._full, _AUTOMATIC_BYTES))

@@ -69,7 +69,7 @@ class StatsRecorder:
     def __init__(self, stats: ScanStats, plan: Plan) -> None:
         self._stats = stats
         stats.workers, stats._intervals, stats.elapsed, stats._began = [], [], 0.0, time.time()
-        stats._offsets = list(itertools.accumulate((part.size for part in plan.parts), initial=0))
+        stats._offsets = list(itertools.accumulate(plan.sizes(), initial=0))
 
     def ensure_rows(self, workers: int) -> None:
         for _ in range(workers - len(self._stats.workers)):

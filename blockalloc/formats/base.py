@@ -21,13 +21,16 @@ class Format:
     overhangs = False  # these two are as for a Plan
     looks_back = False
 
-    def inspect(self, buffer: ReadBuffer, size: int, block_bytes: int) -> tuple[Part, Layout | None]:
+    def inspect(self, buffer: ReadBuffer, block_bytes: int) -> tuple[Part, Layout | None]:
         """Check the file that `buffer` is attached to, before any work. Its layout may be left for a worker to find."""
         raise NotImplementedError
 
     def cursor(self, buffer: ReadBuffer, layout: Any, part: int) -> Cursor:
-        """A cursor on the file that `buffer` is attached to. `layout` is what `inspect` gave."""
+        """A cursor on the file that `buffer` is attached to. `layout` is what `inspect` gave, if it was called."""
         raise NotImplementedError
+
+    def check_pipe(self, name: str) -> None:
+        """Raise if this format cannot be read from one."""
 
     # A format whose workers share something overrides the rest. The last two are as for a Plan.
 

@@ -1,6 +1,8 @@
 """What the user's function is given."""
 
+import functools
 import io
+import marshal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TypeVar, final
 
@@ -23,6 +25,9 @@ class Layout:
     def count(self, buffer: memoryview) -> int:
         raise NotImplementedError
 
+    def count_lines(self, buffer: memoryview) -> int:
+        raise NotImplementedError
+
     def array(self, buffer: memoryview) -> "NDArray[Any]":
         raise AttributeError("only batches of records() and npy() have .array; try np.frombuffer(batch.buffer, dtype)")
 
@@ -38,7 +43,7 @@ class Layout:
 class Batch(Generic[Record_co]):
     """Whole records from one file. Iterate over it, or take its bytes at once."""
 
-    __slots__ = ("_data", "_iterator", "_layout", "buffer", "path", "start", "state", "stop")
+    __slots__ = ("_data", "_iterator", "_layout", "_line", "buffer", "path", "start", "state", "stop")
 
     buffer: memoryview
     """The records' bytes, read-only and not copied. What you keep of it never changes."""
@@ -56,6 +61,7 @@ class Batch(Generic[Record_co]):
         self.start = start
         self.stop = start + len(buffer)
         self.state = None
+        self._line: int | None = None  # of its first record, if it cannot be counted later
         self._data: bytes | None = None
         self._iterator: Iterator[Record_co] | None = None
 
@@ -96,8 +102,41 @@ class Batch(Generic[Record_co]):
         raise TypeError("a Batch cannot leave its process; send list(batch), batch.data or batch.array")
 
 
-def record_in_hand(batch: Batch[Any]) -> tuple[int | None, bytes]:
-    """The offset and the first bytes of the text record that the latest iterator has handed out, if any."""
+def record_in_hand(batch: Batch[Any]) -> tuple[int | None, bytes, int | None]:
+    """The offset, first bytes and line of the text record that the latest iterator has handed out, as far as known."""
     records: Any = batch._iterator
-    current = getattr(records, "current", -1)
-    return (None, b"") if current < 0 else (batch.start + current, records.excerpt(_EXCERPT_BYTES))
+    if (current := getattr(records, "current", -1)) < 0:
+        return None, b"", None
+    line = batch._line and batch._line + batch._layout.count_lines(batch.buffer[: current + 1]) - 1
+    return batch.start + current, records.excerpt(_EXCERPT_BYTES), line
+
+
+def set_first_line(batch: Batch[Any], line: int) -> None:
+    batch._line = line
+
+
+def pack_batch(batch: Batch[Any]) -> bytes:
+    """All but its bytes."""
+    return marshal.dumps((_dump_layout(batch._layout), batch.path, batch.start, batch._line))
+
+
+def unpack_batch(packed: bytes, buffer: memoryview) -> Batch[Any]:
+    layout, path, start, line = marshal.loads(packed)
+    batch: Batch[Any] = Batch(_load_layout(layout), buffer, path, start)
+    batch._line = line
+    return batch
+
+
+@functools.lru_cache(8)
+def _dump_layout(layout: Layout) -> bytes:
+    import pickle
+
+    return pickle.dumps(layout)
+
+
+@functools.lru_cache(8)
+def _load_layout(pickled: bytes) -> Layout:
+    import pickle
+
+    layout: Layout = pickle.loads(pickled)
+    return layout

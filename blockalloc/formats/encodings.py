@@ -7,9 +7,9 @@ from typing import NamedTuple
 from blockalloc.errors import FormatError
 from blockalloc.formats.signatures import HEAD_BYTES, refuse_unless_text
 from blockalloc.inputs.buffer import ReadBuffer
-from blockalloc.inputs.codecs import detect_codec
-from blockalloc.inputs.decoded import DecodedSource
+from blockalloc.inputs.codecs import all_codecs, detect_codec
 
+_SPLIT_BYTES = 128 << 10  # a smaller compressed file is not worth decoding in pieces
 _WIDE_MARKS = [  # UTF-32 first: its little-endian mark begins with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -52,12 +52,17 @@ def charmap(encoding: str) -> str | None:
     return "".join(characters)
 
 
-def open_text(buffer: ReadBuffer, encoding: str | None, *, nuls_expected: bool = False) -> Text:
-    """Move `buffer` from a file's stored bytes to its text. A byte-order mark overrides `encoding`."""
+def open_text(buffer: ReadBuffer, encoding: str | None, *, whole: bool, nuls_expected: bool = False) -> Text:
+    """Move `buffer` from a file's stored bytes to its text. A byte-order mark overrides `encoding`.
+
+    `whole` says that more than its first bytes will be read.
+    """
     stored, path = buffer.source, buffer.source.name
-    if codec := detect_codec(buffer.peek(0, HEAD_BYTES)):
-        buffer.attach(DecodedSource(stored, codec, None))
-    head = buffer.peek(0, HEAD_BYTES)
+    if codec := detect_codec(_head(buffer)):
+        from blockalloc.inputs.decoded import DecompressedSource
+
+        buffer.attach(DecompressedSource(stored, codec, whole and (stored.live or stored.size > _SPLIT_BYTES)))
+    head = _head(buffer)
     refuse_unless_text(path, head)
 
     if head.startswith(codecs.BOM_UTF8):
@@ -67,10 +72,24 @@ def open_text(buffer: ReadBuffer, encoding: str | None, *, nuls_expected: bool =
         _refuse_unmarked_utf16(path, head)
     if encoding and encoding != "utf-8" and not charmap(encoding):
         # A delimiter's bytes may occur inside a character, or mean something else in another shift state.
-        buffer.attach(DecodedSource(stored, codec, encoding))
-        head, encoding = buffer.peek(0, HEAD_BYTES), "utf-8"
+        from blockalloc.inputs.decoded import TranscodedSource
+
+        buffer.attach(TranscodedSource(buffer.source, encoding))
+        head, encoding = _head(buffer), "utf-8"
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     return Text(start, encoding or "utf-8", buffer.source is not stored)
+
+
+def _head(buffer: ReadBuffer) -> bytes:
+    """A pipe is waited for only while its first bytes might still become a signature or a byte-order mark."""
+    head = buffer.peek(0, HEAD_BYTES)
+    while buffer.source.live and not buffer.at_end:
+        marks = [codecs.BOM_UTF8, *dict(_WIDE_MARKS), *(mark for codec in all_codecs() for mark in codec.signatures)]
+        if not any(mark.startswith(head) and mark != head for mark in marks):
+            break
+        buffer.wait_for(0, len(head) + 1)
+        head = buffer.peek(0, HEAD_BYTES)
+    return head
 
 
 def _refuse_unmarked_utf16(path: str, head: bytes) -> None:

@@ -1,97 +1,228 @@
-"""A plan over files of one format."""
+"""A plan over files and pipes of one format."""
 
 import contextlib
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from blockalloc.errors import BlockallocError
 from blockalloc.formats.base import Format
-from blockalloc.formats.batch import Batch, Layout, record_in_hand
+from blockalloc.formats.batch import Batch, Layout, pack_batch, record_in_hand, unpack_batch
 from blockalloc.inputs.buffer import ReadBuffer
-from blockalloc.inputs.files import InputFile, OpenFile
-from blockalloc.inputs.parts import Part
-from blockalloc.inputs.plan import BLOCK_BYTES, Location, Plan, Span
+from blockalloc.inputs.files import InputFile, OpenFile, pin_digest
+from blockalloc.inputs.parts import Part, PipePart, SequentialPart
+from blockalloc.inputs.paths import Inputs
+from blockalloc.inputs.plan import BLOCK_BYTES, Gap, Location, Plan, Span
 from blockalloc.inputs.readers import Cursor, Reader
 
+if TYPE_CHECKING:
+    from blockalloc.inputs.catalog import Catalog
+
+MANY_FILES = 1000  # up to this many are all inspected before any work
+
+_FIRST_FILES = 16  # of more, these are inspected, and those that are large enough to need sharing out
+_LARGE_SHARE, _LARGE_BYTES = 1 / 256, 1 << 20
 _MIN_BLOCK_BYTES = 64
 _MAX_SMALL_BLOCKS = 1 << 15
 
 
-def choose_block_bytes(paths: list[tuple[str, str]], batch_bytes: int | None) -> int:
+def choose_block_bytes(total_bytes: Callable[[], int], batch_bytes: int | None) -> int:
     """Small batches get small blocks, so that they can go to different workers; but never very many of those."""
     if batch_bytes is None or batch_bytes >= 8 * BLOCK_BYTES:
         return BLOCK_BYTES
-    total = sum(os.stat(location).st_size for _, location in paths)
-    return min(BLOCK_BYTES, max(_MIN_BLOCK_BYTES, batch_bytes // 8, total // _MAX_SMALL_BLOCKS))
+    return min(BLOCK_BYTES, max(_MIN_BLOCK_BYTES, batch_bytes // 8, total_bytes() // _MAX_SMALL_BLOCKS))
+
+
+class _Input(NamedTuple):
+    part: Part
+    file: InputFile | None  # None for a pipe
+    layout: Layout | None = None  # None if its reader must find it
+
+
+class _Parts(Sequence[Part]):
+    """A file that was not inspected is a sequential part, which exists only while it is in use."""
+
+    def __init__(self, count: int, catalog: "Catalog | None") -> None:
+        self.inspected: dict[int, _Input] = {}
+        self.catalog = catalog
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.input(index).part
+
+    def input(self, index: int) -> _Input:
+        if found := self.inspected.get(index):
+            return found
+        if self.catalog is None or not 0 <= index < self._count:
+            raise IndexError(index)
+        file = self.catalog.file(index)
+        return _Input(SequentialPart(file.path, file.size), file)
 
 
 class FilePlan(Plan):
-    def __init__(self, format: Format, paths: list[tuple[str, str]], batch_bytes: int | None) -> None:
-        """Pin and inspect each file. `paths` holds each as given and as an absolute path."""
-        self.overhangs = format.overhangs
-        self.files: list[InputFile] = []
-        self.parts: list[Part] = []
-        self._layouts: list[Layout | None] = []
-        buffer, block_bytes = ReadBuffer(), choose_block_bytes(paths, batch_bytes)
-        for path, location in paths:
-            with contextlib.closing(OpenFile.pin(path, location)) as opened:
-                buffer.attach(opened)
-                part, layout = format.inspect(buffer, opened.file.size, block_bytes)
-            self.files.append(opened.file)
-            self.parts.append(part)
-            self._layouts.append(layout)
-        self.block_bytes = max(part.block_bytes for part in self.parts) or BLOCK_BYTES
-        self.format = format.for_scan(dict(enumerate(self.parts)))
-        self.looks_back = format.looks_back and any(part.block_bytes for part in self.parts)
+    parts: _Parts
 
-    def open(self, part: int, buffer: ReadBuffer) -> Reader:
-        return self.parts[part].reader(self._cursor(part, buffer))
+    def __init__(self, format: Format, inputs: Inputs, batch_bytes: int | None) -> None:
+        """Pin each file, and inspect all of a few files or a few of many."""
+        self.format, self.overhangs, self.size_is_known = format, format.overhangs, not inputs.pipes
+        self._pipes = inputs.pipes
+        self._pipe_layouts: dict[int, Layout] = {}
+        self._cancelled = False
+        count, catalog = len(inputs.paths), None
+        files = (path for index, path in enumerate(inputs.paths) if index not in inputs.pipes)
+        chosen: Sequence[int] = range(count)
+        if count > MANY_FILES:
+            from blockalloc.inputs.catalog import Catalog
+
+            catalog = Catalog(inputs)
+            chosen = _worth_inspecting(catalog.sizes, inputs)
+        self.parts = _Parts(count, catalog)
+        self._wanted_block_bytes = choose_block_bytes(
+            lambda: sum(catalog.sizes if catalog else (os.stat(inputs.location(path)).st_size for path in files)),
+            batch_bytes,
+        )
+        buffer = ReadBuffer()
+        for index in chosen:
+            path = inputs.paths[index]
+            if index in inputs.pipes:
+                inputs.pipes[index].check_unread()
+                format.check_pipe(path)
+                self.parts.inspected[index] = _Input(PipePart(path), None)
+            else:
+                self._inspect(index, OpenFile.pin(path, inputs.location(path)), buffer)
+        self._conclude()
+
+    def gaps(self) -> list[Gap]:
+        gaps: list[Gap] = []
+        following = 0
+        for index in sorted(self.parts.inspected):
+            gaps.append(range(following, index))
+            if (span := self.whole(index)).start < span.stop:
+                gaps.append(span)
+            following = index + 1
+        return list(filter(None, [*gaps, range(following, len(self.parts))]))
+
+    def resume(self, stored: list[Span]) -> list[Gap]:
+        """The gaps that a checkpoint's stand for. Its scan may have read a file as the other kind of part."""
+        gaps: list[Gap] = []
+        buffer = ReadBuffer()
+        for span in stored:
+            if span.part not in self.parts.inspected:
+                if span == self.whole(span.part):
+                    joins = gaps and isinstance(gaps[-1], range) and gaps[-1].stop == span.part
+                    gaps.append(range(gaps.pop().start if joins else span.part, span.part + 1))
+                    continue
+                file = self.parts.input(span.part).file
+                assert file
+                self._inspect(span.part, OpenFile.reopen(file), buffer)
+            _, origin, end = self.whole(span.part)
+            if (start := max(span.start, origin)) < (stop := min(span.stop, end)):
+                gaps.append(Span(span.part, start, stop))
+        self.format.close()
+        self._conclude()
+        return gaps
+
+    def files(self) -> Iterator[InputFile]:
+        """Each with its digest, which may mean opening it."""
+        for index in range(len(self.parts)):
+            if file := self.parts.input(index).file:
+                yield file if file.digest is not None else file._replace(digest=pin_digest(file))
+
+    def has_file(self, device: int, inode: int) -> bool:
+        if self.parts.catalog:
+            return self.parts.catalog.has_inode(device, inode)
+        return any(file.inode == (device, inode) for file in self.files())
+
+    def sizes(self) -> Sequence[int]:
+        return self.parts.catalog.sizes if self.parts.catalog else super().sizes()
 
     def identity(self) -> str:
-        return repr([(file.inode, part.block_bytes) for file, part in zip(self.files, self.parts, strict=True)])
+        inspected = [(file and file.inode, part.block_bytes) for part, file, _ in self.parts.inspected.values()]
+        return repr((inspected, self.parts.catalog.checksum()) if self.parts.catalog else inspected)
+
+    def open(self, part: int, buffer: ReadBuffer) -> Reader:
+        return self.parts.input(part).part.reader(self._cursor(part, buffer))
 
     def empty_batch(self) -> Batch[Any]:
-        cursor = self._cursor(0, ReadBuffer())
-        cursor.source.close()
-        return Batch(cursor.layout, memoryview(b""), self.parts[0].path, cursor.origin)
+        if (layout := self._pipe_layouts.get(0)) is None:
+            cursor = self._cursor(0, ReadBuffer())
+            cursor.source.close()
+            layout = cursor.layout
+        return Batch(layout, memoryview(b""), self.parts[0].path, layout.start)
 
     def locate(self, part: int, batch: Batch[Any]) -> Location:
         return Location(Span(part, batch.start, batch.stop), *record_in_hand(batch))
 
     def describe(self, location: Location) -> str:
-        where, (span, record, excerpt) = super().describe(location), location
+        where, (span, record, excerpt, line) = super().describe(location), location
         if record is None:
             return where
-        line = None
-        with contextlib.suppress(BlockallocError, OSError):
-            cursor = self._cursor(span.part, ReadBuffer())
-            with contextlib.closing(cursor.source):
-                line = cursor.line_number(record)
+        if span.part not in self._pipes:
+            with contextlib.suppress(BlockallocError, OSError):
+                cursor = self._cursor(span.part, ReadBuffer())
+                with contextlib.closing(cursor.source):
+                    line = cursor.line_number(record)
         text = excerpt.decode(errors="backslashreplace")
         return f"{where}, at {f'line {line}' if line else 'the record'} (byte {record}): {text}"
 
     def close(self) -> None:
         self.format.close()
 
-    def prepasses(self, gaps: list[Span]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
-        for part in sorted({gap.part for gap in gaps}):
-            yield from self.format.prepasses(part, self.files[part].for_other_hosts(), self._layouts[part])
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def pack(self, batch: Batch[Any]) -> tuple[bytes, memoryview]:
+        return pack_batch(batch), batch.buffer
+
+    def unpack(self, description: bytes, data: memoryview) -> Batch[Any]:
+        return unpack_batch(description, data)
+
+    def prepasses(self, gaps: list[Gap]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
+        for index in sorted({gap.part for gap in gaps if isinstance(gap, Span)}):
+            _, file, layout = self.parts.input(index)
+            assert file
+            yield from self.format.prepasses(index, file.for_other_hosts(), layout)
 
     def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
-        plan: Any = copy.copy(self)  # mappings stand in for its lists
-        wanted = {span.part for span in spans}
-        plan.files = {part: self.files[part].for_other_hosts() for part in wanted}
-        plan.parts = {part: self.parts[part] for part in wanted}
-        plan._layouts = {part: self._layouts[part] for part in wanted}
-        plan.format = self.format.excerpt(spans, prepassed)
-        return plan  # type: ignore[no-any-return]
+        plan = copy.copy(self)
+        plan.parts, plan.format = _Parts(len(self.parts), None), self.format.excerpt(spans, prepassed)
+        for index in {span.part for span in spans}:
+            part, file, layout = self.parts.input(index)
+            plan.parts.inspected[index] = _Input(part, file and file.for_other_hosts(), layout)
+        return plan
 
-    def _cursor(self, part: int, buffer: ReadBuffer) -> Cursor:
-        buffer.attach(opened := OpenFile.reopen(self.files[part]))
+    def _inspect(self, index: int, opened: OpenFile, buffer: ReadBuffer) -> None:
+        with contextlib.closing(opened):
+            buffer.attach(opened)
+            part, layout = self.format.inspect(buffer, self._wanted_block_bytes)
+        self.parts.inspected[index] = _Input(part, opened.file, layout)
+
+    def _conclude(self) -> None:
+        parts = {index: found.part for index, found in self.parts.inspected.items()}
+        seekable = [part for part in parts.values() if not isinstance(part, SequentialPart)]
+        self.block_bytes = max((part.block_bytes for part in seekable), default=BLOCK_BYTES)
+        self.looks_back = self.format.looks_back and bool(seekable)
+        self.hands_over = len(seekable) < len(self.parts)
+        self.format = self.format.for_scan(parts)
+
+    def _cursor(self, index: int, buffer: ReadBuffer) -> Cursor:
+        _, file, layout = self.parts.input(index)
+        buffer.attach(OpenFile.reopen(file) if file else self._pipes[index].open(lambda: self._cancelled))
         try:
-            return self.format.cursor(buffer, self._layouts[part], part)
+            cursor = self.format.cursor(buffer, layout, index)
         except BaseException:
-            opened.close()
+            buffer.source.close()
             raise
+        if not file:
+            self._pipe_layouts[index] = cursor.layout
+        return cursor
+
+
+def _worth_inspecting(sizes: Sequence[int], inputs: Inputs) -> list[int]:
+    large = max(_LARGE_BYTES, sum(sizes) * _LARGE_SHARE)
+    found = [index for index, size in enumerate(sizes) if size >= large] if max(sizes) >= large else []
+    return sorted({*range(min(_FIRST_FILES, len(sizes))), *found, *inputs.pipes})

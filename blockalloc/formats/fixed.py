@@ -35,6 +35,9 @@ class BlocksLayout(Layout):
     def count(self, buffer: memoryview) -> int:
         return -(-len(buffer) // self.record_bytes)
 
+    def check_size(self, path: str, size: int) -> None:
+        """A file's last block may be shorter."""
+
 
 class ArrayLayout(BlocksLayout):
     def __init__(self, start: int, dtype: "np.dtype[Any]", row_shape: tuple[int, ...] = ()) -> None:
@@ -45,6 +48,13 @@ class ArrayLayout(BlocksLayout):
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
         return iter(batch.array)
 
+    def check_size(self, path: str, size: int) -> None:
+        if size < self.start or (size - self.start) % self.record_bytes:
+            raise FormatError(
+                f"{path} has {size} bytes, which after offset {self.start} is not a whole number of records of "
+                f"{self.record_bytes} bytes; check `dtype` and `offset`, and that the file is complete"
+            )
+
     def array(self, buffer: memoryview) -> "NDArray[Any]":
         import numpy as np
 
@@ -52,16 +62,16 @@ class ArrayLayout(BlocksLayout):
 
 
 class FixedFormat(Format):
-    def find_layout(self, source: ByteSource, size: int) -> BlocksLayout:
+    def find_layout(self, buffer: ReadBuffer) -> BlocksLayout:
         raise NotImplementedError
 
-    def inspect(self, buffer: ReadBuffer, size: int, block_bytes: int) -> tuple[Part, Layout]:
-        layout = self.find_layout(buffer.source, size)
+    def inspect(self, buffer: ReadBuffer, block_bytes: int) -> tuple[Part, Layout]:
+        layout = self.find_layout(buffer)
         whole_records = max(1, block_bytes // layout.record_bytes) * layout.record_bytes
-        return SeekablePart(buffer.source.name, size, layout.start, whole_records), layout
+        return SeekablePart(buffer.source.name, buffer.source.size, layout.start, whole_records), layout
 
-    def cursor(self, buffer: ReadBuffer, layout: BlocksLayout, part: int) -> FixedCursor:
-        return FixedCursor(buffer, layout)
+    def cursor(self, buffer: ReadBuffer, layout: BlocksLayout | None, part: int) -> FixedCursor:
+        return FixedCursor(buffer, layout or self.find_layout(buffer))
 
 
 class BlocksFormat(FixedFormat):
@@ -69,7 +79,7 @@ class BlocksFormat(FixedFormat):
         self._layout = BlocksLayout(0, check_int("block_size", block_size, 1, RECORD_LIMIT))
         self.options = f"blocks(block_size={self._layout.record_bytes})"
 
-    def find_layout(self, source: ByteSource, size: int) -> BlocksLayout:
+    def find_layout(self, buffer: ReadBuffer) -> BlocksLayout:
         return self._layout
 
 
@@ -83,27 +93,34 @@ class RecordsFormat(FixedFormat):
         _check_rows(self._layout, "dtype")
         self.options = f"records(dtype={self._layout.dtype}, offset={self._layout.start})"
 
-    def find_layout(self, source: ByteSource, size: int) -> BlocksLayout:
-        path, layout = source.name, self._layout
-        head = bytes(source.read(0, HEAD_BYTES))
-        # Binary records may begin with any bytes, so the name must agree before they count as compressed.
-        if (codec := detect_codec(head)) and os.path.splitext(path)[1].lower() in compressed_suffixes():
+    def find_layout(self, buffer: ReadBuffer) -> BlocksLayout:
+        source, path, layout = buffer.source, buffer.source.name, self._layout
+        if source.live:
+            buffer.wait_for(0, layout.start + min(layout.record_bytes, len(_NPY_MAGIC)))
+        head = buffer.peek(0, HEAD_BYTES)
+        # Binary records may begin with any bytes, so the name, or in a pipe gzip's method, must agree.
+        named = os.path.splitext(path)[1].lower() in compressed_suffixes()
+        if (codec := detect_codec(head)) and (
+            named or (source.live and (codec.name != "gzip" or head[2:3] == b"\x08"))
+        ):
             raise FormatError(f"{path} is compressed with {codec.name}; records() needs it decompressed first")
         if head.startswith(_NPY_MAGIC) and not layout.start:
             raise FormatError(f"{path} is a NumPy .npy file; use blockalloc.npy()")
-        if size < layout.start or (size - layout.start) % layout.record_bytes:
-            raise FormatError(
-                f"{path} has {size} bytes, which after offset {layout.start} is not a whole number of records of "
-                f"{layout.record_bytes} bytes; check `dtype` and `offset`, and that the file is complete"
-            )
+        if not source.live or buffer.at_end:
+            layout.check_size(path, buffer.stop if source.live else source.size)
         return layout
 
 
 class NpyFormat(FixedFormat):
     options = "npy()"
 
-    def find_layout(self, source: ByteSource, size: int) -> BlocksLayout:
-        path = source.name
+    def check_pipe(self, name: str) -> None:
+        raise ValueError(
+            f"npy() cannot read {name}, a pipe or an open file; pass a path, or use records() and `offset`"
+        )
+
+    def find_layout(self, buffer: ReadBuffer) -> BlocksLayout:
+        source, path, size = buffer.source, buffer.source.name, buffer.source.size
         start, dtype, shape, fortran_order = _read_npy_header(source)
         if fortran_order and sum(length > 1 for length in shape) > 1:
             raise FormatError(f"{path} is in Fortran order, which scatters its rows; save np.ascontiguousarray(array)")

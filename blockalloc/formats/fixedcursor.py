@@ -17,8 +17,16 @@ class FixedCursor(Cursor):
 
     def load_records(self, record: int, target: int) -> int:
         end = target + (record - target) % self._record_bytes
-        self.buffer.load(record, end)
-        return min(end, self.buffer.stop)
+        buffer = self.buffer
+        buffer.load(record, end)
+        if buffer.stop >= end:
+            return end
+        buffer.wait_for(record, record + self._record_bytes)
+        end = min(end, buffer.stop)
+        if buffer.at_end and end == buffer.stop:
+            self.layout.check_size(self.source.name, end)
+            return end
+        return end - (end - record) % self._record_bytes
 
     def cut(self, record: int, end: int, limit: int) -> int:
         return min(record + max(1, limit // self._record_bytes) * self._record_bytes, end)

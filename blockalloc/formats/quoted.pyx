@@ -1,7 +1,9 @@
 """CSV as Python's csv.reader reads it by default, stray quotes included.
 
 Empty lines count as part of the row before them, so every record begins with a real row and no cut separates CR from
-LF. The rows are split here as well, since csv.reader's field size limit can only be lifted for the whole process.
+LF. Only those of a pipe that come after a pause begin a batch, and are passed over there.
+
+The rows are split here as well, since csv.reader's field size limit can only be lifted for the whole process.
 """
 
 cimport cython
@@ -67,6 +69,12 @@ cdef class Dialect(Splitter):
             at += 1
         return at
 
+    cdef Py_ssize_t count_records(self, byte_ptr at, byte_ptr end) noexcept nogil:
+        return Splitter.count_records(self, self.seek(RECORD_START, at, end), end)
+
+    cdef bint may_end_with(self, unsigned char byte) noexcept nogil:
+        return byte == 10
+
     def open_quote(self, const unsigned char[::1] data not None):
         cdef Py_ssize_t offset, opened = -1
         cdef int state = RECORD_START
@@ -87,6 +95,7 @@ cdef class Rows(Records):
 
     def __cinit__(self, Dialect splitter not None, *rest):
         self.sep = splitter.sep
+        self.at = splitter.seek(RECORD_START, self.at, self.end)
 
     def __iter__(self):
         return self

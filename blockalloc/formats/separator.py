@@ -39,9 +39,9 @@ class _Parse(NamedTuple):
         return next((width for width, count in widths.most_common(1) if 2 * count > widths.total()), 0)
 
 
-def detect_separator(path: str, sample: bytes, has_header: bool) -> str:
-    """`sample` begins with the first row."""
-    parses = [_parse(sep, sample) for sep in _CANDIDATES if ord(sep) in sample]
+def detect_separator(path: str, sample: bytes, has_header: bool, complete: bool) -> str:
+    """`sample` begins with the first row, and is `complete` if the file ends with it."""
+    parses = [_parse(sep, sample, complete) for sep in _CANDIDATES if ord(sep) in sample]
     splitting = [parse for parse in parses if parse.width > 1]
     if not splitting:
         for parse in parses:
@@ -66,11 +66,12 @@ def detect_separator(path: str, sample: bytes, has_header: bool) -> str:
     return best.sep
 
 
-def _parse(sep: str, sample: bytes) -> _Parse:
+def _parse(sep: str, sample: bytes, complete: bool) -> _Parse:
     parsed = Rows(Dialect(ord(sep)), sample, "latin-1", charmap("latin-1"), "", 0)
     rows = list(itertools.islice(parsed, _SAMPLE_ROWS))
-    if len(sample) == SAMPLE_BYTES and 1 < len(rows) < _SAMPLE_ROWS:
-        rows.pop()  # the sample cut it short
+    cut_short = len(sample) == SAMPLE_BYTES or not (complete or sample.endswith((b"\r", b"\n")))
+    if cut_short and 1 < len(rows) < _SAMPLE_ROWS:
+        rows.pop()
     return _Parse(sep, rows)
 
 

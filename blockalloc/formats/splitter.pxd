@@ -19,10 +19,13 @@ cdef class Splitter:
     # Where the record after the one at `at` begins, else `end`.
     cdef byte_ptr skip(self, byte_ptr at, byte_ptr end) noexcept nogil
     cdef Py_ssize_t count_records(self, byte_ptr at, byte_ptr end) noexcept nogil
+    # Whether a batch may end with this byte, which completes a record, before the next is known.
+    cdef bint may_end_with(self, unsigned char byte) noexcept nogil
 
     cpdef Py_ssize_t find_start(self, Pages pages, Py_ssize_t start, Py_ssize_t stop, int state) except -1
     cpdef int state_at(self, Pages pages, Py_ssize_t record, Py_ssize_t offset) except -1
     cpdef Py_ssize_t last_start(self, Pages pages, Py_ssize_t record, Py_ssize_t stop) except -1
+    cpdef Py_ssize_t last_end(self, Pages pages, Py_ssize_t record, Py_ssize_t stop) except -1
     cpdef Py_ssize_t cut(self, Pages pages, Py_ssize_t record, Py_ssize_t limit, Py_ssize_t stop) except -1
 
 

@@ -45,6 +45,9 @@ cdef class Splitter:
             count += 1
         return count
 
+    cdef bint may_end_with(self, unsigned char byte) noexcept nogil:
+        return True
+
     def transfer(self, const unsigned char[::1] data not None):
         """For each state at the start of `data`, the state at its end."""
         cdef byte_ptr at = first_byte(data)
@@ -89,6 +92,12 @@ cdef class Splitter:
         while following < base + stop:
             at, following = following, self.skip(following, base + stop)
         return at - base
+
+    cpdef Py_ssize_t last_end(self, Pages pages, Py_ssize_t record, Py_ssize_t stop) except -1:
+        """The end of the records from `record` on that are complete by `stop`, whatever may follow."""
+        if self.state_at(pages, record, stop) == RECORD_START and self.may_end_with(pages.data[stop - 1]):
+            return stop
+        return self.last_start(pages, record, stop)
 
     cpdef Py_ssize_t cut(self, Pages pages, Py_ssize_t record, Py_ssize_t limit, Py_ssize_t stop) except -1:
         """The end of the records from `record` on that end by `limit`, or of the first. `limit` is below `stop`."""

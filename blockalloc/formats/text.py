@@ -31,6 +31,9 @@ class TextLayout(Layout):
     def count(self, buffer: memoryview) -> int:
         return self.splitter.count(buffer)
 
+    def count_lines(self, buffer: memoryview) -> int:
+        return self.newline.count(buffer)
+
 
 class TextFormat(Format):
     """A subclass gives `find_layout`, and sets `looks_back` if its automaton can go far without settling."""
@@ -43,14 +46,14 @@ class TextFormat(Format):
     def find_layout(self, buffer: ReadBuffer, text: Text) -> TextLayout:
         raise NotImplementedError
 
-    def inspect(self, buffer: ReadBuffer, size: int, block_bytes: int) -> tuple[Part, Layout | None]:
-        text = self._open_text(buffer)
+    def inspect(self, buffer: ReadBuffer, block_bytes: int) -> tuple[Part, Layout | None]:
+        size, text = buffer.source.size, self._open_text(buffer, whole=False)
         if text.decoded:
             return SequentialPart(buffer.source.name, size), None
         return SeekablePart(buffer.source.name, size, 0, block_bytes), self.find_layout(buffer, text)
 
     def cursor(self, buffer: ReadBuffer, layout: TextLayout | None, part: int) -> TextCursor:
-        layout = layout or self.find_layout(buffer, self._open_text(buffer))
+        layout = layout or self.find_layout(buffer, self._open_text(buffer, whole=True))
         return TextCursor(
             buffer, layout, Boundaries(buffer.source, layout.splitter, layout.start, self._transfers, part)
         )
@@ -79,5 +82,5 @@ class TextFormat(Format):
         format._transfers = transfers
         return format
 
-    def _open_text(self, buffer: ReadBuffer) -> Text:
-        return open_text(buffer, self.encoding, nuls_expected=self.nuls_expected)
+    def _open_text(self, buffer: ReadBuffer, whole: bool) -> Text:
+        return open_text(buffer, self.encoding, whole=whole, nuls_expected=self.nuls_expected)

@@ -15,6 +15,9 @@ cdef class TextCursor(Cursor):
 
     cpdef long long first_record(self, long long start, long long stop) except -1
     cpdef long long load_records(self, long long record, long long target) except -1
+
+    @cython.locals(first="long long", end="long long")
+    cdef long long _load_arrived(self, long long record, long long target) except -1
     cpdef long long cut(self, long long record, long long end, long long limit) except -1
     cpdef batch(self, long long start, long long stop)
 

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from blockalloc.errors import FormatError
-from blockalloc.formats.batch import Batch
+from blockalloc.formats.batch import Batch, set_first_line
 from blockalloc.formats.boundaries import Boundaries
 from blockalloc.formats.splitter import Splitter
 from blockalloc.inputs.buffer import ReadBuffer
@@ -14,6 +14,7 @@ RECORD_LIMIT = 1 << 30
 
 _OVERHANG = 4096  # read this far past a span, in the hope of finishing its last record
 _SEARCH_BYTES = 1 << 20
+_KEPT_BYTES = 1 << 20  # of the lines that are skipped in a pipe, so that they can be counted
 _LINE_COUNT_SECONDS = 10  # an error is not held back for longer than this just to number its line
 
 
@@ -37,6 +38,8 @@ class TextCursor(Cursor):
         return buffer.start + self._splitter.find_start(buffer.pages, start - buffer.start, stop - buffer.start, state)
 
     def load_records(self, record: int, target: int) -> int:
+        if self.source.live:
+            return self._load_arrived(record, target)
         self.buffer.load(record, target + _OVERHANG)
         if self.buffer.stop <= record:
             return record
@@ -44,12 +47,45 @@ class TextCursor(Cursor):
         self._searched = target
         return self._next_record
 
+    def _load_arrived(self, record: int, target: int) -> int:
+        buffer, splitter = self.buffer, self._splitter
+        while True:
+            buffer.load(record, target)
+            base, stop = buffer.start, min(target, buffer.stop)
+            first = base + splitter.find_start(buffer.pages, record - base, buffer.stop - base, 0)  # past empty lines
+            if first < stop and (end := base + splitter.last_end(buffer.pages, first - base, stop - base)) > first:
+                return end
+            if buffer.at_end:
+                return (
+                    record if first == buffer.stop else record_boundary(buffer, splitter, first, max(target, first + 1))
+                )
+            if stop - first > RECORD_LIMIT:
+                _check_last_record(buffer, splitter, first, True)
+            if stop < target:
+                self.source.wait()
+            else:
+                target = min(record + 4 * max(target - record, _OVERHANG), first + RECORD_LIMIT + 1)
+
     def cut(self, record: int, end: int, limit: int) -> int:
         base = self.buffer.start
-        return base + self._splitter.cut(self.buffer.pages, record - base, record + limit - base, end - base)
+        first = self._splitter.find_start(self.buffer.pages, record - base, end - base, 0)  # past a pipe's empty lines
+        return base + self._splitter.cut(self.buffer.pages, first, max(first, record + limit - base), end - base)
 
     def batch(self, start: int, stop: int) -> Batch[Any]:
         return Batch(self.layout, self.buffer.view(start, stop), self.source.name, start)
+
+    def first_line_number(self) -> int | None:
+        if self.origin > _KEPT_BYTES:
+            return None
+        self.buffer.wait_for(0, self.origin + 1)
+        return max(1, self.layout.count_lines(self.buffer.view(0, self.origin + 1)))
+
+    def number_lines(self, batch: Batch[Any], first: int | None) -> int | None:
+        if first is None:
+            return None
+        set_first_line(batch, first)
+        lines: int = self.layout.count_lines(batch.buffer)
+        return first + lines
 
     def line_number(self, offset: int) -> int | None:
         buffer, newline = self.buffer, self.layout.newline
@@ -86,7 +122,10 @@ def record_boundary(buffer: ReadBuffer, splitter: Splitter, record: int, target:
             _check_last_record(buffer, splitter, last, too_long)
             return buffer.stop
         grown = last + 4 * max(buffer.stop - last, _OVERHANG)
+        searched = buffer.stop
         buffer.load(record, grown if grown - last < RECORD_LIMIT // 2 else last + RECORD_LIMIT + 1)
+        if buffer.stop == searched and not buffer.at_end:
+            buffer.source.wait()
 
 
 def _check_last_record(buffer: ReadBuffer, splitter: Splitter, record: int, too_long: bool) -> None:
@@ -105,7 +144,9 @@ def skip_records(buffer: ReadBuffer, splitter: Splitter, start: int, count: int)
     """The offset `count` records after the one at `start`, or the end of the data."""
     for _ in range(count):
         if not buffer.start <= start < buffer.stop:
-            buffer.load(start, start + 16 * _OVERHANG)
+            buffer.peek(start, 16 * _OVERHANG)
+        if buffer.source.live and start > _KEPT_BYTES:
+            buffer.source.forget(start)
         if buffer.stop <= start:
             break
         start = record_boundary(buffer, splitter, start, start + 1)

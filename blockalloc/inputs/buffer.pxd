@@ -7,6 +7,9 @@ cdef double _UNADVISED_BYTES_PER_SECOND, _SPEED_SAMPLE_SECONDS
 
 cdef class ByteSource:
     cdef public str name
+    cdef public long long size
+    cdef public bint live
+    cdef object __weakref__
 
     cpdef bint fill(self, Pages pages, long long offset, long long count) except -1
 

@@ -4,6 +4,8 @@ from time import perf_counter
 
 from blockalloc.inputs.pages import Pages
 
+Entry = tuple[int, ...]  # a decoded offset at which decoding can begin, then what its codec needs for that
+
 _OVERSIZED = 16 << 20  # memory that one long record blew up is not kept for ordinary reads
 _LOOK_AHEAD_BYTES = 8 << 20
 # A worker above this speed is served by the cache or by the kernel's readahead, and advice would only slow it down:
@@ -16,25 +18,51 @@ class ByteSource:
     """An open input. A codec wraps one in another, and a format reads either without knowing which."""
 
     name: str  # for messages
+    size: int  # 0 if only reading it can tell
+    live: bool  # its bytes arrive over time, so that a read may give only those that are here
 
     def fill(self, pages: Pages, offset: int, count: int) -> bool:
         """Append up to `count` bytes from `offset`; True if the input ends there."""
         raise NotImplementedError
 
-    def read(self, offset: int, count: int) -> memoryview:
+    def fetch(self, offset: int, count: int) -> tuple[memoryview, bool]:
+        """What `fill` gives, in memory of its own."""
         pages = Pages(count)
-        self.fill(pages, offset, count)
-        return pages.lend(0, count)
+        at_end = self.fill(pages, offset, count)
+        return pages.lend(0, count), at_end
 
-    def stored_offset(self, offset: int) -> int:
-        """About how many stored bytes give the bytes up to `offset`, which have just been read."""
-        return offset
+    def read(self, offset: int, count: int) -> memoryview:
+        return self.fetch(offset, count)[0]
 
     def advise(self, start: int, stop: int) -> None:
         """These bytes will probably be read next."""
 
     def close(self) -> None:
         pass
+
+    # For a live source.
+
+    def wait(self) -> None:
+        """Return when more may have arrived."""
+
+    def forget(self, offset: int) -> None:
+        """Nothing before `offset` will be read again."""
+
+    # For a decoded source.
+
+    def stored_offset(self, offset: int) -> int:
+        """About how many stored bytes give the bytes up to `offset`, which have just been read."""
+        return offset
+
+    def use_threads(self, threads: int) -> None:
+        """This many may decode from now on."""
+
+    def entry_before(self, offset: int) -> Entry | None:
+        """The latest entry point that has been passed, up to `offset`. Later calls must not ask for less."""
+        return None
+
+    def suggest_entry(self, entry: Entry) -> None:
+        """Start from this, which `entry_before` once gave, if that is the shorter way to the next read."""
 
 
 class ReadBuffer:
@@ -59,7 +87,7 @@ class ReadBuffer:
         self.at_end = False
 
     def load(self, start: int, stop: int) -> None:
-        """Hold at least [start, stop), or as much of it as exists."""
+        """Hold at least [start, stop), or as much of it as exists or has arrived."""
         overlaps = self.start <= start <= self.stop
         if overlaps and (stop <= self.stop or self.at_end):
             return
@@ -77,8 +105,19 @@ class ReadBuffer:
     def view(self, start: int, stop: int) -> memoryview:
         return self.pages.lend(start - self.start, stop - self.start)
 
+    def wait_for(self, start: int, stop: int) -> None:
+        """Like `load`, but it waits for a live source."""
+        self.load(start, stop)
+        while self.stop < stop and not self.at_end:
+            self.source.wait()
+            self.load(start, stop)
+
     def peek(self, start: int, count: int) -> bytes:
+        """Up to `count` bytes; none only at the end."""
         self.load(start, start + count)
+        while self.stop <= start and not self.at_end:
+            self.source.wait()
+            self.load(start, start + count)
         return bytes(self.view(start, start + count))
 
     def look_ahead(self, start: int, stop: int, claim_stop: int) -> None:

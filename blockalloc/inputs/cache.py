@@ -4,12 +4,14 @@ import contextlib
 import os
 
 from blockalloc.inputs.files import open_regular
-from blockalloc.inputs.paths import PathLike, expand
+from blockalloc.inputs.paths import Inputs, PathLike
 
 
 def evict(path: PathLike) -> None:
     """Drop a file, or a folder's or glob's, from the page cache. Mapped pages stay, and so do files on tmpfs."""
-    for file in expand(path):
+    if (inputs := Inputs(path)).pipes:
+        raise ValueError(f"{inputs.paths[0]} is a pipe, which is never cached; name a file")
+    for file in inputs.paths:
         _evict_file(file)
 
 

@@ -1,96 +1,135 @@
-"""Inputs that can only be read from their start: compressed files, and text that must be converted to UTF-8."""
+"""Sources that can only be read from their start: decompressed bytes, and text converted to UTF-8."""
 
 import codecs
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator
 
 from blockalloc.errors import FormatError
-from blockalloc.inputs.buffer import ByteSource
+from blockalloc.inputs.buffer import ByteSource, Entry
 from blockalloc.inputs.codecs.base import Codec
+from blockalloc.inputs.codecs.decoder import Decoder, Output
+from blockalloc.inputs.codecs.members import read_stored
 from blockalloc.inputs.pages import Pages
 
-_READ_BYTES = 128 << 10
-_MAX_OUTPUT_BYTES = 256 << 10  # for each step, however well the data was compressed
 
+class _Filter(ByteSource):
+    """The bytes that another source's give. Going back means starting again."""
 
-class DecodedSource(ByteSource):
-    """The decoded bytes of another source. Going back means starting again."""
-
-    _pieces: Iterator[bytes]
-    _pending: memoryview
-
-    def __init__(self, stored: ByteSource, codec: Codec | None, encoding: str | None) -> None:
-        self.name = stored.name
+    def __init__(self, stored: ByteSource) -> None:
+        self.name, self.live = stored.name, stored.live
         self._stored = stored
-        self._codec = codec
-        self._encoding = encoding
-        self._restart()
+        self._outputs: Generator[Output, None, None] | None = None
+        self._offset = 0
+        self._pending = memoryview(b"")  # the bytes from _offset on
 
     def fill(self, pages: Pages, offset: int, count: int) -> bool:
-        if offset < self._offset:
-            self._restart()
+        if self._outputs is None or offset < self._offset or self._has_shortcut(offset):
+            self._stop()
+            self._outputs, self._offset, self._pending = self._start(offset), 0, memoryview(b"")
         stop = offset + count
         while self._offset < stop:
             if not self._pending:
-                piece = next(self._pieces, None)
-                if piece is None:
-                    return True
-                self._pending = memoryview(piece)
+                try:
+                    output = next(self._outputs, False)
+                except BaseException:
+                    self._outputs = None  # or its silence from now on would pass for the end
+                    raise
+                if not isinstance(output, tuple):
+                    return output is False
+                self._offset, self._pending = output[0], memoryview(output[1])
             taken, self._pending = self._pending[: stop - self._offset], self._pending[stop - self._offset :]
             pages.append(taken[max(0, offset - self._offset) :])
             self._offset += len(taken)
         return False
 
-    def stored_offset(self, offset: int) -> int:
-        return self._stored_offset
+    def wait(self) -> None:
+        self._stored.wait()
 
     def close(self) -> None:
+        self._stop()
         self._stored.close()
 
-    def _restart(self) -> None:
-        self._stored_offset = 0
-        self._offset = 0
-        self._pending = memoryview(b"")
-        self._pieces = self._stored_pieces()
-        if self._codec:
-            self._pieces = _decompress(self._pieces, self._codec, self.name)
-        if self._encoding:
-            self._pieces = _transcode(self._pieces, self._encoding, self.name)
+    def _start(self, wanted: int) -> Generator[Output, None, None]:
+        """Output from offset `wanted` or before."""
+        raise NotImplementedError
 
-    def _stored_pieces(self) -> Iterator[bytes]:
-        while piece := bytes(self._stored.read(self._stored_offset, _READ_BYTES)):
-            self._stored_offset += len(piece)
-            yield piece
+    def _has_shortcut(self, wanted: int) -> bool:
+        return False
+
+    def _stop(self) -> None:
+        if self._outputs:
+            self._outputs.close()
 
 
-def _decompress(pieces: Iterator[bytes], codec: Codec, path: str) -> Iterator[bytes]:
-    """Every member of the file. Not bz2.open or lzma.open, which take a damaged later member for the end."""
-    data = b""
-    while data or (data := next(pieces, b"")):
-        if not (data := data.lstrip(b"\0")):  # members may be padded
-            continue
-        member, bad_data = codec.decompressor(path)
-        while not member.eof:
-            try:
-                output = member.decompress(data, _MAX_OUTPUT_BYTES)
-            except bad_data as error:
-                raise FormatError(f"{path} is corrupt {codec.name} data ({error}); fetch it again") from None
-            yield output
-            data = getattr(member, "unconsumed_tail", b"")  # zlib hands back what the others keep
-            if not (output or data or member.eof or (data := next(pieces, b""))):
-                raise FormatError(f"{path} is truncated: its last {codec.name} member is incomplete; fetch it again")
-        data = member.unused_data
+class DecompressedSource(_Filter):
+    """With `whole`, it is going to be read far, so it looks for pieces that can be decoded side by side."""
+
+    def __init__(self, stored: ByteSource, codec: Codec, whole: bool) -> None:
+        super().__init__(stored)
+        self._decoder = Decoder(stored, codec, whole)
+        self._entries: deque[Entry] = deque()  # the latest one that is behind the reader, and those ahead of it
+        self._suggested: Entry | None = None
+
+    def stored_offset(self, offset: int) -> int:
+        return self._decoder.stored_offset
+
+    def forget(self, offset: int) -> None:
+        self._stored.forget(self._decoder.stored_offset)
+
+    def use_threads(self, threads: int) -> None:
+        self._decoder.threads = threads
+
+    def entry_before(self, offset: int) -> Entry | None:
+        entries = self._entries
+        while len(entries) > 1 and entries[1][0] <= offset:
+            entries.popleft()
+        return entries[0] if entries and entries[0][0] <= offset else None
+
+    def suggest_entry(self, entry: Entry) -> None:
+        self._suggested = entry
+
+    def fill(self, pages: Pages, offset: int, count: int) -> bool:
+        self._decoder.wanted = offset
+        return super().fill(pages, offset, count)
+
+    def _has_shortcut(self, wanted: int) -> bool:
+        return self._suggested is not None and self._offset < self._suggested[0] <= wanted
+
+    def _start(self, wanted: int) -> Generator[Output, None, None]:
+        known = [entry for entry in (self._suggested, *self._entries) if entry and entry[0] <= wanted]
+        entry, self._suggested = max(known, default=None), None
+        self._entries = deque([entry] if entry else [])
+        return self._decoder.outputs(entry, self._entries)
 
 
-def _transcode(pieces: Iterator[bytes], encoding: str, path: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)()
-    consumed = 0
-    try:
-        for piece in pieces:
-            consumed += len(piece)
-            yield decoder.decode(piece).encode()
-        yield decoder.decode(b"", final=True).encode()
-    except UnicodeError as error:
-        where = f"({error})"
-        if isinstance(error, UnicodeDecodeError):
-            where = f"at byte {consumed - len(error.object) + error.start}"
-        raise FormatError(f"{path} is not valid {encoding} {where}; pass the right `encoding`") from None
+class TranscodedSource(_Filter):
+    def __init__(self, stored: ByteSource, encoding: str) -> None:
+        super().__init__(stored)
+        self._encoding = encoding
+        self._consumed = 0
+
+    def stored_offset(self, offset: int) -> int:
+        return self._stored.stored_offset(self._consumed)
+
+    def forget(self, offset: int) -> None:
+        self._stored.forget(self._consumed)
+
+    def use_threads(self, threads: int) -> None:
+        self._stored.use_threads(threads)
+
+    def _start(self, wanted: int) -> Generator[Output, None, None]:
+        decoder, offset, self._consumed = codecs.getincrementaldecoder(self._encoding)(), 0, 0
+        try:
+            for data in read_stored(self._stored, 0):
+                if data is None:
+                    yield None
+                    continue
+                self._consumed += len(data)
+                yield offset, (text := decoder.decode(bytes(data)).encode())
+                offset += len(text)
+            yield offset, decoder.decode(b"", final=True).encode()
+        except UnicodeError as error:
+            where = f"({error})"
+            if isinstance(error, UnicodeDecodeError):
+                where = f"at byte {self._consumed - len(error.object) + error.start}"
+            raise FormatError(f"{self.name} is not valid {self._encoding} {where}; pass the right `encoding`") from None

@@ -5,7 +5,6 @@ from blockalloc.inputs.pages cimport Pages
 cdef class OpenFile(ByteSource):
     cdef readonly object file
     cdef readonly int _fd
-    cdef long long _size
     cdef object _advised
 
     cpdef bint fill(self, Pages pages, long long offset, long long count) except -1

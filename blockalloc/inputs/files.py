@@ -5,7 +5,7 @@ import os
 import stat
 import time
 import zlib
-from typing import NamedTuple, Self
+from typing import NamedTuple, NoReturn, Self
 
 from blockalloc.errors import FileChangedError, FormatError
 from blockalloc.inputs.buffer import ByteSource
@@ -20,7 +20,8 @@ class InputFile(NamedTuple):
     location: str  # absolute
     size: int
     mtime_ns: int
-    digest: int  # of its first and last bytes: tells an append from a rewrite, or from a reused inode number
+    # Of its first and last bytes: tells an append from a rewrite, or from a reused inode number.
+    digest: int | None  # None for one of very many files, until it is opened
     inode: tuple[int, int] | None  # with its device; None on another host, where the numbers differ
 
     def for_other_hosts(self) -> "InputFile":
@@ -34,7 +35,7 @@ class OpenFile(ByteSource):
         self._fd = fd
         self.file = file
         self.name = file.path
-        self._size = file.size
+        self.size = file.size
         self._advised = range(0)
 
     @classmethod
@@ -44,8 +45,7 @@ class OpenFile(ByteSource):
         try:
             found = os.fstat(fd)
             size = found.st_size
-            if (size and not os.pread(fd, 1, size - 1)) or (not size and os.pread(fd, 1, 0) and _size_of(fd) == 0):
-                raise FormatError(f"{path} does not have the size it reports, like files in /proc; scan a copy of it")
+            _check_size(path, fd, size)
             inode = (found.st_dev, found.st_ino)
             return cls(fd, InputFile(path, location, size, found.st_mtime_ns, _digest(fd, size), inode))
         except BaseException:
@@ -60,6 +60,9 @@ class OpenFile(ByteSource):
             raise _changed(file, "is missing") from None
         try:
             found = os.fstat(fd)
+            if file.digest is None and found.st_size >= file.size:
+                _check_size(file.path, fd, file.size)
+                file = file._replace(digest=_digest(fd, file.size))
             if file.inode not in (None, (found.st_dev, found.st_ino)) or _digest(fd, file.size) != file.digest:
                 raise _changed(file, "was truncated, rewritten or replaced")
             if file.size > _ADVICE_STEP and hasattr(os, "posix_fadvise"):
@@ -72,7 +75,7 @@ class OpenFile(ByteSource):
 
     def fill(self, pages: Pages, offset: int, count: int) -> bool:
         """Append up to `count` bytes from `offset`. True if they reach the end that the file had at the start."""
-        count = max(0, min(count, self._size - offset))
+        count = max(0, min(count, self.size - offset))
         try:
             complete = pages.append_from(self._fd, offset, count) == count
         except OSError as error:
@@ -82,7 +85,7 @@ class OpenFile(ByteSource):
             raise _changed(self.file, "was truncated")
         if modified_ns(self._fd) != self.file.mtime_ns:
             self._check_only_appended()
-        return offset + count >= self._size
+        return offset + count >= self.size
 
     def advise(self, start: int, stop: int) -> None:
         """Have the kernel start reading these bytes now, whatever its own readahead would do."""
@@ -111,9 +114,29 @@ def open_regular(path: str) -> int:
     mode = os.fstat(fd).st_mode
     if not stat.S_ISREG(mode):
         os.close(fd)
-        kind = "a pipe" if stat.S_ISFIFO(mode) else "a device or a folder"
-        raise FormatError(f"{path} is {kind}, not a regular file; save its content to a file and use that")
+        refuse_irregular(path, mode)
     return fd
+
+
+def refuse_irregular(path: str, mode: int) -> NoReturn:
+    if stat.S_ISFIFO(mode):
+        raise FormatError(
+            f"{path} is a pipe among files, and nobody may be writing to it; name it by itself to read it"
+        )
+    raise FormatError(f"{path} is a device or a folder, not a regular file; save its content to a file and use that")
+
+
+def pin_digest(file: InputFile) -> int:
+    fd = open_regular(file.location)
+    try:
+        return _digest(fd, file.size)
+    finally:
+        os.close(fd)
+
+
+def _check_size(path: str, fd: int, size: int) -> None:
+    if (size and not os.pread(fd, 1, size - 1)) or (not size and os.pread(fd, 1, 0) and _size_of(fd) == 0):
+        raise FormatError(f"{path} does not have the size it reports, like files in /proc; scan a copy of it")
 
 
 def _size_of(fd: int) -> int:

@@ -1,55 +1,129 @@
-"""From what the user typed to a list of files."""
+"""From what the user typed to a list of inputs."""
 
+import copy
 import errno
 import os
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from blockalloc.inputs.pipes import Pipe
+
+
+class BinaryFile(Protocol):
+    def read(self, size: int, /) -> bytes | None: ...
+
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-Paths = PathLike | Iterable[PathLike]
+Paths = PathLike | BinaryFile | Iterable[PathLike | BinaryFile]
+
+_PER_PROCESS = ("/dev/", "/proc/self/")  # /dev/stdin is another file in a worker
 
 
-def expand(paths: Paths) -> list[str]:
-    """The files named by a path, a glob, a folder or a list of those. Globs and folders expand in sorted order."""
-    if isinstance(paths, str | bytes | os.PathLike):
-        paths = [paths]
-    elif not isinstance(paths, Iterable) or hasattr(paths, "read"):
-        raise TypeError(f"paths must be a path, a glob, a folder or a list of those, not {type(paths).__name__}")
-    files = [file for path in paths for file in _expand_one(str.__str__(os.fsdecode(path)))]
-    if not files:
-        raise ValueError("paths is empty; name at least one file, glob or folder")
-    return files
+class Inputs:
+    """Files and pipes, in order. Globs and folders expand in sorted order. There may be millions."""
+
+    def __init__(self, paths: Paths) -> None:
+        self.paths: list[str] = []  # as the user gave them
+        self.pipes: dict[int, Pipe] = {}
+        self.resolved: dict[str, str] = {}  # paths that mean something else in another process
+        self.folder = ""  # for relative paths
+        single = isinstance(paths, str | bytes | os.PathLike) or hasattr(paths, "read")
+        if not (single or isinstance(paths, Iterable)):
+            raise TypeError(
+                f"paths must be a path, a glob, a folder, an open binary file or a list of those, not {paths!r:.60}"
+            )
+        given: Any = [paths] if single else paths
+        for path in given:
+            self._add(path)
+        if not self.paths:
+            raise ValueError("paths is empty; name at least one file, glob or folder")
+
+    def location(self, path: str) -> str:
+        """A name for the file that holds in any folder and any process."""
+        return locate(path, self.folder, self.resolved)
+
+    def without(self, file: str) -> "Inputs":
+        """Leave out the file with this real path, unless it is the only one. There must be no pipes."""
+        name, inputs = os.path.basename(file), copy.copy(self)
+        kept = [p for p in self.paths if not (p.endswith(name) and os.path.realpath(self.location(p)) == file)]
+        inputs.paths = kept or self.paths
+        return inputs
+
+    def _add(self, given: Any) -> None:
+        if not isinstance(given, str | bytes | os.PathLike) and hasattr(given, "read"):
+            return self._add_pipe(given)
+        path = str.__str__(os.fsdecode(given))  # exactly a str
+        if not os.path.isabs(path):
+            self.folder = self.folder or os.getcwd()
+        mode = _mode_of(path)
+        if mode is None and path.startswith("~"):
+            mode = _mode_of(path := os.path.expanduser(path))
+        if (mode is None and path == "-") or (mode is not None and _is_pipe(path, mode)):
+            return self._add_pipe(path)
+        if mode is None or stat.S_ISDIR(mode):
+            self.paths += _expand(path, exists=mode is not None)
+        else:
+            self.paths.append(path)
+            if path.startswith(_PER_PROCESS) and os.path.isfile(real := os.path.realpath(path)):
+                self.resolved[path] = real
+
+    def _add_pipe(self, given: Any) -> None:
+        from blockalloc.inputs.pipes import pipe_for
+
+        pipe = self.pipes[len(self.paths)] = pipe_for(given)
+        self.paths.append(pipe.name)
 
 
-def locate(path: str) -> str:
-    """A name for the file that holds in any folder and any process."""
-    if path.startswith(("/dev/", "/proc/self/")) and os.path.isfile(real := os.path.realpath(path)):
-        return real  # /dev/stdin is another file in a worker
-    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+def locate(path: str, folder: str, resolved: dict[str, str]) -> str:
+    return resolved.get(path) or (path if path.startswith("/") else f"{folder.rstrip('/')}/{path}")
 
 
-def _expand_one(path: str) -> list[str]:
-    if not os.path.lexists(path):
-        path = os.path.expanduser(path)
-    if os.path.lexists(path):  # a file may really be named a[1].log
-        matches, complaint = [path], "No files in this folder"
+def _mode_of(path: str) -> int | None:
+    """None if nothing has that name. A file may really be named a[1].log, or -."""
+    try:
+        return os.stat(path).st_mode
+    except (OSError, ValueError):
+        return 0 if os.path.lexists(path) else None
+
+
+def _is_pipe(path: str, mode: int) -> bool:
+    inherited = path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/"))  # a terminal or a socket will do there
+    return stat.S_ISFIFO(mode) or (inherited and (stat.S_ISCHR(mode) or stat.S_ISSOCK(mode)))
+
+
+def _expand(path: str, exists: bool) -> list[str]:
+    files: list[str] = []
+    if exists:
+        _add_files_under(path, (), files)
+        complaint = "No files in this folder"
     elif "://" in path:
-        matches, complaint = [], "No such file; URLs are not read, so download or mount the data first"
+        complaint = "No such file; URLs are not read, so download or mount the data first"
     elif any(wildcard in path for wildcard in "*?["):
         import glob
 
-        matches, complaint = glob.glob(path, recursive=True), "No file matches this pattern"
+        for match in glob.iglob(path, recursive=True):
+            if os.path.isdir(match):
+                _add_files_under(match, (), files)
+            else:
+                files.append(match)
+        files, complaint = list(set(files)), "No file matches this pattern"
     else:
-        matches, complaint = [], "No such file or directory"
-    files = sorted({file for match in matches for file in _files_under(match, ())})
+        complaint = "No such file or directory"
     if not files:
         raise FileNotFoundError(errno.ENOENT, complaint, path)
+    files.sort()
     return files
 
 
-def _files_under(path: str, ancestors: tuple[str, ...]) -> Iterator[str]:
-    if not os.path.isdir(path):
-        yield path
-    elif (real := os.path.realpath(path)) not in ancestors:
-        for name in os.listdir(path):
-            if not name.startswith("."):  # as a shell's * does; our own unfinished output is hidden too
-                yield from _files_under(os.path.join(path, name), (*ancestors, real))
+def _add_files_under(folder: str, ancestors: tuple[str, ...], files: list[str]) -> None:
+    if (real := os.path.realpath(folder)) in ancestors:
+        return
+    folders: list[str] = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name[0] != ".":  # as a shell's * does; our own unfinished output is hidden too
+                (folders if entry.is_dir() else files).append(entry.path)
+    for path in folders:
+        _add_files_under(path, (*ancestors, real), files)

@@ -1,9 +1,9 @@
 """The input of a scan as the engine sees it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from blockalloc.inputs.buffer import ReadBuffer
+from blockalloc.inputs.buffer import Entry, ReadBuffer
 from blockalloc.inputs.parts import Part
 from blockalloc.inputs.readers import Reader
 
@@ -18,12 +18,22 @@ class Span(NamedTuple):
     stop: int
 
 
+Gap = Span | range  # a range stands for each of those parts, whole; they are sequential, and there may be millions
+Entries = dict[tuple[int, int], Entry]  # by the part and start of a gap: an entry point at or before it
+
+
+def first_of(gap: Gap) -> tuple[int, int]:
+    """What gaps are sorted by."""
+    return (gap.start, 0) if isinstance(gap, range) else gap[:2]
+
+
 class Location(NamedTuple):
     """Where in the input something went wrong."""
 
     span: Span
     record: int | None = None  # the offset of the text record in the function's hands
     excerpt: bytes = b""
+    line: int | None = None  # of that record, if it cannot be counted later
 
 
 class Plan:
@@ -33,7 +43,8 @@ class Plan:
     block_bytes = BLOCK_BYTES  # the largest of any part's
     overhangs = False  # whether a span's last record may reach beyond it
     looks_back = False  # whether reading a span may mean reading much of what comes before it
-    descriptor: int | None = None  # an open file that the workers need; it is passed to them
+    hands_over = False  # whether it has a part whose reader must hand batches over, for others to share in it
+    size_is_known = True
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
         raise NotImplementedError
@@ -42,12 +53,28 @@ class Plan:
         """Equal for plans whose blocks are the same places in the same files."""
         raise NotImplementedError
 
-    def spans(self) -> list[Span]:
-        """The whole input."""
-        return [Span(index, part.origin, part.end) for index, part in enumerate(self.parts) if part.origin < part.end]
+    def gaps(self) -> list[Gap]:
+        """The whole input, in order."""
+        return [span for index in range(len(self.parts)) if (span := self.whole(index)).start < span.stop]
 
-    def stored_bytes(self) -> int:
-        return sum(part.size for part in self.parts)
+    def whole(self, index: int) -> Span:
+        part = self.parts[index]
+        return Span(index, part.origin, part.end)
+
+    def spans_of(self, gaps: Iterable[Gap]) -> Iterator[Span]:
+        for gap in gaps:
+            yield from map(self.whole, gap) if isinstance(gap, range) else [gap]
+
+    def sizes(self) -> Sequence[int]:
+        """Each part's, as stored."""
+        return [part.size for part in self.parts]
+
+    def stored_bytes(self, gaps: Iterable[Gap]) -> int:
+        sizes, parts = self.sizes(), self.parts
+        return sum(
+            sum(sizes[gap.start : gap.stop]) if isinstance(gap, range) else parts[gap.part].stored_bytes(*gap[1:])
+            for gap in gaps
+        )
 
     def locate(self, part: int, batch: Any) -> Location:
         """How far a function had got in `batch` when it failed."""
@@ -62,9 +89,21 @@ class Plan:
     def close(self) -> None:
         pass
 
+    def cancel(self) -> None:
+        """From another thread: end any read that is waiting for input, by an exception."""
+
+    # For a plan that `hands_over`.
+
+    def pack(self, batch: Any) -> tuple[bytes, memoryview]:
+        """What `unpack` needs to know of a batch, and its bytes."""
+        raise NotImplementedError
+
+    def unpack(self, description: bytes, data: memoryview) -> Any:
+        raise NotImplementedError
+
     # For workers on other hosts, which share no memory and are each sent only what they read.
 
-    def prepasses(self, gaps: list[Span]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
+    def prepasses(self, gaps: list[Gap]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
         """Work that must come before any of `gaps` can be read, each with the span that it reads."""
         return iter(())
 

@@ -1,7 +1,7 @@
 from blockalloc.inputs.buffer cimport ByteSource, ReadBuffer
 
 
-cdef long long _AHEAD_SLACK
+cdef long long _AHEAD_SLACK, _MAX_RUN_BYTES
 
 
 cdef class Cursor:
@@ -18,6 +18,8 @@ cdef class Cursor:
 
 cdef class Reader:
     cdef public long long offset, stop, stored
+    cdef public object entry
+    cdef public bint exclusive
 
     cpdef seek(self, long long start, long long stop, long long claim_stop, long long ahead_bytes)
     cpdef read(self, long long run_bytes, long long batch_bytes)
@@ -41,4 +43,10 @@ cdef class SequentialReader(_CursorReader):
     cdef long long _size
 
     cpdef seek(self, long long start, long long stop, long long claim_stop, long long ahead_bytes)
+    cpdef read(self, long long run_bytes, long long batch_bytes)
+
+
+cdef class PipeReader(SequentialReader):
+    cdef object _line
+
     cpdef read(self, long long run_bytes, long long batch_bytes)

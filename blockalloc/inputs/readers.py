@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from blockalloc.inputs.buffer import ByteSource, ReadBuffer
+from blockalloc.inputs.buffer import ByteSource, Entry, ReadBuffer
 
 END = 1 << 62  # the end mark of a sequential part, whose length is unknown until it has been read
+_MAX_RUN_BYTES = 1 << 30  # memory is set aside for a run before its length is known
 _AHEAD_SLACK = 4096  # for the end of the last record
 
 
@@ -22,7 +23,10 @@ class Cursor:
         raise NotImplementedError
 
     def load_records(self, record: int, target: int) -> int:
-        """Load the records that begin in [record, target), and return where they end. One begins at `record`."""
+        """Load the records that begin in [record, target), and return where they end. One begins at `record`.
+
+        A live source gives those that have arrived, and is waited for only until there is one.
+        """
         raise NotImplementedError
 
     def cut(self, record: int, end: int, limit: int) -> int:
@@ -35,6 +39,14 @@ class Cursor:
     def line_number(self, offset: int) -> int | None:
         return None
 
+    def first_line_number(self) -> int | None:
+        """That of the first record, before any has been read."""
+        return None
+
+    def number_lines(self, batch: Any, first: int | None) -> int | None:
+        """Tell a batch the number of its first line, and return that of the next batch."""
+        return None
+
 
 class Reader:
     """One worker's open part. After `seek`, it is read until `offset` reaches `stop`."""
@@ -42,6 +54,8 @@ class Reader:
     offset: int  # the records that begin before this have been handed out
     stop: int
     stored: int  # `offset` in stored bytes, for progress
+    entry: Entry | None  # from where another reader could decode its way to `offset`
+    exclusive: bool  # no other reader could carry on from `offset` without repeating this one's work
 
     def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:
         """Begin a span. The bytes up to `claim_stop` will probably be wanted next.
@@ -57,9 +71,11 @@ class Reader:
         """
         raise NotImplementedError
 
-    def is_worth_keeping(self) -> bool:
-        """Whether another reader would have to repeat this one's work to carry on from here."""
-        return False
+    def suggest_entry(self, entry: Entry) -> None:
+        """An `entry` that an earlier reader had at the start of this span."""
+
+    def use_threads(self, threads: int) -> None:
+        """This many may decode from now on."""
 
     def recount(self) -> None:
         """The caller has counted its progress again from the gaps."""
@@ -113,7 +129,7 @@ class SeekableReader(_CursorReader):
 
 
 class SequentialReader(_CursorReader):
-    """A span begins at 0 or at a record, and ends at a record or at END."""
+    """A span begins at 0 or at a record, and ends at a record or at END. Only one that ends at END is progress."""
 
     def __init__(self, cursor: Cursor, size: int) -> None:
         super().__init__(cursor)
@@ -125,18 +141,40 @@ class SequentialReader(_CursorReader):
         self._record = self._end = max(start, self._cursor.origin)
 
     def read(self, run_bytes: int, batch_bytes: int) -> Any:
-        cursor = self._cursor
+        buffer, source = self._cursor.buffer, self._cursor.source
         if self._record == self._end:
-            self._end = cursor.load_records(self._record, min(self._record + run_bytes, self.stop))
+            target = min(self._record + min(run_bytes, _MAX_RUN_BYTES), self.stop)
+            self._end = self._cursor.load_records(self._record, target)
         batch = self._next_batch(batch_bytes) if self._record < self._end else None
-        if cursor.buffer.at_end and self._record >= cursor.buffer.stop:
-            self.offset, self.stored = self.stop, self._size
-        else:
-            self.offset, self.stored = self._record, max(self.stored, cursor.source.stored_offset(self._record))
+        self.exclusive = batch is not None and not (buffer.at_end and self._record >= buffer.stop)
+        self.offset = self._record if self.exclusive else self.stop
+        if self.stop == END:
+            self.stored = max(self.stored, source.stored_offset(self._record), 0 if self.exclusive else self._size)
+        if self.exclusive:
+            self.entry = source.entry_before(self._record)
         return batch
 
-    def is_worth_keeping(self) -> bool:
-        return True
+    def suggest_entry(self, entry: Entry) -> None:
+        self._cursor.source.suggest_entry(entry)
+
+    def use_threads(self, threads: int) -> None:
+        self._cursor.source.use_threads(threads)
 
     def recount(self) -> None:
         self.stored = 0  # a half-read part counts as unread
+
+
+class PipeReader(SequentialReader):
+    """It cannot go back, so it numbers lines as it goes."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        super().__init__(cursor, 0)
+        self._line = cursor.first_line_number()
+
+    def read(self, run_bytes: int, batch_bytes: int) -> Any:
+        batch = SequentialReader.read(self, run_bytes, batch_bytes)
+        if batch is not None:
+            self._line = self._cursor.number_lines(batch, self._line)
+            self._cursor.source.forget(self._record)
+        self.entry = None
+        return batch

@@ -24,7 +24,7 @@ def reduce(
     with open_checkpoint(plan, settings, "reduce", {"fn": fn, "combine": combine}) as checkpoint:
         for partial in checkpoint.state or ():
             fold.add(partial)
-        with contextlib.closing(driver.run(plan, work, settings, checkpoint.gaps)) as reports:
+        with contextlib.closing(driver.run(plan, work, settings, checkpoint.gaps, checkpoint.entries)) as reports:
             for report in checkpoint.follow(reports, lambda: fold.partials):
                 for partial in report.values():
                     fold.add(partial)

@@ -31,12 +31,12 @@ class SharedSource(Generic[Record_co]):
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self._plan = plan
         self._batch_bytes = settings.batch_bytes
-        self._blocks = BlockMap(plan, plan.spans(), settings, max(2, visible_cpus()), ordered=False, open_ended=True)
+        self._blocks = BlockMap(plan, plan.gaps(), settings, max(2, visible_cpus()), ordered=False, open_ended=True)
         self._leftovers = Leftovers()
 
     def __iter__(self) -> Iterator[Batch[Record_co]]:
         batches, claims = BatchReader(self._plan, self._batch_bytes, True), BlockClaims(self._plan, self._blocks)
-        batches.follow(claims)
+        batches.follow(claims, {})
         pass_number, pid = self._leftovers.current_pass(), os.getpid()
         try:
             # Leftovers first, so that they cannot pile up, and again at the end.

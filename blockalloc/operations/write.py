@@ -43,7 +43,9 @@ def write(plan: FilePlan, path: str, fn: Callable[[Any], Output], ordered: bool,
 
         try:
             with writer, writer.appender() as appender:
-                with contextlib.closing(driver.run(plan, work, settings, checkpoint.gaps)) as reports:
+                with contextlib.closing(
+                    driver.run(plan, work, settings, checkpoint.gaps, checkpoint.entries)
+                ) as reports:
                     for report in checkpoint.follow(reports, snapshot):
                         for data in report.values():
                             appender.write(data)
@@ -58,7 +60,7 @@ def write(plan: FilePlan, path: str, fn: Callable[[Any], Output], ordered: bool,
 def _refuse_own_input(plan: FilePlan, path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         found = os.stat(path)
-        if any(file.inode == (found.st_dev, found.st_ino) for file in plan.files):
+        if plan.has_file(found.st_dev, found.st_ino):
             raise ValueError(f"the output {path} is one of the scan's inputs; write to a path outside them")
 
 

@@ -74,7 +74,7 @@ def test_quoted_field_that_looks_like_megabytes_of_rows(make, options):
         ('"sep=|"\n' + table("|")).encode(),
         ("\n\n" + table(newline="\n\n")).encode(),
         table("\t").encode("utf-16"),
-        gzip.compress(table(";").encode()),
+        gzip.compress(table(";").encode(), mtime=0),
     ],
 )
 def test_spreadsheet_variants(make, data):

@@ -53,7 +53,7 @@ def test_relative_path_survives_a_change_of_folder(make, tmp_path, monkeypatch):
 
 def test_special_files_are_never_reported_as_empty(tmp_path):
     os.mkfifo(tmp_path / "fifo")
-    for path, words in ((tmp_path / "fifo", "pipe"), ("/dev/zero", "device"), ("/proc/self/status", "/proc")):
+    for path, words in ((tmp_path, "pipe"), ("/dev/zero", "device"), ("/proc/self/status", "/proc")):
         with pytest.raises(ba.FormatError, match=words):
             ba.lines(path).reduce(ba.Batch.count, operator.add)
 

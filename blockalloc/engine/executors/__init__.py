@@ -4,18 +4,25 @@ from blockalloc.engine.executors.base import Executor
 from blockalloc.engine.job import Job
 from blockalloc.engine.machine import default_workers
 from blockalloc.engine.options import Settings
-from blockalloc.inputs.plan import Plan, Span
+from blockalloc.inputs.plan import Gap, Plan
 
 __all__ = ["Executor", "count_workers", "start_executor"]
 
 
-def count_workers(plan: Plan, gaps: list[Span], settings: Settings) -> int:
+def count_workers(plan: Plan, gaps: list[Gap], settings: Settings) -> int:
     if settings.client is not None:
         return max(1, int(sum(settings.client.nthreads().values())))
     if settings.workers is not None:
         return max(1, settings.workers)
-    blocks = sum(plan.parts[part].count_blocks(start, stop, 1) for part, start, stop in gaps)
-    return min(default_workers(settings.threads), blocks)
+    most, blocks = default_workers(settings.threads), 0
+    for index, start, stop in plan.spans_of(gaps):
+        part = plan.parts[index]
+        blocks += max(
+            part.count_blocks(start, stop, 1), plan.hands_over * part.likely_bytes(start, stop) // plan.block_bytes
+        )
+        if blocks >= most:
+            return most
+    return blocks
 
 
 def start_executor(job: Job, size: int, settings: Settings) -> Executor:

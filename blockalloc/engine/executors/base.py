@@ -6,7 +6,7 @@ from blockalloc.engine.blockmap import BlockMap
 from blockalloc.engine.job import Job, Round
 from blockalloc.engine.messages import Message
 from blockalloc.engine.options import Settings
-from blockalloc.inputs.plan import Span
+from blockalloc.inputs.plan import Gap
 
 TICK_SECONDS = 0.05
 
@@ -16,7 +16,7 @@ class Executor:
         self.job = job
         self.size = size
 
-    def map_blocks(self, gaps: list[Span], settings: Settings) -> BlockMap:
+    def map_blocks(self, gaps: list[Gap], settings: Settings) -> BlockMap:
         return BlockMap(self.job.plan, gaps, settings, self.size, self.job.work.ordered)
 
     def run(self, round: Round) -> Iterator[Message | None]:

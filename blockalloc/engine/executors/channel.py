@@ -1,22 +1,26 @@
 """Framed messages over one socket. Each worker has its own, so a death mid-send can harm no other's."""
 
+import os
 import pickle
 import socket
 from collections import deque
 from typing import Any
 
+from blockalloc.inputs.sharedfile import SharedFile, collecting, supplying
+
 _HEADER_BYTES = 8
+_MAX_FILES = 64
 _SEND_BUFFER_BYTES = 4 << 20  # lets a worker drop off a batch's output and carry on; the system may grant less
 
 
 class Channel:
-    """Blocks or not as its socket does. A message may bring a file descriptor along."""
+    """Blocks or not as its socket does. The SharedFiles in a message go with it."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self.socket = connection
-        self.descriptors: list[int] = []  # those received
-        self._outbox: deque[tuple[memoryview, int | None]] = deque()
+        self._files: list[SharedFile] = []  # of the message that is arriving
+        self._outbox: deque[tuple[memoryview, list[SharedFile]]] = deque()
         self._frame = bytearray(_HEADER_BYTES)
         self._filled = 0
         self._in_header = True
@@ -25,12 +29,12 @@ class Channel:
     def sending(self) -> bool:
         return bool(self._outbox)
 
-    def send(self, message: Any, descriptor: int | None = None) -> None:
-        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    def send(self, message: Any) -> None:
+        body, files = collecting(pickle.dumps, message, pickle.HIGHEST_PROTOCOL)
         header = len(body).to_bytes(_HEADER_BYTES, "little")
         for piece in [header + body] if len(body) < 1 << 16 else [header, body]:
-            self._outbox.append((memoryview(piece), descriptor))
-            descriptor = None
+            self._outbox.append((memoryview(piece), files))
+            files = []
         self.flush()
 
     def flush(self) -> None:
@@ -38,12 +42,12 @@ class Channel:
         flags = getattr(socket, "MSG_NOSIGNAL", 0)
         try:
             while self._outbox:
-                piece, descriptor = self._outbox[0]
-                if descriptor is None:
+                piece, files = self._outbox[0]
+                if not files:
                     sent = self.socket.send(piece, flags)
                 else:
-                    sent = socket.send_fds(self.socket, [piece], [descriptor], flags)
-                self._outbox[0] = piece[sent:], None
+                    sent = socket.send_fds(self.socket, [piece], [file.fd for file in files], flags)
+                self._outbox[0] = piece[sent:], []
                 if sent == len(piece):
                     self._outbox.popleft()
         except BlockingIOError:
@@ -59,13 +63,16 @@ class Channel:
             frame, self._filled, self._in_header = self._frame, 0, not self._in_header
             self._frame = bytearray(_HEADER_BYTES if self._in_header else int.from_bytes(frame, "little"))
             if self._in_header:
-                return pickle.loads(frame)
+                files, self._files = self._files, []
+                return supplying(files, pickle.loads, frame) if files else pickle.loads(frame)
 
     def _read_some(self) -> None:
         try:
             if self._in_header:
-                data, descriptors, _, _ = socket.recv_fds(self.socket, _HEADER_BYTES - self._filled, 1)
-                self.descriptors += descriptors
+                data, descriptors, _, _ = socket.recv_fds(self.socket, _HEADER_BYTES - self._filled, _MAX_FILES)
+                for descriptor in descriptors:
+                    os.set_inheritable(descriptor, False)
+                    self._files.append(SharedFile(descriptor))
                 count = len(data)
                 self._frame[self._filled : self._filled + count] = data
             else:

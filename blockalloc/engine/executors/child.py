@@ -14,6 +14,7 @@ from blockalloc.engine.executors.transport import load_job, to_wire
 from blockalloc.engine.executors.watchdog import exit_when_orphaned
 from blockalloc.engine.messages import Failure, RoundOver
 from blockalloc.engine.scanner import Scanner
+from blockalloc.inputs.sharedfile import SharedFile, supplying
 
 loading_job = False  # a module that starts a scan on import would otherwise start workers without end
 
@@ -21,6 +22,7 @@ loading_job = False  # a module that starts a scan on import would otherwise sta
 class StartJob(NamedTuple):
     worker: int
     job: bytes
+    files: list[SharedFile]  # that the job refers to
     argv: list[str]
 
 
@@ -42,9 +44,6 @@ def main(descriptor: int, parent: int) -> None:
     with contextlib.suppress(EOFError):
         while True:
             _serve(channel, channel.receive())
-            for received in channel.descriptors:
-                os.close(received)
-            channel.descriptors.clear()
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(AttributeError, OSError, ValueError):
                     stream.flush()
@@ -61,15 +60,13 @@ def _serve(channel: Channel, start: StartJob) -> None:
         if scanner is None:
             loading_job = True
             try:
-                job = load_job(start.job)
+                job = supplying(start.files, load_job, start.job)
             except BaseException as error:
                 channel.send(to_wire(Failure(error)))
                 channel.send(RoundOver(start.worker))
                 continue
             finally:
                 loading_job = False
-            if channel.descriptors:
-                job.plan.descriptor = channel.descriptors[0]
             scanner = Scanner(job, start.worker, pickles=True)
         for message in scanner.run_round(round):
             channel.send(to_wire(message))

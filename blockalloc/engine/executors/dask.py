@@ -19,7 +19,7 @@ from blockalloc.engine.job import Job, Round
 from blockalloc.engine.messages import Failure, Message, Report
 from blockalloc.engine.options import Settings
 from blockalloc.errors import WorkerLostError
-from blockalloc.inputs.plan import Location, Plan, Span
+from blockalloc.inputs.plan import Entries, Gap, Location, Plan, Span
 
 _TASKS_PER_THREAD = 2  # in flight, so that no thread waits for the caller
 _MAX_INLINE_JOB_BYTES = 1 << 20
@@ -41,11 +41,14 @@ class DaskExecutor(Executor):
             self._job = client.submit(bytes, self._job, key=f"{self._name}-job")
         self._pending: dict[Any, list[Span]] = {}
         self._prepassed: dict[Any, Any] = {}
+        self._gaps: list[Gap] = []
+        self._entries: Entries = {}
         self._numbers = itertools.count()
         self._changed = threading.Event()
         self._threads: dict[tuple[str, int], int] = {}  # rows of the statistics
 
-    def map_blocks(self, gaps: list[Span], settings: Settings) -> BlockMap:
+    def map_blocks(self, gaps: list[Gap], settings: Settings) -> BlockMap:
+        self._gaps = gaps
         largest = max(_MAX_MAPPED_BYTES if self.job.work.backpressure else _MAX_FOLDED_BYTES, settings.batch_bytes or 0)
         max_size = min(max(1, largest // self._plan.block_bytes), MAX_BLOCKS)
         schedule = settings.schedule or Schedule.guided(2 * _TASKS_PER_THREAD * self.size, max_size)
@@ -53,9 +56,10 @@ class DaskExecutor(Executor):
         return BlockMap(self._plan, gaps, settings, self.size, ordered=False)  # here the order is that of collecting
 
     def run(self, round: Round) -> Iterator[Message | None]:
-        least = min(_MIN_TASK_BYTES, self._plan.stored_bytes() // (8 * self.size))
+        self._entries = round.entries
+        least = min(_MIN_TASK_BYTES, sum(self._plan.sizes()) // (8 * self.size))
         try:
-            yield from self._run_prepasses(round.blocks.gaps)
+            yield from self._run_prepasses(self._gaps)
             for spans in _task_spans(self._plan, round.blocks, least):
                 while len(self._pending) >= _TASKS_PER_THREAD * self.size:
                     yield from self._collect()
@@ -79,10 +83,11 @@ class DaskExecutor(Executor):
         future.add_done_callback(lambda _: self._changed.set())
 
     def _submit_scan(self, spans: list[Span], **placement: Any) -> None:
-        task = functools.partial(tasks.scan, self._name, self._plan.excerpt(spans, self._prepassed), spans)
+        entries = {span[:2]: entry for span in spans if (entry := self._entries.pop(span[:2], None))}
+        task = functools.partial(tasks.scan, self._name, self._plan.excerpt(spans, self._prepassed), spans, entries)
         self._submit(task, self._job, spans=spans, **placement)
 
-    def _run_prepasses(self, gaps: list[Span]) -> Iterator[None]:
+    def _run_prepasses(self, gaps: list[Gap]) -> Iterator[None]:
         for span, prepass in self._plan.prepasses(gaps):
             self._submit(prepass, spans=[span])
         while self._pending:
@@ -95,6 +100,7 @@ class DaskExecutor(Executor):
             yield None
             return
         if outcome.rest:
+            self._entries.update(outcome.entries or {})
             placement = {"workers": [outcome.address], "allow_other_workers": True} if outcome.kept else {}
             self._submit_scan(outcome.rest, **placement)
         row = self._threads.setdefault((outcome.address, outcome.thread), len(self._threads))
@@ -129,14 +135,14 @@ def _task_spans(plan: Plan, blocks: BlockMap, least_bytes: int) -> Iterator[list
     for chunk in iter(blocks.scan.worker().next_chunk, None):
         block = chunk.start
         while block < chunk.stop:
-            gap, first_block, stop_block = blocks.locate(block)
+            gap, first_block, stop_block = blocks.locate(plan, block)
             part, taken = plan.parts[gap.part], range(block, min(stop_block, chunk.stop))
             start, stop = (part.block_offset(*gap[1:], edge - first_block) for edge in (taken.start, taken.stop))
             block, size = taken.stop, size + part.likely_bytes(start, stop)
             if spans and (spans[-1].part, spans[-1].stop) == (gap.part, start):
                 start = spans.pop().start
-            spans.append(Span(gap.part, start, stop))
-            if size >= least_bytes and (block == chunk.stop or not part.known_bytes(start, stop)):
+            spans += [Span(gap.part, start, stop), *blocks.followers(gap.part, start)]
+            if size >= least_bytes and (block == chunk.stop or not part.known_bytes(*spans[-1][1:])):
                 yield spans
                 spans, size = [], 0
     if spans:

@@ -13,7 +13,7 @@ from blockalloc.engine.gaps import Gaps
 from blockalloc.engine.job import Job
 from blockalloc.engine.messages import Failure, Message, Report
 from blockalloc.engine.scanner import Scanner
-from blockalloc.inputs.plan import Plan, Span
+from blockalloc.inputs.plan import Entries, Plan, Span
 
 # A task says nothing until it returns, so it returns early, and the rest becomes another task.
 _FOLDING_SECONDS = 1.0  # about what a death or a restart costs
@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     thread: int
     messages: list[Message | RemoteFailure]
     rest: list[Span]
+    entries: Entries | None = None
     kept: bool = False  # the first of `rest` is open on this worker
 
 
@@ -45,14 +46,14 @@ _scans: dict[str, _Scan] = {}
 _forgotten: deque[str] = deque(maxlen=1000)  # a cancelled task can still start just after its scan has ended
 
 
-def scan(name: str, plan: Plan, spans: list[Span], pickled_job: bytes) -> Outcome:
+def scan(name: str, plan: Plan, spans: list[Span], entries: Entries, pickled_job: bytes) -> Outcome:
     state, thread = _scans.setdefault(name, _Scan()), threading.get_ident()
     if name in _forgotten:
         forget(name)
         return Outcome("", thread, [], [])
     job, scanner = state.scanners.pop(thread) if thread in state.scanners else _start(pickled_job)
     batches = state.readers.pop(spans[0], None) or BatchReader(plan, job.batch_bytes, job.work.backpressure)
-    gaps, messages = Gaps(spans), list[Message]()
+    gaps, messages = Gaps(plan, spans, entries), list[Message]()
     result_bytes, deadline = 0, None
 
     def should_stop() -> bool:
@@ -62,22 +63,22 @@ def scan(name: str, plan: Plan, spans: list[Span], pickled_job: bytes) -> Outcom
             result_bytes > _MAX_RESULT_BYTES if job.work.backpressure else time.monotonic() > deadline
         )
 
-    for message in scanner.run_spans(spans, batches, should_stop):
+    for message in scanner.run_spans(spans, entries, batches, should_stop):
         messages.append(message)
         if isinstance(message, Report):
-            gaps.fill(message.spans)
+            gaps.fill(message)
             result_bytes += message.result_bytes
 
     failed = any(isinstance(message, Failure) for message in messages)
-    rest = [] if failed else gaps.spans()
+    rest = [] if failed else list(plan.spans_of(gaps.remaining()))
     if not failed:
         state.scanners[thread] = job, scanner
-    kept = bool(rest) and batches.kept_part() is not None and not state.forgotten
+    kept = bool(rest) and batches.kept() is not None and not state.forgotten
     if kept:
         state.readers[rest[0]] = batches
     else:
         batches.close()
-    return Outcome(distributed.get_worker().address, thread, list(map(to_wire, messages)), rest, kept)
+    return Outcome(distributed.get_worker().address, thread, list(map(to_wire, messages)), rest, gaps.entries, kept)
 
 
 def _start(pickled_job: bytes) -> tuple[Job, Scanner]:

@@ -14,6 +14,7 @@ from blockalloc.engine.executors.transport import dump_job, from_wire
 from blockalloc.engine.job import Job, Round
 from blockalloc.engine.messages import Lost, Message, RoundOver
 from blockalloc.errors import BlockallocError
+from blockalloc.inputs.sharedfile import collecting
 
 
 class ProcessExecutor(Executor):
@@ -24,7 +25,7 @@ class ProcessExecutor(Executor):
                 "own on import. Move that scan into a function, or under `if __name__ == '__main__':`"
             )
         super().__init__(job, size)
-        self._pickled_job = dump_job(job)
+        self._pickled_job, self._files = collecting(dump_job, job)
         self._inheritance = pool.Inheritance.for_workers(size)
         self._workers: dict[int, pool.WorkerProcess] = {}
         self._sound = True  # false once an interrupt may have left a channel in the middle of a message
@@ -34,8 +35,8 @@ class ProcessExecutor(Executor):
         for index in range(self.size):
             if index not in self._workers:
                 self._workers[index] = pool.take(self._inheritance)
-                start = child.StartJob(index, self._pickled_job, sys.argv)
-                self._workers[index].channel.send(start, self.job.plan.descriptor)
+                start = child.StartJob(index, self._pickled_job, self._files, sys.argv)
+                self._workers[index].channel.send(start)
             self._workers[index].channel.send(round)
         working = set(self._workers)
         for index, message in self._listen(working):

@@ -1,17 +1,112 @@
-"""gzip."""
+"""gzip, with ISA-L. Only BGZF can be split, because its members state their size."""
 
+import functools
 import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from blockalloc.inputs.codecs.base import Codec, Decompressor
+from blockalloc.inputs.buffer import ByteSource
+from blockalloc.inputs.codecs.base import Bytes, Codec, Decompressor, Mark, Piece
+
+_READ_BYTES = 512 << 10
+_PIECE_BYTES = 2 << 20  # decoded
+_BGZF_MEMBER_BYTES = 1 << 16  # at most, stored or decoded
+_BGZF_HEADER_BYTES, _TRAILER_BYTES = 18, 8
+
+
+@functools.cache
+def _library() -> tuple[Callable[[], Any], Callable[[Any], bytes] | None, Any]:
+    """What makes a decompressor, what decodes many members in one call, and their error."""
+    try:
+        from isal import igzip, igzip_lib
+    except ImportError:  # it is built for x86-64 and Arm64 only
+        return functools.partial(zlib.decompressobj, zlib.MAX_WBITS | 16), None, zlib.error
+    return (
+        lambda: _WholeHeader(igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)),
+        igzip.decompress,
+        igzip_lib.IsalError,
+    )
+
+
+class _WholeHeader:
+    """ISA-L loses its place in a header with optional fields that comes in two calls, so it gets it in one."""
+
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+        self._head: bytes | None = b""
+
+    @property
+    def eof(self) -> bool:
+        return bool(self._inner.eof)
+
+    @property
+    def unused_data(self) -> bytes:
+        return bytes(self._inner.unused_data)
+
+    def decompress(self, data: Bytes, max_length: int, /) -> bytes:
+        if self._head is not None:
+            self._head = data = self._head + data
+            if data[:3] == b"\x1f\x8b\x08"[: len(data)] and not _holds_header(data):
+                return b""
+            self._head = None
+        output: bytes = self._inner.decompress(data, max_length)
+        return output
+
+
+def _holds_header(data: bytes) -> bool:
+    """RFC 1952, 2.3."""
+    flags, end = int.from_bytes(data[3:4]), 10
+    if flags & 4:  # extra fields
+        end += 2 + int.from_bytes(data[10:12], "little")
+    for text in (8, 16):  # a name, a comment
+        if flags & text and not (end := data.find(b"\0", end) + 1):
+            return False
+    return end + (flags & 2) <= len(data)
+
+
+def _bgzf_size(header: Bytes) -> int:
+    """The stored size of the member that begins so; 0 unless it is BGZF."""
+    if len(header) < _BGZF_HEADER_BYTES or header[:4] != b"\x1f\x8b\x08\x04" or header[12:16] != b"BC\x02\x00":
+        return 0
+    return 1 + header[16] + (header[17] << 8)
 
 
 class Gzip(Codec):
     name = "gzip"
     signatures = (b"\x1f\x8b",)
     suffixes = (".gz",)
+    smallest_member = 21
 
-    def decompressor(self, path: str) -> tuple[Decompressor, type[Exception]]:
-        return zlib.decompressobj(zlib.MAX_WBITS | 16), zlib.error
+    def decompressor(self) -> tuple[Decompressor, type[Exception]]:
+        make, _, error = _library()
+        return make(), error
+
+    def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece]:
+        (offset,) = start
+        while _bgzf_size(stored.read(offset, _BGZF_HEADER_BYTES)):
+            data, end, decoded = stored.read(offset, _READ_BYTES), 0, 0
+            while decoded < _PIECE_BYTES:
+                size = _bgzf_size(bytes(data[end : end + _BGZF_HEADER_BYTES]))
+                if size < _BGZF_HEADER_BYTES + _TRAILER_BYTES or end + size > len(data):
+                    break
+                if (stated := int.from_bytes(data[end + size - 4 : end + size], "little")) > _BGZF_MEMBER_BYTES:
+                    break
+                end, decoded = end + size, decoded + stated
+            if not end:
+                return
+            offset += end
+            yield Piece([data[:end]], (offset,), decoded)
+
+    def decode_at_once(self, piece: Piece, path: str) -> bytes | None:
+        """Members of 64 KiB are too short to release the GIL for each."""
+        _, decompress, error = _library()
+        try:
+            return decompress(*piece.members) if decompress else None
+        except (error, EOFError, OSError) as cause:
+            raise self.corrupt(path, cause) from None
+
+    def lacks_end_mark(self, head: bytes, tail: bytes) -> bool:
+        return bool(_bgzf_size(head)) and not tail.endswith(bytes(_TRAILER_BYTES))  # BGZF's is an empty member
 
 
 CODEC = Gzip()

@@ -1,27 +1,82 @@
-"""Zstandard."""
+"""Zstandard. It can be split wherever it has several frames."""
 
 import sys
+from collections.abc import Iterator
+from typing import Any
 
-from blockalloc.errors import FormatError
-from blockalloc.inputs.codecs.base import Codec, Decompressor
+from blockalloc.inputs.buffer import ByteSource
+from blockalloc.inputs.codecs.base import Codec, Decompressor, Mark, Piece
+from blockalloc.inputs.codecs.members import read_stored
+
+_MAGIC = b"\x28\xb5\x2f\xfd"
+_READ_BYTES = 512 << 10
+_PIECE_BYTES = 2 << 20  # decoded
+# The end of a longer frame is not looked for, since most files are one frame. A pipe's must be held in memory.
+_MAX_FRAME_BYTES, _MAX_PIPED_FRAME_BYTES = 32 << 20, 8 << 20
+_MAX_HEADER_BYTES = 18
+
+
+def _library() -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
 
 
 class Zstd(Codec):
     name = "zstd"
-    signatures = (b"\x28\xb5\x2f\xfd", *(b"%c\x2a\x4d\x18" % first for first in range(0x50, 0x60)))  # or skippable
+    signatures = (_MAGIC, *(b"%c\x2a\x4d\x18" % first for first in range(0x50, 0x60)))  # or a skippable frame's
     suffixes = (".zst", ".zstd")
 
-    def decompressor(self, path: str) -> tuple[Decompressor, type[Exception]]:
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            try:
-                from backports import zstd
-            except ImportError:
-                raise FormatError(
-                    f"{path} is compressed with zstd; install blockalloc's `zstd` extra to read it"
-                ) from None
+    def decompressor(self) -> tuple[Decompressor, type[Exception]]:
+        zstd = _library()
         return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}), zstd.ZstdError
+
+    def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece]:
+        (offset,) = start
+        while piece := _short_frames(stored, offset) or _long_frame(stored, offset):
+            (offset,) = piece.end
+            yield piece
+
+
+def _short_frames(stored: ByteSource, offset: int) -> Piece | None:
+    """As many as one read holds."""
+    zstd, data, end = _library(), stored.read(offset, _READ_BYTES), 0
+    decoded, known = 0, True
+    while decoded < _PIECE_BYTES:
+        try:
+            size = zstd.get_frame_size(frame := data[end:])
+            stated = zstd.get_frame_info(frame).decompressed_size if frame[:4] == _MAGIC else 0
+        except zstd.ZstdError:
+            break
+        end, decoded, known = end + size, decoded + (stated or 0), known and stated is not None
+    return Piece([data[:end]], (offset + end,), decoded if known else None) if end else None
+
+
+def _long_frame(stored: ByteSource, offset: int) -> Piece | None:
+    """One frame, whose end is found by hopping from each block's header to the next (RFC 8878, 3.1.1)."""
+    zstd, header = _library(), stored.read(offset, _MAX_HEADER_BYTES)
+    if len(header) < _MAX_HEADER_BYTES or header[:4] != _MAGIC:
+        return None
+    try:
+        stated = zstd.get_frame_info(header).decompressed_size
+    except zstd.ZstdError:
+        return None
+    flags, single_segment = header[4], header[4] >> 5 & 1
+    end = offset + 5 + (not single_segment) + (0, 1, 2, 4)[flags & 3] + (single_segment, 2, 4, 8)[flags >> 6]
+    limit, last = offset + (_MAX_PIPED_FRAME_BYTES if stored.live else _MAX_FRAME_BYTES), False
+    while not last:
+        if end > limit or len(block := stored.read(end, 3)) < 3 or not (fields := int.from_bytes(block, "little")):
+            return None
+        last, is_one_byte_repeated = bool(fields & 1), fields >> 1 & 3 == 1
+        end += 3 + (1 if is_one_byte_repeated else fields >> 3)
+    end += 4 if flags & 4 else 0  # the checksum
+    if not stored.read(end - 1, 1):
+        return None
+    return Piece(
+        [stored.read(offset, end - offset)] if stored.live else read_stored(stored, offset, end), (end,), stated
+    )
 
 
 CODEC = Zstd()

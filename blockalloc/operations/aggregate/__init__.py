@@ -31,7 +31,7 @@ _MIN_FANOUT = 128
 def aggregate(
     plan: Plan, fn: Callable[[Any], Any], combine: Callable[[Any, Any], Any], memory: int | None, settings: Settings
 ) -> Generator[tuple[Any, Any], None, None]:
-    workers = max(1, count_workers(plan, plan.spans(), settings))
+    workers = max(1, count_workers(plan, plan.gaps(), settings))
     table_bytes = max(_MIN_TABLE_BYTES, int((memory or available_memory() // 4) * _TABLE_SHARE / workers))
     fanout = max(_MIN_FANOUT, 4 * workers)
     later_settings = Settings(
@@ -57,7 +57,7 @@ def _unchanged(frame: Any) -> Any:
 
 
 def _refine(plan: PartitionPlan, work: Work, settings: Settings, store: PartitionStore) -> Iterator[tuple[Any, Any]]:
-    gaps = Gaps(plan.spans())
+    gaps = Gaps(plan, plan.gaps())
     with contextlib.closing(driver.run(plan, work, settings)) as reports:
         for report in reports:
             for value in report.values():
@@ -66,7 +66,7 @@ def _refine(plan: PartitionPlan, work: Work, settings: Settings, store: Partitio
                 elif isinstance(value, Final):
                     while value.frames:
                         yield from zip(*load_result(value.frames.pop()), strict=True)
-            gaps.fill(report.spans)
+            gaps.fill(report)
             for span in report.spans:
                 if gaps.is_done(span.part):
                     store.release(span.part)

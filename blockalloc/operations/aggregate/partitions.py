@@ -1,9 +1,12 @@
 """Partitions on tapes: stored by the caller, and read by workers straight from its file."""
 
+import os
+
 from blockalloc.inputs.buffer import ReadBuffer
 from blockalloc.inputs.parts import SequentialPart
 from blockalloc.inputs.plan import Location, Plan
 from blockalloc.inputs.readers import Reader
+from blockalloc.inputs.sharedfile import SharedFile
 from blockalloc.operations.aggregate.collectors import Frame, Spill
 from blockalloc.storage.tapefile import TapeReader
 from blockalloc.storage.tapes import StoredTape, Tape, TapeSet, descriptor_of, finish_tape, free_tape, write_through
@@ -15,7 +18,7 @@ class PartitionPlan(Plan):
     """Each partition is a sequential part, whose records are its frames."""
 
     def __init__(self, descriptor: int, partitions: list[StoredTape]) -> None:
-        self.descriptor = descriptor
+        self._file = SharedFile(os.dup(descriptor))
         self._partitions = partitions
         self.parts = [
             SequentialPart(f"spilled partition {index}", tape.length) for index, tape in enumerate(partitions)
@@ -25,8 +28,10 @@ class PartitionPlan(Plan):
         return len(self.parts)
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
-        assert self.descriptor is not None
-        return _PartitionReader(self.descriptor, part, self._partitions[part])
+        return _PartitionReader(self._file.fd, part, self._partitions[part])
+
+    def close(self) -> None:
+        self._file.close()
 
     def describe(self, location: Location) -> str:
         return "while combining the workers' partial values"

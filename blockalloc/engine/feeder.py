@@ -1,0 +1,108 @@
+"""Reads the parts that only the caller can. They cannot be read twice, so each batch is kept until it is reported."""
+
+import contextlib
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from blockalloc.engine.backpressure import Credit
+from blockalloc.engine.batches import BatchReader
+from blockalloc.engine.claims import Claims
+from blockalloc.engine.handover import Producer
+from blockalloc.engine.job import Round
+from blockalloc.engine.machine import visible_cpus
+from blockalloc.engine.messages import RETAINED_BYTES, Failure, Parcel, Report
+from blockalloc.inputs.plan import Location, Plan, Span
+
+_JOIN_SECONDS = 1.0
+
+
+class Feeder:
+    """A thread in the caller. The driver calls `pump` too, because that thread may be waiting for a producer."""
+
+    def __init__(self, plan: Plan, spans: list[Span], workers: int, batch_bytes: int | None, ordered: bool) -> None:
+        self._plan = plan
+        self._ordered = ordered
+        self._workers = workers
+        self._batches = BatchReader(plan, batch_bytes, backpressure=True)
+        self._batches.follow(Claims(plan, spans), {})
+        # A worker reports once it holds RETAINED_BYTES, so at this limit something is always on its way back.
+        self._limit = 2 * RETAINED_BYTES * workers
+        self._changed = threading.Condition()  # guards all that follows
+        self._retained: dict[tuple[int, int], Parcel] = {}  # in order
+        self._retained_bytes = 0
+        self._unsent: deque[Parcel] = deque()
+        self._producer: Producer | None = None
+        self._finished = self._closed = False
+        self._failure: Failure | None = None
+        self._thread = threading.Thread(target=self._feed, name="blockalloc-feeder", daemon=True)
+
+    def start_round(self, round: Round) -> None:
+        assert round.handover
+        credit = Credit(round.backpressure, 0) if self._ordered and round.backpressure else None
+        with self._changed:
+            self._producer = Producer(round.handover, self._workers, credit)
+            self._unsent = deque(self._retained.values())
+            self._send()
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def release(self, report: Report) -> None:
+        with self._changed:
+            for part, start, stop in report.spans:
+                while start < stop and (parcel := self._retained.pop((part, start), None)):
+                    self._retained_bytes -= parcel.retention_charge(len(parcel.data))
+                    start = parcel.stop
+            self._changed.notify()
+
+    def pump(self) -> Failure | None:
+        """Queue what there is room for, and hand over the reason why reading failed, once."""
+        with self._changed:
+            self._send()
+            failure, self._failure = self._failure, None
+        return failure
+
+    def close(self) -> None:
+        self._closed = True
+        self._plan.cancel()
+        if self._thread.ident not in (None, threading.get_ident()):  # the collector may close a scan from any thread
+            self._thread.join(_JOIN_SECONDS)
+
+    def _feed(self) -> None:
+        batches, threads = self._batches, min(visible_cpus(), self._workers)
+        try:
+            with contextlib.closing(batches):
+                while self._wait(lambda: not self._unsent and self._retained_bytes < self._limit) and batches.advance():
+                    assert self._producer
+                    batches.sizer.follow(self._producer.wanted_bytes())
+                    parcel = batches.parcel(batches.read(), retained=True)
+                    batches.use_threads(threads)
+                    with self._changed:
+                        self._retained[parcel.part, parcel.start] = parcel = parcel._replace(data=bytes(parcel.data))
+                        self._retained_bytes += parcel.retention_charge(len(parcel.data))
+                        self._unsent.append(parcel)
+        except BaseException as error:
+            self._failure = Failure(error, Location(batches.unread()), (batches.index, batches.start))
+        self._finished = True
+        with contextlib.suppress(OSError):  # the driver's pump meets it too
+            self._wait(lambda: not self._unsent)
+
+    def _wait(self, condition: Callable[[], bool]) -> bool:
+        """Send while waiting. False if the scan has ended."""
+        with self._changed:
+            for attempt in itertools.count():
+                if self._closed:
+                    break
+                self._send()
+                if condition():
+                    return True
+                self._changed.wait(50e-6 * 1.25 ** min(attempt, 27))  # workers free slots without telling anybody
+        return False
+
+    def _send(self) -> None:
+        assert self._producer
+        while self._unsent and self._producer.put(self._unsent[0]):
+            self._unsent.popleft()
+        if self._finished and not self._unsent:
+            self._producer.retire()

@@ -1,0 +1,144 @@
+"""How a part that only one reader can read comes to feed every worker.
+
+Its reader cuts batches as usual, and puts them in a queue while others are waiting for work. With enough parts nobody
+is, and nothing is copied.
+"""
+
+import marshal
+import os
+from typing import Any
+
+from blockalloc.allocator.region import Region
+from blockalloc.engine.backpressure import Credit
+from blockalloc.engine.machine import visible_cpus
+from blockalloc.engine.messages import ANYWHERE, Parcel
+from blockalloc.engine.slots import HELPING, HELPING_DUE, PRODUCING, Slots, state_words
+from blockalloc.inputs.buffer import ByteSource, ReadBuffer
+from blockalloc.inputs.pages import Pages
+from blockalloc.inputs.plan import Plan
+from blockalloc.inputs.sharedfile import SharedFile
+
+_RUN_BYTES = 1 << 20  # the most that helpers ask for
+_SLACK_BYTES = 256 << 10  # in a slot, for a last record and the description
+_MAX_SLOT_BYTES = 16 << 20  # longer batches go through system calls
+_COPY_PICOSECONDS = 150  # a byte; a cheaper function is called sooner than its batch is handed over
+_LENGTH_BYTES = 8
+
+
+class Handover:
+    """The queue of one round. It pickles for local workers. Rows are workers' numbers, and the next is the caller's."""
+
+    def __init__(self, workers: int, idle: int, batch_bytes: int | None) -> None:
+        """`idle` workers will find nothing to claim, so batches are queued for them before they have started."""
+        self.workers, self.idle, self.cpus = workers, idle, visible_cpus()
+        self.depth = 1 if batch_bytes and batch_bytes > _MAX_SLOT_BYTES else 2  # batches that wait for each helper
+        self.nslots = self.depth * workers + 2
+        self.slot_bytes = min(max(batch_bytes or 0, _RUN_BYTES), _MAX_SLOT_BYTES) + _SLACK_BYTES
+        self.file = SharedFile.in_memory("handover")
+        os.ftruncate(self.file.fd, self.nslots * self.slot_bytes)  # it takes memory only where it is used
+        self.region = Region.create("handover", state_words(self.nslots, workers + 1))
+
+    def slots(self) -> Slots:
+        return Slots(self.region.mapping(), self.file.fd, self.nslots, self.workers + 1, self.slot_bytes)
+
+    def helper(self, row: int, credit: Credit | None, plan: Plan, reports_each: bool) -> "Helper":
+        return Helper(self, row, credit, plan, reports_each)
+
+    def is_producing(self, row: int) -> bool:
+        return bool(self.slots().role(row) & PRODUCING)
+
+    def close(self) -> None:
+        self.region.close()  # the file goes with its last user, since a thread may outlive the round
+
+
+class Producer:
+    """The side that puts batches."""
+
+    def __init__(self, handover: Handover, row: int, credit: Credit | None) -> None:
+        """`credit` is given in an ordered scan, where the part that is due comes first."""
+        self.slots = handover.slots()
+        self._handover = handover
+        self._row = row
+        self._credit = credit
+        self._role = 0
+        self.set_role(PRODUCING)
+
+    def set_role(self, role: int) -> None:
+        if role != self._role:
+            self._role = role
+            self.slots.set_role(self._row, role)
+
+    def retire(self) -> None:
+        self.set_role(0)
+
+    def wanted_bytes(self) -> int:
+        return self.slots.advertised()[0]
+
+    def put(self, parcel: Parcel) -> bool:
+        trailer = marshal.dumps(parcel[:-1])
+        # Half the slots are kept for the part that is due, or later ones could shut it out.
+        first_slot = 0 if self._is_due(parcel.part) else self._handover.nslots // 2
+        trailer += len(trailer).to_bytes(_LENGTH_BYTES)
+        return self.slots.put(first_slot, parcel.part, parcel.start, parcel.data, trailer)
+
+    def _is_due(self, part: int) -> bool:
+        return self._credit is None or self._credit.due()[0] == part
+
+
+class Helper(Producer):
+    """A worker's side: it puts batches while it has claims, and takes them when it has none or must wait."""
+
+    def __init__(self, handover: Handover, row: int, credit: Credit | None, plan: Plan, reports_each: bool) -> None:
+        super().__init__(handover, row, credit)
+        self._plan = plan
+        self._reports_each = reports_each  # so that the function is not the whole cost of a batch
+        self._buffer, self._source = ReadBuffer(), _SlotSource(self.slots)
+
+    def demand(self, part: int) -> tuple[bool, int]:
+        """Whether a batch of `part` should be put, and how many threads should decode that part."""
+        handover, (producing, helping, helping_due) = self._handover, self.slots.count_roles()
+        helpers = max(helping, handover.idle)
+        if self._credit is not None and self._is_due(part):
+            helpers += helping_due - bool(self._role & HELPING_DUE)
+            producing = max(1, producing - helping_due)
+        if not helpers:
+            return False, 1
+        threads = min(handover.cpus, 1 + helpers // max(1, producing))
+        if not self._reports_each and 0 < self.slots.advertised()[1] < _COPY_PICOSECONDS:
+            return False, threads
+        ready = self.slots.count_ready(part if self._credit is not None else ANYWHERE[0])
+        return ready < handover.depth * helpers, threads
+
+    def advertise(self, run_bytes: int, nbytes: int, seconds: float) -> None:
+        self.slots.advertise(min(run_bytes, _RUN_BYTES), min(ANYWHERE[0], 1 + int(seconds * 1e12 / nbytes)))
+
+    def take(self, part: int, start: int) -> tuple[Parcel, Any] | None:
+        """The earliest parcel that begins no later than this, with its batch."""
+        if (slot := self.slots.claim(part, start)) < 0:
+            return None
+        self._source.slot, size = slot, self.slots.size(slot)
+        self._buffer.attach(self._source)
+        self._buffer.load(0, max(size, _RUN_BYTES + _SLACK_BYTES))  # one size, so that its memory is reused
+        end = size - _LENGTH_BYTES
+        length = end - int.from_bytes(self._buffer.view(end, size))
+        parcel = Parcel(*marshal.loads(self._buffer.view(length, end)), data=b"")  # type: ignore[misc]
+        if not parcel.description:
+            return parcel, None
+        return parcel, self._plan.unpack(parcel.description, self._buffer.view(0, length))
+
+    def start_helping(self) -> None:
+        self.set_role(HELPING)
+
+    def set_blocked(self, blocked: bool) -> None:
+        if self._credit is not None:
+            self.set_role(PRODUCING | HELPING_DUE if blocked else PRODUCING)
+
+
+class _SlotSource(ByteSource):
+    def __init__(self, slots: Slots) -> None:
+        self.slot = -1
+        self._slots = slots
+
+    def fill(self, pages: Pages, offset: int, count: int) -> bool:
+        self._slots.take(self.slot, pages)
+        return True

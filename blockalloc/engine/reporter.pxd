@@ -1,0 +1,19 @@
+from blockalloc.engine.batches cimport BatchReader
+from blockalloc.engine.collector cimport Collector
+from blockalloc.engine.meter cimport Meter
+
+
+cdef class Reporter:
+    cdef readonly Collector collector
+    cdef readonly Meter meter
+    cdef int _worker
+    cdef bint _pickles, _heartbeat, _gradual, _unsound
+    cdef list _spans
+    cdef dict _entries
+    cdef object _entry
+    cdef long long _index, _start, _stop, _input_bytes, _retained_bytes, _block_bytes
+    cdef double _seconds, _longest_seconds, _packing_seconds, _next_report, _next_heartbeat
+
+    cpdef collect(self, result)
+    cpdef add(self, long long index, long long start, long long stop, long long input_bytes, entry)
+    cpdef report_if_due(self, double now, BatchReader batches, credit)

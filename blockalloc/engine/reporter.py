@@ -1,0 +1,113 @@
+"""What a worker has done and not yet reported, and when it should."""
+
+import math
+from time import perf_counter
+from typing import Any
+
+from blockalloc.engine.backpressure import Credit
+from blockalloc.engine.batches import BatchReader
+from blockalloc.engine.job import Job
+from blockalloc.engine.messages import RETAINED_BYTES, Parcel, Report
+from blockalloc.engine.meter import Meter
+from blockalloc.engine.results import PLAIN_TYPES, dump_result, weigh
+from blockalloc.inputs.buffer import Entry
+from blockalloc.inputs.plan import Entries, Span
+
+_FIRST_SECONDS = 0.05  # doubles with each report, so that a worker which dies young has still made progress
+_REPORTING_SHARE = 0.05  # of a worker's time at most, however large its partial result grows
+_HEARTBEAT_SECONDS = 0.1
+
+
+class Reporter:
+    def __init__(self, job: Job, worker: int, pickles: bool) -> None:
+        self.collector = job.work.collector()
+        self.meter = Meter(job.timeline)
+        self._worker = worker
+        self._pickles = pickles
+        self._heartbeat = job.heartbeat
+        self._block_bytes = job.plan.block_bytes
+
+        self._spans: list[Span] = []
+        self._entries: Entries = {}
+        self._index = self._start = self._stop = 0  # one more span, which is still growing
+        self._entry: Entry | None = None
+        self._input_bytes = self._retained_bytes = 0
+        self._unsound = False  # the collector may hold half a result
+
+        self._gradual = job.work.report_seconds is not None
+        self._longest_seconds = job.work.report_seconds or math.inf
+        self._seconds = _FIRST_SECONDS if self._gradual else math.inf
+        self._next_report = self._next_heartbeat = self._packing_seconds = 0.0
+
+    def start_round(self, after_death: bool) -> None:
+        self.meter.new_round()
+        self._packing_seconds = 0
+        if after_death and self._gradual:
+            self._seconds = 0
+
+    def report_only_at_end(self) -> None:
+        """And whenever the collector is full."""
+        self._gradual, self._seconds = False, math.inf
+
+    def postpone(self, sending_seconds: float) -> None:
+        """Set the time of the next report."""
+        spent = self._packing_seconds + sending_seconds
+        self._next_report = perf_counter() + max(self._seconds, spent / _REPORTING_SHARE)
+        if self._gradual:
+            self._seconds = min(max(2 * self._seconds, 1e-3), self._longest_seconds)
+
+    def collect(self, result: Any) -> None:
+        self._unsound = True
+        self.collector.add(result)
+        self._unsound = False
+
+    def add(self, index: int, start: int, stop: int, input_bytes: int, entry: Entry | None) -> None:
+        """A span whose result has been collected."""
+        self._input_bytes += max(self._block_bytes, input_bytes)
+        if index != self._index or start != self._stop or self._start == self._stop:
+            self._close_span()
+            self._index, self._start = index, start
+        self._stop, self._entry = stop, entry
+
+    def add_parcel(self, parcel: Parcel, batch: Any, began: float, ended: float) -> None:
+        nbytes = 0 if batch is None else batch.stop - batch.start
+        self.meter.count(parcel.part, parcel.stored_start, parcel.stored_stop, batch is not None, began, ended)
+        self.add(parcel.part, parcel.start, parcel.stop, nbytes, parcel.entry)
+        self._retained_bytes += parcel.retention_charge(nbytes)
+
+    def can_report(self) -> bool:
+        return self._start < self._stop and not self._unsound
+
+    def report_if_due(self, now: float, batches: BatchReader, credit: Credit | None) -> Report | None:
+        if self._start < self._stop and (
+            self.collector.full or now >= self._next_report or self._retained_bytes >= RETAINED_BYTES
+        ):
+            return self.report(batches, credit)
+        if self._heartbeat and now >= self._next_heartbeat and self.meter.has_bytes():
+            self._next_heartbeat = now + _HEARTBEAT_SECONDS
+            return Report(self._worker, metrics=self.meter.take(*batches.claims.tally()))
+        return None
+
+    def report(self, batches: BatchReader, credit: Credit | None) -> Report:
+        began, self._unsound = perf_counter(), True
+        results, pickled = self.collector.take(), False
+        if results and self._pickles and type(results[0]) not in PLAIN_TYPES:
+            results, pickled = (dump_result(results[0]),), True
+        self._close_span()
+        metrics, result_bytes = self.meter.take(*batches.claims.tally()), sum(map(weigh, results))
+        report = Report(
+            self._worker, self._spans, results, pickled, self._input_bytes, result_bytes, metrics, self._entries or None
+        )
+        if credit is not None:
+            credit.charge(report)
+        self._spans, self._entries, self._input_bytes, self._retained_bytes = [], {}, 0, 0
+        self._unsound = False
+        self._packing_seconds = perf_counter() - began
+        return report
+
+    def _close_span(self) -> None:
+        if self._start < self._stop:
+            self._spans.append(Span(self._index, self._start, self._stop))
+            if self._entry is not None:
+                self._entries[self._index, self._stop] = self._entry
+            self._start = self._stop

@@ -1,0 +1,197 @@
+"""Decoding a whole file in order: pieces in several threads where its codec finds any, else member by member."""
+
+import threading
+from collections import deque
+from collections.abc import Generator, Iterator
+
+from blockalloc.errors import FormatError
+from blockalloc.inputs.buffer import ByteSource, Entry
+from blockalloc.inputs.codecs.base import Codec, Mark, Piece
+from blockalloc.inputs.codecs.members import Feed, decode_member, decode_members, read_stored
+
+Output = tuple[int, bytes] | None  # decoded bytes with their offset; None while a pipe is silent
+
+_STEP_BYTES = 256 << 10  # stays in the CPU cache on its way to a buffer
+_THREAD_STEP_BYTES = 2 << 20  # a thread must win the GIL back for each step
+_AHEAD_BYTES = 32 << 20  # of a piece whose size is unknown, or above the next figure; the reader decodes the rest
+_WHOLE_PIECE_BYTES = 256 << 20
+_ALL_AHEAD_BYTES = 1 << 30
+_ENTRY_SPACING = 256 << 10
+_MAX_ENTRIES = 8192  # enough to span the longest record
+_SECTOR_BYTES, _MAX_ALIGNING_BYTES = 512, 64 << 10
+
+
+class Decoder:
+    def __init__(self, stored: ByteSource, codec: Codec, splitting: bool) -> None:
+        self.threads = 1
+        self.wanted = 0  # output before this offset may be left out
+        self.stored_offset = 0  # nothing before this will be read again
+        self._stored = stored
+        self._codec = codec
+        self._splitting = splitting
+        self._offset = 0
+        self._last_byte = b"\n"
+        self._entries: deque[Entry] = deque()
+
+    def outputs(self, entry: Entry | None, entries: deque[Entry]) -> Generator[Output, None, None]:
+        """From `entry`, or from the start. The entry points that it passes are added to `entries`."""
+        self._offset, self.stored_offset, *state = entry or (0, 0)
+        self._entries, self._last_byte = entries, b"\n"
+        mark, head = (self.stored_offset, *state), b""
+        feed = Feed(read_stored(self._stored, mark[0]), mark[0])
+        while True:
+            if len(mark) == 1:  # between members
+                if not (found := (yield from self._find_member(feed))):
+                    return self._check_end(head, mark[0])
+                mark, head = (feed.offset,), found
+            end = (yield from self._decode_pieces(mark)) if self._splitting or len(mark) > 1 else mark
+            if end != mark:
+                mark, feed = end, Feed(read_stored(self._stored, end[0]), end[0])
+                continue
+            for output in decode_member(self._codec, feed, self._stored.name, _STEP_BYTES):
+                self.stored_offset = feed.offset
+                yield output if output is None else self._placed(output)
+            self._passed(mark := (feed.offset,))
+
+    def _find_member(self, feed: Feed) -> Generator[None, None, bytes]:
+        """Pass over padding, and return the next member's first bytes; none at the end."""
+        start = feed.offset
+        while (data := feed.peek(_STEP_BYTES)) is None or (data and not data[0]):
+            if data is None:
+                yield None
+            else:
+                feed.skip(len(data) - len(bytes(data).lstrip(b"\0")))
+        zeros = feed.offset - start
+        aligning = zeros < _MAX_ALIGNING_BYTES and feed.offset % _SECTOR_BYTES == 0
+        if data and zeros >= self._codec.smallest_member and not aligning:
+            raise self._codec.corrupt(self._stored.name, f"{zeros} zeros at byte {start}, where a member should be")
+        return bytes(data[:64])
+
+    def _check_end(self, head: bytes, end: int) -> None:
+        tail = bytes(self._stored.read(max(0, end - 64), min(end, 64)))
+        if self._last_byte != b"\n" and self._codec.lacks_end_mark(head, tail):
+            raise FormatError(
+                f"{self._stored.name} is truncated: it ends in the middle of a line, and without its format's end "
+                "mark; fetch it again"
+            )
+
+    def _decode_pieces(self, mark: Mark) -> Generator[Output, None, Mark]:
+        """Returns where the codec gave up."""
+        pieces, more = self._codec.split(self._stored, mark), True
+        ahead: deque[_Decoding] = deque()
+        current = None
+        try:
+            while more or ahead:
+                more = more and self._look_ahead(pieces, ahead)
+                if not ahead:
+                    if more:
+                        yield None
+                    continue
+                current = ahead.popleft()
+                size = current.piece.size
+                if size is not None and self._offset + size <= self.wanted:
+                    current.cancel()
+                    self._offset += size
+                else:
+                    if ahead and self.threads > 1:
+                        self._share_out(current, ahead)
+                    for output in current.outputs():
+                        yield self._placed(output)
+                self._passed(mark := current.piece.end)
+        finally:
+            for decoding in filter(None, [current, *ahead]):
+                decoding.cancel()
+        return mark
+
+    def _look_ahead(self, pieces: Iterator[Piece | None], ahead: "deque[_Decoding]") -> bool:
+        """False once there are no more."""
+        wanted = 1 if self.threads == 1 else self.threads + 1
+        while len(ahead) < wanted and sum(decoding.allowance for decoding in ahead) < _ALL_AHEAD_BYTES:
+            try:
+                piece = next(pieces)
+            except StopIteration:
+                return False
+            except FormatError as error:  # it waits for its turn, so that all that comes before the damage is read
+                ahead.append(_Decoding(self._codec, Piece(_raising(error), ()), self._stored.name))
+                return False
+            if piece is None:
+                break
+            ahead.append(_Decoding(self._codec, piece, self._stored.name))
+        return True
+
+    def _share_out(self, current: "_Decoding", ahead: "deque[_Decoding]") -> None:
+        """Keep `threads` at work, also while the current piece's output is being used."""
+        for decoding in [current, *ahead][: self.threads]:
+            decoding.start()
+        current.join()
+        for decoding in list(ahead)[: self.threads]:
+            decoding.start()
+
+    def _placed(self, output: bytes) -> Output:
+        self._offset += len(output)
+        self._last_byte = output[-1:] or self._last_byte
+        return self._offset - len(output), output
+
+    def _passed(self, mark: Mark) -> None:
+        """All before `mark` has been checked."""
+        self.stored_offset, entries = mark[0], self._entries
+        if self._offset - (entries[-1][0] if entries else 0) >= _ENTRY_SPACING:
+            entries.append((self._offset, *mark))
+            if len(entries) > _MAX_ENTRIES:
+                entries.popleft()
+
+
+def _raising(error: Exception) -> Iterator[bytes]:
+    yield from ()
+    raise error
+
+
+class _Decoding:
+    """One piece. A thread may decode its beginning, or all of it, before the reader gets there."""
+
+    def __init__(self, codec: Codec, piece: Piece, path: str) -> None:
+        self.piece = piece
+        self.allowance = piece.size if piece.size is not None and piece.size <= _WHOLE_PIECE_BYTES else _AHEAD_BYTES
+        self._codec, self._path = codec, path
+        self._decoded: deque[bytes] = deque()
+        self._rest: Iterator[bytes] | None = None
+        self._thread: threading.Thread | None = None
+        self._error: Exception | None = None
+
+    def start(self) -> None:
+        if self._thread is None:
+            self._rest = self._decode(_THREAD_STEP_BYTES)
+            self._thread = threading.Thread(target=self._decode_ahead, name="blockalloc-decoder", daemon=True)
+            self._thread.start()
+
+    def join(self) -> None:
+        if self._thread and self._thread is not threading.current_thread():  # the collector may cancel from any
+            self._thread.join()
+
+    def cancel(self) -> None:
+        self.allowance = -1
+        self.join()  # it may be reading the file, which is about to be closed
+
+    def outputs(self) -> Iterator[bytes]:
+        self.join()
+        while self._decoded:
+            yield self._decoded.popleft()
+        if self._error:
+            raise self._error
+        yield from self._rest or self._decode(_STEP_BYTES)
+
+    def _decode(self, step: int) -> Iterator[bytes]:
+        if (output := self._codec.decode_at_once(self.piece, self._path)) is not None:
+            yield output
+        else:
+            yield from decode_members(self._codec, self.piece.members, self._path, step)
+
+    def _decode_ahead(self) -> None:
+        size = 0
+        try:
+            for output in self._rest or ():
+                self._decoded.append(output)
+                if (size := size + len(output)) > self.allowance:
+                    break
+        except Exception as error:
+            self._error = error
