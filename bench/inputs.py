@@ -20,7 +20,7 @@ def _kept(name: str, pieces: Callable[[], Iterable[bytes]], cached: bool = True)
     path = FOLDER / name
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        with open(unfinished := path.with_suffix(".unfinished"), "wb") as file:
+        with open(unfinished := path.with_name(f"{name}.unfinished"), "wb") as file:
             file.writelines(pieces())
             os.fsync(file.fileno())
         unfinished.rename(path)

@@ -17,7 +17,7 @@ from blockalloc.engine import handover
 
 import inputs
 import work
-from harness import WORKERS, race, resident_bytes
+from harness import WORKERS, output_of, race, resident_bytes
 from inputs import MIB
 from packings import zstd
 
@@ -85,7 +85,10 @@ def test_decoding(figures, packing):
         with mock.patch.object(handover, "visible_cpus", lambda: threads):
             return scan(path, ba.Batch.count, operator.add)
 
-    seconds = race({n: functools.partial(count, n) for n in (1, WORKERS)}, rounds=1 if mebibytes == 128 else 7)
+    seconds = race({n: functools.partial(count, n) for n in (1, WORKERS)}, rounds=2 if mebibytes == 128 else 7)
+    if packing == "zstd frames":
+        peer = race({"ours": lambda: count(WORKERS) > 0, "pzstd": lambda: not output_of("pzstd", "-tqp2", path)})
+        figures.note(f"speed / pzstd -t with two threads: {peer['pzstd'] / peer['ours']:.2f}")
     if " " in packing or packing == "BGZF":
         figures.at_least("speed / one decoding thread", seconds[1] / seconds[WORKERS], 1.7)
     figures.note("; ".join(f"{n} thread(s): {size / value / 1e6:.0f} MB/s" for n, value in seconds.items()))

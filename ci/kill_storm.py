@@ -1,8 +1,11 @@
 """Kills workers at seeded random moments while scans run, and compares each answer with a serial read's."""
 
 import argparse
+import bz2
 import contextlib
 import gzip
+import io
+import itertools
 import operator
 import random
 import signal
@@ -54,19 +57,29 @@ def main(kills: int, seed: int, folder: Path) -> None:
     data = b"".join(b"%d %d\n" % (number, choose.randrange(10**9)) for number in range(LINES))
     (folder / "plain").write_bytes(data)
     (folder / "packed").write_bytes(gzip.compress(data, 1))
-    source = ba.lines([folder / "packed", folder / "plain"])
+    (folder / "blocks").write_bytes(bz2.compress(data, 1))
+    (folder / "converted").write_bytes(data.decode().encode("utf-16"))
+    kinds = itertools.cycle(["packed", "pipe", "blocks", "converted"])
+
+    def source() -> ba.Source[bytes]:
+        kind = next(kinds)
+        stream = io.BytesIO((folder / "packed").read_bytes()) if kind == "pipe" else folder / kind
+        return ba.lines(
+            choose.choice([[stream, folder / "plain"], [folder / "plain", stream], [stream, folder / "packed"]])
+        )
+
     lines = data.splitlines(keepends=True) * 2
     totals = by_key(lines)
     scans: dict[str, tuple[Callable[[], object], object]] = {
-        "reduce": (lambda: source.reduce(slowly(by_key), ba.merge, **OPTIONS), totals),
-        "ordered map": (lambda: b"".join(source.map(slowly(lambda batch: batch.data), **OPTIONS)), data * 2),
+        "reduce": (lambda: source().reduce(slowly(by_key), ba.merge, **OPTIONS), totals),
+        "ordered map": (lambda: b"".join(source().map(slowly(lambda batch: batch.data), **OPTIONS)), data * 2),
         "unordered map": (
-            lambda: sorted(line for some in source.map(slowly(list), ordered=False, **OPTIONS) for line in some),
+            lambda: sorted(line for some in source().map(slowly(list), ordered=False, **OPTIONS) for line in some),
             sorted(lines),
         ),
-        "write": (lambda: written(source, folder / "out"), data * 2),
+        "write": (lambda: written(source(), folder / "out"), data * 2),
         "aggregate": (
-            lambda: sorted(source.aggregate(slowly(by_key), operator.add, memory=300_000, **OPTIONS)),
+            lambda: sorted(source().aggregate(slowly(by_key), operator.add, memory=300_000, **OPTIONS)),
             sorted(totals.items()),
         ),
     }

@@ -4,6 +4,7 @@ It uses threads on one mapping, since ThreadSanitizer sees neither across a fork
 """
 
 import csv
+import gzip
 import io
 import operator
 import random
@@ -15,6 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import blockalloc as ba
+from blockalloc.engine.handover import Handover
+from blockalloc.engine.messages import ANYWHERE
+from blockalloc.engine.slots import PRODUCING
+from blockalloc.inputs.pages import Pages
 
 THREADS = 4
 choose = random.Random(1)
@@ -46,9 +51,38 @@ def stress_readers(path: Path) -> None:
         options = {"threads": True, "workers": THREADS, "batch_bytes": choose.randrange(1, 900)}
         rows = [row for batch in ba.csv(path, sep=",", header=False).map(list, **options) for row in batch]
         assert rows == [row for row in csv.reader(io.StringIO(text, newline="")) if row]
+        path.with_suffix(".gz").write_bytes(gzip.compress(text.encode()))
+        for stream in (path.with_suffix(".gz"), io.BytesIO(text.encode())):
+            assert [
+                row for batch in ba.csv(stream, sep=",", header=False).map(list, **options) for row in batch
+            ] == rows
         for delimiter in ("\n", "aba"):
             count = ba.lines(path, delimiter=delimiter).reduce(ba.Batch.count, operator.add, **options)
             assert count == len(text.split(delimiter))
+
+
+def stress_handover(pool: ThreadPoolExecutor) -> None:
+    handover, count = Handover(THREADS, 0, None), 1500
+    slots = handover.slots()
+
+    def work(row: int) -> list[bytes]:
+        waiting, taken = [b"%d %d " % (row, number) * (number % 900 + 1) for number in range(count * (row < 2))], []
+        while waiting or not slots.is_over():
+            if waiting and slots.put(row, row, len(waiting), waiting[-1], b"end"):
+                waiting.pop()
+                slots.set_role(row, PRODUCING if waiting else 0)
+            elif (slot := slots.claim(*ANYWHERE)) >= 0:
+                slots.take(slot, pages := Pages(slots.size(slot)))
+                taken.append(bytes(pages))
+            else:
+                slots.wait(0.001)
+        return taken
+
+    for row in range(2):
+        slots.set_role(row, PRODUCING)
+    taken = sorted(data for some in pool.map(work, range(THREADS)) for data in some)
+    assert taken == sorted(b"%d %d " % (row, n) * (n % 900 + 1) + b"end" for row in range(2) for n in range(count))
+    handover.close()
 
 
 def stress_writers(pool: ThreadPoolExecutor, path: Path) -> None:
@@ -69,5 +103,6 @@ if __name__ == "__main__":
     assert ba.__file__.startswith(sys.argv[1]), f"{ba.__file__} is not the sanitized build"
     with ThreadPoolExecutor(THREADS) as threads, tempfile.TemporaryDirectory() as folder:
         stress_allocator(threads)
+        stress_handover(threads)
         stress_readers(Path(folder, "text"))
         stress_writers(threads, Path(folder, "appended"))

@@ -12,6 +12,10 @@ from posix.stdlib cimport posix_memalign
 from posix.unistd cimport pread
 
 
+cdef enum:
+    LONG_COPY = 512 << 10  # decoding threads would wait for the GIL meanwhile
+
+
 def modified_ns(int fd):
     """os.fstat(fd).st_mtime_ns at a fraction of its cost, since it follows every read."""
     cdef struct_stat found
@@ -60,7 +64,11 @@ cdef class Pages:
         PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
         try:
             self.check_room(view.len)
-            memcpy(self.data + self.length, view.buf, view.len)
+            if view.len < LONG_COPY:
+                memcpy(self.data + self.length, view.buf, view.len)
+            else:
+                with nogil:
+                    memcpy(self.data + self.length, view.buf, view.len)
             self.length += view.len
         finally:
             PyBuffer_Release(&view)

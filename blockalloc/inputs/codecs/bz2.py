@@ -1,6 +1,5 @@
 """bzip2. It can be split into its blocks, which begin with a 48-bit mark at any bit."""
 
-import functools
 from collections.abc import Generator, Iterator
 
 from blockalloc.inputs.buffer import ByteSource
@@ -55,8 +54,7 @@ class Bz2(Codec):
                     following = (offset + end // 8, end % 8, level, stream_crc)
                 else:
                     continue
-                block = (_bits(data, bit, end - bit) << _MARK_BITS | _END_MARK) << _CRC_BITS | block_crc
-                return Piece([header + _to_bytes(block, end - bit + _MARK_BITS + _CRC_BITS)], following)
+                return Piece([_stream(header, data, bit, end, block_crc)], following)
             searched = max(1, len(data) - 11)
             if len(more) < _SEARCH_BYTES and not at_end:
                 yield None
@@ -65,32 +63,31 @@ class Bz2(Codec):
         raise self.corrupt(stored.name, f"the block at byte {offset} has no sound end")
 
     def _can_begin_block(self, header: bytes, data: bytes, bit: int) -> bool:
-        count = min(8 * _TRIAL_BYTES, (8 * len(data) - bit) // 8 * 8)
         trial, bad_data = self.decompressor()
         try:
-            trial.decompress(header + _to_bytes(_bits(data, bit, count), count), 1)
+            trial.decompress(_stream(header, data, bit, min(bit + 8 * _TRIAL_BYTES, 8 * len(data)), None), 1)
         except bad_data:
             return False
         return True
 
 
-@functools.cache
-def _patterns() -> list[tuple[bytes, int, int]]:
-    """For each mark at each bit of a byte: the five whole bytes that follow that byte."""
-    marks = [(mark, bit) for mark in (_BLOCK_MARK, _END_MARK) for bit in range(8)]
-    return [((mark << 8 - bit).to_bytes(7)[1:6], bit, mark) for mark, bit in marks]
-
-
 def _marks(data: bytes, start: int) -> list[tuple[int, int]]:
     """The bit offsets, in order, of the marks from byte `start` on that have a CRC after them."""
-    found = []
-    for pattern, bit, mark in _patterns():
-        at = start
-        while (at := data.find(pattern, at + 1)) > 0:
-            offset = 8 * (at - 1) + bit
-            if offset + _MARK_BITS + _CRC_BITS <= 8 * len(data) and _bits(data, offset, _MARK_BITS) == mark:
-                found.append((offset, mark))
-    return sorted(found)
+    from blockalloc.inputs.codecs.bits import find_marks
+
+    last = 8 * len(data) - _MARK_BITS - _CRC_BITS
+    return [(offset, mark) for offset, mark in find_marks(data, start, (_BLOCK_MARK, _END_MARK)) if offset <= last]
+
+
+def _stream(header: bytes, data: bytes, start: int, stop: int, crc: int | None) -> bytes:
+    """A stream of bits [start, stop), which is complete if it is given a CRC."""
+    from blockalloc.inputs.codecs.bits import realign
+
+    nbytes, odd_bits = divmod(stop - start, 8)
+    if crc is None:
+        return header + realign(data, start, nbytes)
+    trailer = (_bits(data, stop - odd_bits, odd_bits) << _MARK_BITS | _END_MARK) << _CRC_BITS | crc
+    return header + realign(data, start, nbytes) + _to_bytes(trailer, odd_bits + _MARK_BITS + _CRC_BITS)
 
 
 def _bits(data: bytes, offset: int, count: int) -> int:

@@ -1,21 +1,28 @@
 """Decoding a whole file in order: pieces in several threads where its codec finds any, else member by member."""
 
-import threading
+import contextlib
 from collections import deque
 from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
 
 from blockalloc.errors import FormatError
 from blockalloc.inputs.buffer import ByteSource, Entry
 from blockalloc.inputs.codecs.base import Codec, Mark, Piece
 from blockalloc.inputs.codecs.members import Feed, decode_member, decode_members, read_stored
+from blockalloc.inputs.pages import Pages
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
 
 Output = tuple[int, bytes] | None  # decoded bytes with their offset; None while a pipe is silent
 
 _STEP_BYTES = 256 << 10  # stays in the CPU cache on its way to a buffer
-_THREAD_STEP_BYTES = 2 << 20  # a thread must win the GIL back for each step
+_THREAD_STEP_BYTES = 1 << 20  # a thread must win the GIL back for each step
 _AHEAD_BYTES = 32 << 20  # of a piece whose size is unknown, or above the next figure; the reader decodes the rest
 _WHOLE_PIECE_BYTES = 256 << 20
 _ALL_AHEAD_BYTES = 1 << 30
+_KEPT_BY_MALLOC_BYTES = 24 << 20
+_CANCEL_SECONDS = 5
 _ENTRY_SPACING = 256 << 10
 _MAX_ENTRIES = 8192  # enough to span the longest record
 _SECTOR_BYTES, _MAX_ALIGNING_BYTES = 512, 64 << 10
@@ -32,6 +39,8 @@ class Decoder:
         self._offset = 0
         self._last_byte = b"\n"
         self._entries: deque[Entry] = deque()
+        self._pool: Executor | None = None
+        self._pool_size = 0
 
     def outputs(self, entry: Entry | None, entries: deque[Entry]) -> Generator[Output, None, None]:
         """From `entry`, or from the start. The entry points that it passes are added to `entries`."""
@@ -94,18 +103,19 @@ class Decoder:
                     self._offset += size
                 else:
                     if ahead and self.threads > 1:
-                        self._share_out(current, ahead)
+                        self._share_out([current, *ahead])
                     for output in current.outputs():
                         yield self._placed(output)
                 self._passed(mark := current.piece.end)
         finally:
             for decoding in filter(None, [current, *ahead]):
                 decoding.cancel()
+            self._close_pool()
         return mark
 
     def _look_ahead(self, pieces: Iterator[Piece | None], ahead: "deque[_Decoding]") -> bool:
         """False once there are no more."""
-        wanted = 1 if self.threads == 1 else self.threads + 1
+        wanted = 1 if self.threads == 1 else self.threads + 2
         while len(ahead) < wanted and sum(decoding.allowance for decoding in ahead) < _ALL_AHEAD_BYTES:
             try:
                 piece = next(pieces)
@@ -119,13 +129,22 @@ class Decoder:
             ahead.append(_Decoding(self._codec, piece, self._stored.name))
         return True
 
-    def _share_out(self, current: "_Decoding", ahead: "deque[_Decoding]") -> None:
-        """Keep `threads` at work, also while the current piece's output is being used."""
-        for decoding in [current, *ahead][: self.threads]:
-            decoding.start()
-        current.join()
-        for decoding in list(ahead)[: self.threads]:
-            decoding.start()
+    def _share_out(self, decodings: "list[_Decoding]") -> None:
+        """They queue up, so that a thread which finishes one finds the next without waiting for the reader."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        if self._pool is None or self._pool_size != self.threads:
+            self._close_pool()
+            # Once glibc has freed a block this large, it keeps that much, rather than faulting it in for each piece.
+            Pages(_KEPT_BY_MALLOC_BYTES)
+            self._pool, self._pool_size = ThreadPoolExecutor(self.threads, "blockalloc-decoder"), self.threads
+        for decoding in decodings:
+            decoding.start(self._pool)
+
+    def _close_pool(self) -> None:
+        if self._pool:
+            self._pool.shutdown(wait=False)
+            self._pool = None
 
     def _placed(self, output: bytes) -> Output:
         self._offset += len(output)
@@ -155,29 +174,25 @@ class _Decoding:
         self._codec, self._path = codec, path
         self._decoded: deque[bytes] = deque()
         self._rest: Iterator[bytes] | None = None
-        self._thread: threading.Thread | None = None
-        self._error: Exception | None = None
+        self._future: Future[None] | None = None
 
-    def start(self) -> None:
-        if self._thread is None:
+    def start(self, pool: "Executor") -> None:
+        if self._future is None:
             self._rest = self._decode(_THREAD_STEP_BYTES)
-            self._thread = threading.Thread(target=self._decode_ahead, name="blockalloc-decoder", daemon=True)
-            self._thread.start()
-
-    def join(self) -> None:
-        if self._thread and self._thread is not threading.current_thread():  # the collector may cancel from any
-            self._thread.join()
+            self._future = pool.submit(self._decode_ahead)
 
     def cancel(self) -> None:
         self.allowance = -1
-        self.join()  # it may be reading the file, which is about to be closed
+        if self._future and not self._future.cancel():
+            with contextlib.suppress(TimeoutError):  # the collector may cancel it from its own thread
+                self._future.exception(_CANCEL_SECONDS)  # it may be reading the file, which is about to be closed
 
     def outputs(self) -> Iterator[bytes]:
-        self.join()
+        error = self._future and self._future.exception()
         while self._decoded:
             yield self._decoded.popleft()
-        if self._error:
-            raise self._error
+        if error:
+            raise error
         yield from self._rest or self._decode(_STEP_BYTES)
 
     def _decode(self, step: int) -> Iterator[bytes]:
@@ -188,10 +203,7 @@ class _Decoding:
 
     def _decode_ahead(self) -> None:
         size = 0
-        try:
-            for output in self._rest or ():
-                self._decoded.append(output)
-                if (size := size + len(output)) > self.allowance:
-                    break
-        except Exception as error:
-            self._error = error
+        for output in self._rest or ():
+            self._decoded.append(output)
+            if (size := size + len(output)) > self.allowance:
+                break

@@ -35,28 +35,32 @@ class Zstd(Codec):
 
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece]:
         (offset,) = start
-        while piece := _short_frames(stored, offset) or _long_frame(stored, offset):
-            (offset,) = piece.end
+        short = True
+        while piece := (short and _short_frames(stored, offset)) or _long_frame(stored, offset):
+            short, (offset,) = piece.end[0] - offset <= _READ_BYTES, piece.end
             yield piece
 
 
 def _short_frames(stored: ByteSource, offset: int) -> Piece | None:
     """As many as one read holds."""
     zstd, data, end = _library(), stored.read(offset, _READ_BYTES), 0
-    decoded, known = 0, True
+    decoded, known, has_data = 0, True, False
     while decoded < _PIECE_BYTES:
         try:
             size = zstd.get_frame_size(frame := data[end:])
             stated = zstd.get_frame_info(frame).decompressed_size if frame[:4] == _MAGIC else 0
         except zstd.ZstdError:
             break
+        has_data = has_data or frame[:4] == _MAGIC
         end, decoded, known = end + size, decoded + (stated or 0), known and stated is not None
-    return Piece([data[:end]], (offset + end,), decoded if known else None) if end else None
+    return Piece([data[:end]], (offset + end,), decoded if known else None) if has_data else None
 
 
 def _long_frame(stored: ByteSource, offset: int) -> Piece | None:
     """One frame, whose end is found by hopping from each block's header to the next (RFC 8878, 3.1.1)."""
-    zstd, header = _library(), stored.read(offset, _MAX_HEADER_BYTES)
+    zstd, header = _library(), stored.read(start := offset, _MAX_HEADER_BYTES)
+    if bytes(header[:4]) in Zstd.signatures[1:]:  # pzstd puts a skippable frame before each
+        header = stored.read(start := offset + 8 + int.from_bytes(header[4:8], "little"), _MAX_HEADER_BYTES)
     if len(header) < _MAX_HEADER_BYTES or header[:4] != _MAGIC:
         return None
     try:
@@ -64,7 +68,7 @@ def _long_frame(stored: ByteSource, offset: int) -> Piece | None:
     except zstd.ZstdError:
         return None
     flags, single_segment = header[4], header[4] >> 5 & 1
-    end = offset + 5 + (not single_segment) + (0, 1, 2, 4)[flags & 3] + (single_segment, 2, 4, 8)[flags >> 6]
+    end = start + 5 + (not single_segment) + (0, 1, 2, 4)[flags & 3] + (single_segment, 2, 4, 8)[flags >> 6]
     limit, last = offset + (_MAX_PIPED_FRAME_BYTES if stored.live else _MAX_FRAME_BYTES), False
     while not last:
         if end > limit or len(block := stored.read(end, 3)) < 3 or not (fields := int.from_bytes(block, "little")):
