@@ -91,6 +91,45 @@ def compressed(packing: str, mebibytes: int) -> Path:
     return _kept(f"documents-{mebibytes}.{packing.replace(' ', '-')}", pieces)
 
 
+def short_lines() -> Path:
+    """Three million JSON lines of three small fields."""
+
+    def pieces() -> list[bytes]:
+        levels = [b"info", b"warn", b"error", b"debug"]
+        return [
+            b"".join(b'{"id":%d,"level":"%s","ms":%d}\n' % (n, levels[n % 7 % 4], n % 900) for n in range(100_000))
+        ] * 30
+
+    return _kept("short.jsonl", pieces)
+
+
+def stack_traces(mebibytes: int) -> Path:
+    """A log in which every fourth entry has a stack trace."""
+
+    def pieces() -> list[bytes]:
+        choose, frame = random.Random(6), "\tat com.example.service.Handler.handle(Handler.java:%d)\n"
+        entries = (
+            f"2024-05-06 10:{n // 600 % 60:02}:{n // 10 % 60:02} {'INFO handled' if n % 4 else 'ERROR failed'} {n}\n"
+            + "".join(frame % choose.randrange(900) for _ in range(0 if n % 4 else choose.randrange(5, 30)))
+            for n in range(8000)
+        )
+        return _repeated("".join(entries).encode(), mebibytes)
+
+    return _kept(f"traces-{mebibytes}.log", pieces)
+
+
+def fastq(mebibytes: int) -> Path:
+    def pieces() -> list[bytes]:
+        choose = random.Random(7)
+        reads = (
+            f"@read.{n}\n{''.join(choose.choices('ACGT', k=100))}\n+\n{''.join(choose.choices('@ABCDEFGHI', k=100))}\n"
+            for n in range(8000)
+        )
+        return _repeated("".join(reads).encode(), mebibytes)
+
+    return _kept(f"reads-{mebibytes}.fastq", pieces)
+
+
 def small_files(count: int) -> Path:
     if not (folder := FOLDER / f"small-{count}").exists():
         (unfinished := FOLDER / "small-unfinished").mkdir(parents=True, exist_ok=True)
@@ -100,8 +139,8 @@ def small_files(count: int) -> Path:
     return folder
 
 
-def table(quoted: bool) -> Path:
-    """128 MiB of CSV. With `quoted`, every third row has a quoted newline; without, there is no quote at all."""
+def table(quoted: bool, mebibytes: int = 128) -> Path:
+    """CSV. With `quoted`, every third row has a quoted newline; without, there is no quote at all."""
 
     def pieces() -> list[bytes]:
         choose = random.Random(2)
@@ -110,9 +149,9 @@ def table(quoted: bool) -> Path:
             f"{n},{choose.randrange(1000)},{notes[n % 3]},city {choose.randrange(99)},2024-05-06\n"
             for n in range(30_000)
         )
-        return [b"id,amount,note,city,day\n", *_repeated("".join(rows).encode(), 128)]
+        return [b"id,amount,note,city,day\n", *_repeated("".join(rows).encode(), mebibytes)]
 
-    return _kept(f"table-{'quoted' if quoted else 'plain'}.csv", pieces)
+    return _kept(f"table-{'quoted' if quoted else 'plain'}-{mebibytes}.csv", pieces)
 
 
 def records() -> Path:

@@ -20,6 +20,18 @@ def count_levels_with_json(lines: Iterable[bytes]) -> Counter[str]:
     return Counter(json.loads(line)["level"] for line in lines)
 
 
+def count_by_level(events: Iterable[Any]) -> Counter[str]:
+    return Counter(event["level"] for event in events)
+
+
+def longest(records: Iterable[bytes]) -> int:
+    return max(map(len, records))
+
+
+def sum_named_amounts(rows: Iterable[dict[str, str]]) -> int:
+    return sum(int(row["amount"]) for row in rows)
+
+
 def sleep_by_size(seconds_per_byte: float, batch: Any) -> int:
     time.sleep(len(batch.buffer) * seconds_per_byte)
     return len(batch.buffer)

@@ -15,11 +15,18 @@ from blockalloc.allocator.schedule import Schedule, plan_workers
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.allocator.worker import Worker
 from blockalloc.engine.stats import ScanStats
-from blockalloc.errors import BlockallocError, FileChangedError, FormatError, StaleHandleError, WorkerLostError
+from blockalloc.errors import (
+    BlockallocError,
+    FileChangedError,
+    FormatError,
+    FormatWarning,
+    StaleHandleError,
+    WorkerLostError,
+)
 from blockalloc.formats.batch import Batch
 from blockalloc.inputs.cache import evict
 from blockalloc.operations.merge import merge
-from blockalloc.source import Source, blocks, csv, lines, npy, records
+from blockalloc.source import Source, blocks, csv, jsonl, lines, npy, records
 from blockalloc.storage.tapes import TapeSet
 from blockalloc.storage.writer import ParallelWriter
 
@@ -28,6 +35,7 @@ __all__ = [
     "BlockallocError",
     "FileChangedError",
     "FormatError",
+    "FormatWarning",
     "ParallelScan",
     "ParallelWriter",
     "ScanStats",
@@ -41,6 +49,7 @@ __all__ = [
     "blocks",
     "csv",
     "evict",
+    "jsonl",
     "lines",
     "merge",
     "npy",

@@ -12,6 +12,10 @@ class FormatError(BlockallocError, ValueError):
     """A file does not hold what it was opened as."""
 
 
+class FormatWarning(UserWarning):
+    """A file was read in a way that its writer may not have meant. Each scan raises it once for each cause."""
+
+
 class FileChangedError(BlockallocError):
     """An input was truncated, rewritten, replaced or deleted after the scan began."""
 
@@ -26,6 +30,12 @@ class StaleHandleError(BlockallocError):
 
 class ClosedError(StaleHandleError, ValueError):
     """Use after close(). Also a ValueError, as it is for files."""
+
+
+def shown(data: bytes, limit: int = 200) -> str:
+    """A record's first bytes for a message, with nothing in them that a terminal would act on."""
+    text = data[:limit].rstrip(b"\r\n").decode(errors="backslashreplace")
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) + "..." * (len(data.rstrip(b"\r\n")) > limit)
 
 
 def check_int(name: str, value: Any, low: int, high: int | None = None) -> int:

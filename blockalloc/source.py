@@ -1,9 +1,10 @@
-"""lines(), csv(), records(), npy() and blocks(), and the Source that they return."""
+"""lines(), csv(), jsonl(), records(), npy() and blocks(), and the Source that they return."""
 
 import copy
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, final, overload
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack, final, overload
 
 from blockalloc.engine.options import (
     LocalOptions,
@@ -17,10 +18,9 @@ from blockalloc.engine.options import (
 from blockalloc.errors import check_callable, check_int
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Record_co
-from blockalloc.formats.csv import CsvFormat
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.fixed import BlocksFormat, NpyFormat, RecordsFormat
-from blockalloc.formats.lines import LinesFormat
+from blockalloc.formats.lines import LinesFormat, Pattern
 from blockalloc.inputs.paths import Inputs, PathLike, Paths
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Source(Generic[Record_co]):
 
     def __init__(self, paths: Paths, format: Format) -> None:
         self._format = format
-        self._inputs = Inputs(paths)
+        self._inputs = Inputs(paths, format.structured)
 
     def reduce(
         self,
@@ -77,7 +77,7 @@ class Source(Generic[Record_co]):
         from blockalloc.operations.map import map_batches
 
         settings = check_options("map", MapOptions.__optional_keys__, options, ordered)
-        return map_batches(self._plan(fn, settings), fn, ordered, settings)
+        return map_batches(self._plan(fn, settings, ordered), fn, ordered, settings)
 
     def write(
         self,
@@ -93,7 +93,7 @@ class Source(Generic[Record_co]):
         from blockalloc.operations.write import write
 
         settings = check_options("write", WriteOptions.__optional_keys__, options, ordered)
-        write(self._plan(fn, settings), os.fsdecode(path), fn, ordered, settings)
+        write(self._plan(fn, settings, ordered), os.fsdecode(path), fn, ordered, settings)
 
     def aggregate(
         self,
@@ -130,7 +130,7 @@ class Source(Generic[Record_co]):
         others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
         return f"<Source {self._format.options} of {paths[0]!r}{others}>"
 
-    def _plan(self, fn: object, settings: Settings) -> FilePlan:
+    def _plan(self, fn: object, settings: Settings, ordered: bool = False) -> FilePlan:
         check_callable("fn", fn)
         inputs = self._inputs
         if settings.client is not None:
@@ -138,7 +138,13 @@ class Source(Generic[Record_co]):
         if settings.checkpoint:
             self._refuse_pipes("`checkpoint`")
             inputs = inputs.without(settings.checkpoint)  # it may lie in a folder that is being scanned
-        return FilePlan(self._format, inputs, settings.batch_bytes)
+            if unfiltered := self._inputs.unfiltered():
+                from blockalloc.checkpoint.file import count_stored_inputs
+
+                # A job that release 0.1 began is finished with the files that it began with.
+                unfiltered = unfiltered.without(settings.checkpoint)
+                inputs = unfiltered if count_stored_inputs(settings.checkpoint) == len(unfiltered.paths) else inputs
+        return FilePlan(self._format, inputs, settings.batch_bytes, ordered)
 
     def _refuse_pipes(self, feature: str) -> None:
         for pipe in self._inputs.pipes.values():
@@ -150,31 +156,119 @@ class Source(Generic[Record_co]):
 
 @overload
 def lines(
-    paths: Paths, *, delimiter: bytes | str | None = None, encoding: None = None, skip: int = 0
+    paths: Paths,
+    *,
+    delimiter: bytes | str | None = None,
+    encoding: None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    start: Pattern | None = None,
+    group: int | None = None,
 ) -> Source[bytes]: ...
 @overload
-def lines(paths: Paths, *, delimiter: bytes | str | None = None, encoding: str, skip: int = 0) -> Source[str]: ...
 def lines(
-    paths: Paths, *, delimiter: bytes | str | None = None, encoding: str | None = None, skip: int = 0
+    paths: Paths,
+    *,
+    delimiter: bytes | str | None = None,
+    encoding: str,
+    skip: int = 0,
+    errors: str = "strict",
+    start: Pattern | None = None,
+    group: int | None = None,
+) -> Source[str]: ...
+def lines(
+    paths: Paths,
+    *,
+    delimiter: bytes | str | None = None,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    start: Pattern | None = None,
+    group: int | None = None,
 ) -> Source[Any]:
     """Text records, each with its terminator: bytes, or str if `encoding` is given. Files may be compressed.
 
-    `paths` is a path, a glob, a folder, "-", a pipe, an open binary file or a list of those.
-    Records end with `delimiter`: by default LF, or CR in a
-    file that has no LF. The first `skip` records of each file are left out.
+    `paths` is a path, a glob, a folder, "-", a pipe, an open binary file or a list of those. Lines end with
+    `delimiter`: by default LF, or CR in a file that has no LF. The first `skip` lines of each file are left out.
+    `errors` is as for bytes.decode.
+
+    A record is one line, or `group` lines, or runs from a line that the regular expression `start` matches up to the
+    next such line.
     """
-    return Source(paths, LinesFormat(delimiter, encoding, skip))
+    return Source(paths, LinesFormat(delimiter, encoding, skip, errors, start, group))
 
 
+@overload
 def csv(
-    paths: Paths, *, sep: str | None = None, header: bool = True, encoding: str | None = None, skip: int = 0
-) -> Source[list[str]]:
-    """Rows as csv.reader gives them, without the empty ones. Files may be compressed.
+    paths: Paths,
+    *,
+    sep: str | None = None,
+    header: bool = True,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    quote: str | EllipsisType | None = ...,
+    escape: str | EllipsisType | None = ...,
+    comment: str | None = None,
+    dicts: Literal[False] = False,
+) -> Source[list[str]]: ...
+@overload
+def csv(
+    paths: Paths,
+    *,
+    sep: str | None = None,
+    header: bool = True,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    quote: str | EllipsisType | None = ...,
+    escape: str | EllipsisType | None = ...,
+    comment: str | None = None,
+    dicts: Literal[True],
+) -> Source[dict[str, str]]: ...
+@overload
+def csv(
+    paths: Paths,
+    *,
+    sep: str | None = None,
+    header: bool = True,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    quote: str | EllipsisType | None = ...,
+    escape: str | EllipsisType | None = ...,
+    comment: str | None = None,
+    dicts: bool,
+) -> Source[Any]: ...
+def csv(
+    paths: Paths,
+    *,
+    sep: str | None = None,
+    header: bool = True,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    quote: str | EllipsisType | None = ...,
+    escape: str | EllipsisType | None = ...,
+    comment: str | None = None,
+    dicts: bool = False,
+) -> Source[Any]:
+    """Rows as csv.reader gives them, without the empty ones; with `dicts`, as dicts by the header. May be compressed.
 
-    `sep` is detected in each file unless given. The first `skip` lines of each file are left out; with `header`, the
-    next row becomes `batch.header`.
+    `sep` is detected in each file unless given, and so are `quote` and `escape` unless either is. The first `skip`
+    lines of each file are left out, and so is any line that begins with `comment`. With `header`, the first row
+    becomes `batch.header`.
     """
-    return Source(paths, CsvFormat(sep, header, encoding, skip))
+    from blockalloc.formats.csv import CsvFormat
+
+    return Source(paths, CsvFormat(sep, header, encoding, skip, errors, quote, escape, comment, dicts))
+
+
+def jsonl(paths: Paths) -> Source[Any]:
+    """The value that json.loads gives for each line that is not blank. Files may be compressed."""
+    from blockalloc.formats.jsonl import JsonlFormat
+
+    return Source(paths, JsonlFormat())
 
 
 def records(paths: Paths, dtype: "DTypeLike", *, offset: int = 0) -> Source[Any]:

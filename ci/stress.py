@@ -3,6 +3,8 @@
 It uses threads on one mapping, since ThreadSanitizer sees neither across a fork nor across two mappings.
 """
 
+import bz2
+import contextlib
 import csv
 import gzip
 import io
@@ -10,6 +12,7 @@ import operator
 import random
 import sys
 import tempfile
+import warnings
 from array import array
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -49,16 +52,36 @@ def stress_readers(path: Path) -> None:
         text = "".join(choose.choices('ab",\r\né', k=choose.randrange(2000))) + '\n,",x"x'
         path.write_bytes(text.encode())
         options = {"threads": True, "workers": THREADS, "batch_bytes": choose.randrange(1, 900)}
-        rows = [row for batch in ba.csv(path, sep=",", header=False).map(list, **options) for row in batch]
+        rows = [row for batch in ba.csv(path, sep=",", header=False, quote='"').map(list, **options) for row in batch]
         assert rows == [row for row in csv.reader(io.StringIO(text, newline="")) if row]
         path.with_suffix(".gz").write_bytes(gzip.compress(text.encode()))
         for stream in (path.with_suffix(".gz"), io.BytesIO(text.encode())):
             assert [
-                row for batch in ba.csv(stream, sep=",", header=False).map(list, **options) for row in batch
+                row for batch in ba.csv(stream, sep=",", header=False, quote='"').map(list, **options) for row in batch
             ] == rows
         for delimiter in ("\n", "aba"):
             count = ba.lines(path, delimiter=delimiter).reduce(ba.Batch.count, operator.add, **options)
             assert count == len(text.split(delimiter))
+
+
+def stress_formats(path: Path) -> None:
+    """Only for the sanitizers' sake: the tests judge the answers."""
+    for _ in range(150):
+        path.write_bytes(
+            "".join(choose.choices('ab",\\#[{1\r\n\né', k=choose.randrange(choose.choice([9, 4000])))).encode()
+        )
+        for source in (
+            ba.csv(path, sep=",", escape="\\", comment="#a", dicts=choose.random() < 0.5),
+            ba.jsonl(path),
+            ba.lines(path, start="[ab]"),
+            ba.lines(path, group=2, delimiter="\n\n"),
+        ):
+            with contextlib.suppress(ba.FormatError), warnings.catch_warnings(action="ignore"):
+                assert all(
+                    source.map(lambda b: b.count() == len(list(b)), workers=0, batch_bytes=choose.randrange(1, 900))
+                )
+    path.write_bytes(bz2.compress(data := choose.randbytes(200_000).hex().encode(), 1))
+    assert b"".join(ba.lines(path).map(lambda batch: batch.data, threads=True, workers=THREADS)) == data
 
 
 def stress_handover(pool: ThreadPoolExecutor) -> None:
@@ -105,4 +128,5 @@ if __name__ == "__main__":
         stress_allocator(threads)
         stress_handover(threads)
         stress_readers(Path(folder, "text"))
+        stress_formats(Path(folder, "dialects"))
         stress_writers(threads, Path(folder, "appended"))

@@ -1,6 +1,7 @@
 """What mypy must infer for a user of the installed package. ci/wheel checks it; it is never run."""
 
 import operator
+import sys
 from collections import Counter
 from typing import assert_type
 
@@ -15,3 +16,5 @@ assert_type(ba.ParallelScan(1).worker().nextpage(), int | None)
 ba.lines("a").write("b", lambda batch: (line for line in batch))
 ba.lines("a").reduce(ba.Batch.count, operator.add, wrokers=2)  # type: ignore[call-arg]
 ba.lines("a").map(ba.Batch.count, checkpoint="state")  # type: ignore[call-arg]
+assert_type(next(ba.csv("a", dicts=True).map(lambda batch: next(iter(batch)))), dict[str, str])
+assert_type(next(ba.lines(sys.stdin.buffer, group=4).map(lambda batch: list(batch))), list[bytes])

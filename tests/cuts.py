@@ -1,6 +1,7 @@
 """Scanning a small input in every way that it can be cut."""
 
 import contextlib
+import itertools
 import operator
 from unittest import mock
 
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import blockalloc as ba
 from blockalloc.engine import blockmap
 from blockalloc.formats import fileplan, transfers
+from blockalloc.inputs import pipes
 
 
 @contextlib.contextmanager
@@ -69,3 +71,25 @@ ways_to_cut = st.fixed_dictionaries(
         "schedule": st.none() | st.builds(ba.Schedule.fixed, st.integers(1, 5)),
     }
 )
+
+
+class Pausing:
+    """A producer that is seen to pause after each piece."""
+
+    def __init__(self, monkeypatch, pieces):
+        self.pieces, self.paused = list(filter(None, pieces)), False
+        monkeypatch.setattr(pipes.select, "poll", lambda: self)
+        monkeypatch.setattr(pipes.PipeSource, "_read", lambda _: self.pieces.pop(0) if self.pieces else b"")
+
+    def register(self, *_):
+        pass
+
+    def poll(self, milliseconds):
+        if milliseconds > pipes._PAUSE_MS:
+            return True
+        self.paused = not self.paused
+        return not self.paused
+
+
+def pieces_of(data, places):
+    return [data[start:stop] for start, stop in itertools.pairwise([0, *sorted(places), None])]

@@ -99,3 +99,13 @@ class CheckpointFile:
 
 def _preamble(body: bytes) -> bytes:
     return b"%s%d\n%s\n" % (_MAGIC, _VERSION, hashlib.sha256(body).hexdigest().encode())
+
+
+def count_stored_inputs(path: str) -> int | None:
+    """None unless that is a checkpoint. Whether it is sound is for `load` to say."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                if file.readline(64).startswith(_MAGIC) and file.readline(128):
+                    return len(json.loads(file.readline())["inputs"])
+    return None

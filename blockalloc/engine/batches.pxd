@@ -11,6 +11,7 @@ cdef class BatchReader:
     cdef readonly long long index, start, stop, span_stop, stored_start, stored_stop, input_bytes
     cdef readonly object entry
     cdef readonly bint exclusive
+    cdef readonly dict notices
     cdef dict _entries
     cdef ReadBuffer _buffer
     cdef Reader _reader

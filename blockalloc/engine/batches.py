@@ -5,7 +5,7 @@ from typing import Any
 from blockalloc.engine.claims import Claims
 from blockalloc.engine.messages import Parcel
 from blockalloc.engine.sizer import BatchSizer
-from blockalloc.inputs.buffer import Entry, ReadBuffer
+from blockalloc.inputs.buffer import Entry, Notices, ReadBuffer
 from blockalloc.inputs.plan import Entries, Plan, Span
 from blockalloc.inputs.readers import Reader
 
@@ -27,7 +27,8 @@ class BatchReader:
         self.entry: Entry | None = None  # these two are as for a Reader
         self.exclusive = False
         self._entries: Entries = {}
-        self._buffer = ReadBuffer()
+        self.notices: Notices = {}  # that have not been reported
+        self._buffer = ReadBuffer(self.notices)
         self._open_index = -1
         self._at_span_start = False
 
@@ -86,6 +87,11 @@ class BatchReader:
 
     def use_threads(self, threads: int) -> None:
         self._reader.use_threads(threads)
+
+    def take_notices(self) -> Notices | None:
+        notices = dict(self.notices) if self.notices else None
+        self.notices.clear()
+        return notices
 
     def unread(self) -> Span:
         """The rest of the latest span."""

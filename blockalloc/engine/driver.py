@@ -13,6 +13,7 @@ from blockalloc.engine.executors import Executor, count_workers, start_executor
 from blockalloc.engine.gaps import Gaps
 from blockalloc.engine.job import Job, Round, Work
 from blockalloc.engine.messages import Failure, Lost, Message, Report, RoundOver
+from blockalloc.engine.notices import Warner
 from blockalloc.engine.options import Settings
 from blockalloc.engine.progress import Progress
 from blockalloc.engine.reorder import ReorderBuffer
@@ -38,8 +39,9 @@ def run(
     gaps = plan.gaps() if gaps is None else gaps
     stats = StatsRecorder(settings.stats, plan) if settings.stats else None
     with contextlib.closing(plan), contextlib.closing(Progress(plan, settings.progress)) as progress:
+        (warner := Warner()).warn(plan.notices())
         if gaps:
-            driver = _Driver(plan, work, settings, Gaps(plan, gaps, entries), progress, stats)
+            driver = _Driver(plan, work, settings, Gaps(plan, gaps, entries), progress, stats, warner)
             with contextlib.closing(driver):
                 yield from driver.rounds()
             driver.raise_failure()
@@ -55,12 +57,14 @@ class _Driver:
         gaps: Gaps,
         progress: Progress,
         stats: StatsRecorder | None,
+        warner: Warner,
     ) -> None:
         self._plan = plan
         self._work = work
         self._settings = settings
         self._progress = progress
         self._stats = stats
+        self._warner = warner
         self._gaps = gaps
         self._reorder = ReorderBuffer(plan, gaps.remaining()) if work.ordered else None
         self._retries = RetryPolicy(plan, settings.retries)
@@ -110,7 +114,7 @@ class _Driver:
             return
         (error, location, _), self._failure = self._failure, None
         if location is not None and isinstance(error, Exception):
-            error.add_note(self._plan.describe(location))
+            self._plan.annotate(error, location)
         try:
             raise error
         finally:
@@ -166,11 +170,19 @@ class _Driver:
             return None
         from blockalloc.engine.handover import Handover
 
-        return Handover(self._workers, max(0, self._workers - blocks.most_claims - keepers), settings.batch_bytes)
+        try:
+            return Handover(self._workers, max(0, self._workers - blocks.most_claims - keepers), settings.batch_bytes)
+        except OSError as error:
+            if not self._feeder:
+                return None  # each part's reader can scan it alone
+            error.add_note("while setting aside memory for a pipe's batches, which `ulimit -f` limits too")
+            raise
 
     def _pump(self, round: Round) -> None:
-        if self._feeder and (failure := self._feeder.pump()):
-            self._fail(failure, round)
+        if self._feeder:
+            self._warner.warn(self._feeder.notices())
+            if failure := self._feeder.pump():
+                self._fail(failure, round)
 
     def _end_round(self) -> None:
         if self._round:
@@ -201,6 +213,8 @@ class _Driver:
         self._progress.advance(report.metrics.bytes)
         if not report.spans:
             return
+        if report.notices:
+            self._warner.warn(report.notices)
         self._gaps.fill(report)
         if self._feeder:
             self._feeder.release(report)

@@ -13,6 +13,7 @@ from blockalloc.engine.handover import Producer
 from blockalloc.engine.job import Round
 from blockalloc.engine.machine import visible_cpus
 from blockalloc.engine.messages import RETAINED_BYTES, Failure, Parcel, Report
+from blockalloc.inputs.buffer import Notices
 from blockalloc.inputs.plan import Location, Plan, Span
 
 _JOIN_SECONDS = 1.0
@@ -63,6 +64,9 @@ class Feeder:
             failure, self._failure = self._failure, None
         return failure
 
+    def notices(self) -> Notices:
+        return self._batches.notices
+
     def close(self) -> None:
         self._closed = True
         self._plan.cancel()
@@ -102,7 +106,11 @@ class Feeder:
 
     def _send(self) -> None:
         assert self._producer
-        while self._unsent and self._producer.put(self._unsent[0]):
-            self._unsent.popleft()
+        try:
+            while self._unsent and self._producer.put(self._unsent[0]):
+                self._unsent.popleft()
+        except OSError as error:
+            error.add_note("while handing a long batch of a pipe to the workers, which `ulimit -f` forbids")
+            raise
         if self._finished and not self._unsent:
             self._producer.retire()

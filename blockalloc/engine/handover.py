@@ -6,6 +6,7 @@ is, and nothing is copied.
 
 import marshal
 import os
+import resource
 from typing import Any
 
 from blockalloc.allocator.region import Region
@@ -13,7 +14,7 @@ from blockalloc.engine.backpressure import Credit
 from blockalloc.engine.machine import visible_cpus
 from blockalloc.engine.messages import ANYWHERE, Parcel
 from blockalloc.engine.slots import HELPING, HELPING_DUE, PRODUCING, Slots, state_words
-from blockalloc.inputs.buffer import ByteSource, ReadBuffer
+from blockalloc.inputs.buffer import ByteSource, Notices, ReadBuffer
 from blockalloc.inputs.pages import Pages
 from blockalloc.inputs.plan import Plan
 from blockalloc.inputs.sharedfile import SharedFile
@@ -34,6 +35,8 @@ class Handover:
         self.depth = 1 if batch_bytes and batch_bytes > _MAX_SLOT_BYTES else 2  # batches that wait for each helper
         self.nslots = self.depth * workers + 2
         self.slot_bytes = min(max(batch_bytes or 0, _RUN_BYTES), _MAX_SLOT_BYTES) + _SLACK_BYTES
+        if (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
+            self.nslots = max(2, min(self.nslots, limit // self.slot_bytes))
         self.file = SharedFile.in_memory("handover")
         os.ftruncate(self.file.fd, self.nslots * self.slot_bytes)  # it takes memory only where it is used
         self.region = Region.create("handover", state_words(self.nslots, workers + 1))
@@ -112,7 +115,7 @@ class Helper(Producer):
     def advertise(self, run_bytes: int, nbytes: int, seconds: float) -> None:
         self.slots.advertise(min(run_bytes, _RUN_BYTES), min(ANYWHERE[0], 1 + int(seconds * 1e12 / nbytes)))
 
-    def take(self, part: int, start: int) -> tuple[Parcel, Any] | None:
+    def take(self, part: int, start: int, notices: Notices) -> tuple[Parcel, Any] | None:
         """The earliest parcel that begins no later than this, with its batch."""
         if (slot := self.slots.claim(part, start)) < 0:
             return None
@@ -124,7 +127,7 @@ class Helper(Producer):
         parcel = Parcel(*marshal.loads(self._buffer.view(length, end)), data=b"")  # type: ignore[misc]
         if not parcel.description:
             return parcel, None
-        return parcel, self._plan.unpack(parcel.description, self._buffer.view(0, length))
+        return parcel, self._plan.unpack(parcel.description, self._buffer.view(0, length), notices)
 
     def start_helping(self) -> None:
         self.set_role(HELPING)

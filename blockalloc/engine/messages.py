@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from blockalloc.engine.results import load_result
-from blockalloc.inputs.buffer import Entry
+from blockalloc.inputs.buffer import Entry, Notices
 from blockalloc.inputs.plan import Entries, Location, Span
 
 ANYWHERE = ((1 << 63) - 1,) * 2  # as a part and an offset: beyond all others
@@ -47,6 +47,7 @@ class Report(NamedTuple):
     result_bytes: int = 0
     metrics: Metrics = Metrics()
     entries: Entries | None = None  # for the gaps that may begin where its spans stop
+    notices: Notices | None = None
 
     def values(self) -> tuple[Any, ...]:
         return tuple(map(load_result, self.results)) if self.pickled else self.results

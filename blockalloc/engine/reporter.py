@@ -95,8 +95,9 @@ class Reporter:
             results, pickled = (dump_result(results[0]),), True
         self._close_span()
         metrics, result_bytes = self.meter.take(*batches.claims.tally()), sum(map(weigh, results))
+        entries, notices = self._entries or None, batches.take_notices()
         report = Report(
-            self._worker, self._spans, results, pickled, self._input_bytes, result_bytes, metrics, self._entries or None
+            self._worker, self._spans, results, pickled, self._input_bytes, result_bytes, metrics, entries, notices
         )
         if credit is not None:
             credit.charge(report)

@@ -190,7 +190,7 @@ class Scanner:
         if self._holding:
             helper.set_blocked(True)
         limit = ANYWHERE if self._credit is None else self._credit.helping_limit()
-        if limit is None or (taken := helper.take(*limit)) is None:
+        if limit is None or (taken := helper.take(*limit, self._batches.notices)) is None:
             return False
         parcel, batch = taken
         self._turn = parcel.part, parcel.start

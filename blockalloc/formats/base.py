@@ -20,6 +20,13 @@ class Format:
     options: str  # the format and its arguments
     overhangs = False  # these two are as for a Plan
     looks_back = False
+    structured = False  # a README or a web page cannot be meant as its input
+
+    def set_option(self, name: str, value: object) -> None:
+        """Set an option whose default is a class attribute, and record it only if it is not that."""
+        if value != getattr(self, name):
+            setattr(self, name, value)
+            self.options = f"{self.options[:-1]}, {name}={value!r})"
 
     def inspect(self, buffer: ReadBuffer, block_bytes: int) -> tuple[Part, Layout | None]:
         """Check the file that `buffer` is attached to, before any work. Its layout may be left for a worker to find."""
@@ -34,8 +41,8 @@ class Format:
 
     # A format whose workers share something overrides the rest. The last two are as for a Plan.
 
-    def for_scan(self, parts: Mapping[int, Part]) -> Self:
-        """The format that one scan uses, and closes."""
+    def for_scan(self, layouts: Mapping[int, tuple[Part, Any]]) -> Self:
+        """The format that one scan uses, and closes, given the parts that were inspected and their layouts."""
         return self
 
     def close(self) -> None:
@@ -46,5 +53,6 @@ class Format:
     ) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
         return iter(())
 
-    def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
+    def excerpt(self, spans: list[tuple[Span, Any]], prepassed: Mapping[Any, Any]) -> Self:
+        """Each span comes with its file's layout."""
         return self

@@ -6,12 +6,14 @@ import marshal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TypeVar, final
 
+from blockalloc.inputs.buffer import Notices
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Record_co = TypeVar("Record_co", covariant=True)
 
-_EXCERPT_BYTES = 200
+_EXCERPT_BYTES = 201  # one more than is shown
 
 
 class Layout:
@@ -22,7 +24,7 @@ class Layout:
     def records(self, batch: "Batch[Any]") -> Iterator[Any]:
         raise NotImplementedError
 
-    def count(self, buffer: memoryview) -> int:
+    def count(self, batch: "Batch[Any]") -> int:
         raise NotImplementedError
 
     def count_lines(self, buffer: memoryview) -> int:
@@ -34,6 +36,9 @@ class Layout:
     def header(self) -> list[str] | None:
         raise AttributeError("only batches of csv() have .header")
 
+    def sep(self) -> str:
+        raise AttributeError("only batches of csv() have .sep")
+
     def preamble(self) -> bytes:
         """What a parser needs in front of a batch."""
         return b""
@@ -43,7 +48,7 @@ class Layout:
 class Batch(Generic[Record_co]):
     """Whole records from one file. Iterate over it, or take its bytes at once."""
 
-    __slots__ = ("_data", "_iterator", "_layout", "_line", "buffer", "path", "start", "state", "stop")
+    __slots__ = ("_data", "_iterator", "_layout", "_line", "_notices", "buffer", "path", "start", "state", "stop")
 
     buffer: memoryview
     """The records' bytes, read-only and not copied. What you keep of it never changes."""
@@ -54,8 +59,9 @@ class Batch(Generic[Record_co]):
     state: Any
     """What `init` returned in this worker."""
 
-    def __init__(self, layout: Layout, buffer: memoryview, path: str, start: int) -> None:
+    def __init__(self, layout: Layout, buffer: memoryview, path: str, start: int, notices: Notices) -> None:
         self._layout = layout
+        self._notices = notices
         self.buffer = buffer
         self.path = path
         self.start = start
@@ -77,9 +83,9 @@ class Batch(Generic[Record_co]):
         return self._data
 
     def count(self) -> int:
-        """The number of records, counted without the GIL."""
+        """The number of records, counted without the GIL unless `start` divides them."""
         # Checkpoints know this by its name and as a Python function, so it can be neither wrapped nor compiled.
-        return self._layout.count(self.buffer)
+        return self._layout.count(self)
 
     @property
     def array(self) -> "NDArray[Any]":
@@ -90,6 +96,11 @@ class Batch(Generic[Record_co]):
     def header(self) -> list[str] | None:
         """For csv(): the column names of this batch's file, or None if it has none."""
         return self._layout.header()
+
+    @property
+    def sep(self) -> str:
+        """For csv(): the separator of this batch's file, as given or detected."""
+        return self._layout.sep()
 
     def open(self) -> BinaryIO:
         """The batch as a binary file, with a CSV header in front: for pandas, Polars or PyArrow."""
@@ -111,6 +122,10 @@ def record_in_hand(batch: Batch[Any]) -> tuple[int | None, bytes, int | None]:
     return batch.start + current, records.excerpt(_EXCERPT_BYTES), line
 
 
+def notices_of(batch: Batch[Any]) -> Notices:
+    return batch._notices
+
+
 def set_first_line(batch: Batch[Any], line: int) -> None:
     batch._line = line
 
@@ -120,9 +135,9 @@ def pack_batch(batch: Batch[Any]) -> bytes:
     return marshal.dumps((_dump_layout(batch._layout), batch.path, batch.start, batch._line))
 
 
-def unpack_batch(packed: bytes, buffer: memoryview) -> Batch[Any]:
+def unpack_batch(packed: bytes, buffer: memoryview, notices: Notices) -> Batch[Any]:
     layout, path, start, line = marshal.loads(packed)
-    batch: Batch[Any] = Batch(_load_layout(layout), buffer, path, start)
+    batch: Batch[Any] = Batch(_load_layout(layout), buffer, path, start, notices)
     batch._line = line
     return batch
 

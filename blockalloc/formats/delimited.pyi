@@ -1,10 +1,15 @@
 from typing import Any, Self, final
 
+from _typeshed import ReadableBuffer
+
 from blockalloc.formats.splitter import Records, Splitter
 
 @final
 class Delimiter(Splitter):
     def __new__(cls, delimiter: bytes) -> Self: ...
+    @property
+    def delimiter(self) -> bytes: ...
+    def count_ends(self, data: ReadableBuffer, state: int) -> tuple[int, int]: ...
     def __reduce__(self) -> tuple[Any, ...]: ...
 
 @final

@@ -22,11 +22,6 @@ cdef enum:
 cdef class Delimiter(Splitter):
     """Knuth-Morris-Pratt, so that a delimiter which overlaps itself is found as a serial read finds it."""
 
-    cdef bytes delimiter
-    cdef byte_ptr needle
-    cdef int length
-    cdef int *borders  # borders[n]: the longest proper prefix of the first n bytes that is also their suffix
-
     def __cinit__(self, bytes delimiter not None):
         cdef int seen
         if not delimiter:
@@ -47,12 +42,12 @@ cdef class Delimiter(Splitter):
     def __reduce__(self):
         return Delimiter, (self.delimiter,)
 
-    cdef inline int extend_match(self, int matched, unsigned char byte) noexcept nogil:
+    cdef int extend_match(self, int matched, unsigned char byte) noexcept nogil:
         while matched and self.needle[matched] != byte:
             matched = self.borders[matched]
         return matched + (self.needle[matched] == byte)
 
-    cdef inline int step(self, int state, unsigned char byte) noexcept nogil:
+    cdef int step(self, int state, unsigned char byte) noexcept nogil:
         cdef int matched = self.extend_match(max(state - <int>NO_MATCH, 0), byte)
         return <int>RECORD_START if matched == self.length else <int>NO_MATCH + matched
 
@@ -72,17 +67,38 @@ cdef class Delimiter(Splitter):
         return at if state == RECORD_START or at == end else self.skip(at, end)
 
     cdef byte_ptr skip(self, byte_ptr at, byte_ptr end) noexcept nogil:
+        cdef byte_ptr found = self.line_end(at, end)
+        return end if found == NULL else found
+
+    cdef byte_ptr line_end(self, byte_ptr at, byte_ptr end) noexcept nogil:
         cdef void *found
         if self.length == 1:
             found = memchr(at, self.needle[0], end - at)
         else:
             found = memmem(at, end - at, self.needle, self.length)
-        return end if found == NULL else <byte_ptr>found + self.length
+        if found == NULL:
+            return NULL
+        return <byte_ptr>found + self.length
 
     cdef Py_ssize_t count_records(self, byte_ptr at, byte_ptr end) noexcept nogil:
         if self.length > 1 or at == end:
             return Splitter.count_records(self, at, end)
         return count_byte(at, end - 1, self.needle[0]) + 1  # the last byte ends a record, whatever it is
+
+    def count_ends(self, const unsigned char[::1] data not None, int state):
+        """How many delimiters end in `data`, and the state after it. `state` is the state before it."""
+        cdef Py_ssize_t count = 0, index
+        if not 0 <= state < self.nstates:
+            raise ValueError(f"no state {state}")
+        with nogil:
+            if self.length == 1 and data.shape[0]:
+                count = count_byte(&data[0], &data[0] + data.shape[0], self.needle[0])
+                state = self.step(NO_MATCH, data[data.shape[0] - 1])
+            else:
+                for index in range(data.shape[0]):
+                    state = self.step(state, data[index])
+                    count += state == RECORD_START
+        return count, state
 
 
 cdef Py_ssize_t count_byte(byte_ptr at, byte_ptr end, unsigned char wanted) noexcept nogil:

@@ -5,7 +5,7 @@ import functools
 from typing import NamedTuple
 
 from blockalloc.errors import FormatError
-from blockalloc.formats.signatures import HEAD_BYTES, refuse_unless_text
+from blockalloc.formats.signatures import HEAD_BYTES, refuse_by_signature, refuse_failed_download, refuse_unless_text
 from blockalloc.inputs.buffer import ReadBuffer
 from blockalloc.inputs.codecs import all_codecs, detect_codec
 
@@ -18,10 +18,32 @@ _WIDE_MARKS = [  # UTF-32 first: its little-endian mark begins with UTF-16's
 ]
 
 
+class TextOptions(NamedTuple):
+    encoding: str | None
+    errors: str
+    nuls_expected: bool
+    vouched: bool  # it is text, whatever it looks like
+    structured: bool  # as for a Format
+
+
 class Text(NamedTuple):
     start: int  # just past any byte-order mark
     encoding: str  # of the bytes in the buffer: UTF-8 or a single-byte one
+    errors: str  # for decoding those
     decoded: bool  # so that it cannot be read at any offset
+    converted: str | None  # the file's own encoding, if that is another
+
+
+def check_errors(errors: str) -> str:
+    if not isinstance(errors, str):
+        raise TypeError(f"errors must be a str such as 'replace', not {errors!r}")
+    try:
+        b"\xff".decode("utf-8", errors)
+    except (LookupError, TypeError):
+        raise ValueError(f"errors={errors!r} is not a way to decode; try 'replace' or 'surrogateescape'") from None
+    except UnicodeError:
+        pass
+    return errors
 
 
 def check_encoding(encoding: str | None) -> str | None:
@@ -52,32 +74,38 @@ def charmap(encoding: str) -> str | None:
     return "".join(characters)
 
 
-def open_text(buffer: ReadBuffer, encoding: str | None, *, whole: bool, nuls_expected: bool = False) -> Text:
-    """Move `buffer` from a file's stored bytes to its text. A byte-order mark overrides `encoding`.
+def open_text(buffer: ReadBuffer, options: TextOptions, whole: bool) -> Text:
+    """Move `buffer` from a file's stored bytes to its text. A byte-order mark overrides the encoding.
 
     `whole` says that more than its first bytes will be read.
     """
-    stored, path = buffer.source, buffer.source.name
-    if codec := detect_codec(_head(buffer)):
+    stored, path, encoding = buffer.source, buffer.source.name, options.encoding
+    if codec := detect_codec(head := _head(buffer)):
         from blockalloc.inputs.decoded import DecompressedSource
 
-        buffer.attach(DecompressedSource(stored, codec, whole and (stored.live or stored.size > _SPLIT_BYTES)))
-    head = _head(buffer)
-    refuse_unless_text(path, head)
+        splitting = whole and (stored.live or stored.size > _SPLIT_BYTES)
+        buffer.attach(DecompressedSource(stored, codec, splitting, buffer.notices))
+        head = _head(buffer)
+    else:
+        refuse_failed_download(path, head, options.structured, wide=encoding is not None)
+    refuse_by_signature(path, head)
 
     if head.startswith(codecs.BOM_UTF8):
         encoding = "utf-8"
     encoding = next((name for mark, name in _WIDE_MARKS if head.startswith(mark)), encoding)
-    if encoding is None and not nuls_expected:
-        _refuse_unmarked_utf16(path, head)
+    if encoding is None and not options.nuls_expected:
+        _refuse_unmarked_utf16(path, head[:512])
+    if encoding is None and not options.vouched:
+        refuse_unless_text(path, head)
+    converted, errors = None, options.errors
     if encoding and encoding != "utf-8" and not charmap(encoding):
-        # A delimiter's bytes may occur inside a character, or mean something else in another shift state.
         from blockalloc.inputs.decoded import TranscodedSource
 
-        buffer.attach(TranscodedSource(buffer.source, encoding))
-        head, encoding = _head(buffer), "utf-8"
+        # A delimiter's bytes may occur inside a character, or mean something else in another shift state.
+        buffer.attach(TranscodedSource(buffer.source, encoding, errors))
+        head, converted, encoding, errors = _head(buffer), encoding, "utf-8", "surrogatepass"
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    return Text(start, encoding or "utf-8", buffer.source is not stored)
+    return Text(start, encoding or "utf-8", errors, buffer.source is not stored, converted)
 
 
 def _head(buffer: ReadBuffer) -> bytes:

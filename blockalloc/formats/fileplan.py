@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from blockalloc.errors import BlockallocError
+from blockalloc.errors import BlockallocError, FormatError, shown
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout, pack_batch, record_in_hand, unpack_batch
-from blockalloc.inputs.buffer import ReadBuffer
+from blockalloc.inputs.buffer import Notices, ReadBuffer
 from blockalloc.inputs.files import InputFile, OpenFile, pin_digest
 from blockalloc.inputs.parts import Part, PipePart, SequentialPart
 from blockalloc.inputs.paths import Inputs
@@ -66,9 +66,16 @@ class _Parts(Sequence[Part]):
 class FilePlan(Plan):
     parts: _Parts
 
-    def __init__(self, format: Format, inputs: Inputs, batch_bytes: int | None) -> None:
+    def __init__(self, format: Format, inputs: Inputs, batch_bytes: int | None, ordered: bool = False) -> None:
         """Pin each file, and inspect all of a few files or a few of many."""
+        format = copy.copy(format)  # it may learn from the files
+        self._notices: Notices = {}
         self.format, self.overhangs, self.size_is_known = format, format.overhangs, not inputs.pipes
+        if ordered and (pair := inputs.misordered_pair()):
+            self._notices["order"] = (
+                f"{pair[0]} is read before {pair[1]}, because names are sorted as text. For another order, pass the "
+                "paths as a list, or pad their numbers with zeros"
+            )
         self._pipes = inputs.pipes
         self._pipe_layouts: dict[int, Layout] = {}
         self._cancelled = False
@@ -85,7 +92,7 @@ class FilePlan(Plan):
             lambda: sum(catalog.sizes if catalog else (os.stat(inputs.location(path)).st_size for path in files)),
             batch_bytes,
         )
-        buffer = ReadBuffer()
+        buffer = ReadBuffer(self._notices)
         for index in chosen:
             path = inputs.paths[index]
             if index in inputs.pipes:
@@ -109,7 +116,7 @@ class FilePlan(Plan):
     def resume(self, stored: list[Span]) -> list[Gap]:
         """The gaps that a checkpoint's stand for. Its scan may have read a file as the other kind of part."""
         gaps: list[Gap] = []
-        buffer = ReadBuffer()
+        buffer = ReadBuffer(self._notices)
         for span in stored:
             if span.part not in self.parts.inspected:
                 if span == self.whole(span.part):
@@ -152,22 +159,29 @@ class FilePlan(Plan):
             cursor = self._cursor(0, ReadBuffer())
             cursor.source.close()
             layout = cursor.layout
-        return Batch(layout, memoryview(b""), self.parts[0].path, layout.start)
+        return Batch(layout, memoryview(b""), self.parts[0].path, layout.start, {})
 
     def locate(self, part: int, batch: Batch[Any]) -> Location:
         return Location(Span(part, batch.start, batch.stop), *record_in_hand(batch))
 
-    def describe(self, location: Location) -> str:
-        where, (span, record, excerpt, line) = super().describe(location), location
+    def annotate(self, error: BaseException, location: Location) -> None:
+        span, record, excerpt, line = location
         if record is None:
-            return where
+            return error.add_note(self.describe(location))
         if span.part not in self._pipes:
             with contextlib.suppress(BlockallocError, OSError):
                 cursor = self._cursor(span.part, ReadBuffer())
                 with contextlib.closing(cursor.source):
                     line = cursor.line_number(record)
-        text = excerpt.decode(errors="backslashreplace")
-        return f"{where}, at {f'line {line}' if line else 'the record'} (byte {record}): {text}"
+        where = f"line {line} (byte {record})" if line else f"the record (byte {record})"
+        if line and type(error) is FormatError:  # a worker knows only the offset
+            error.args = (
+                str(error).replace(f"the record at byte {record} ", f"the record at byte {record} (line {line}) "),
+            )
+        error.add_note(f"{self.describe(location)}, at {where}: {shown(excerpt)}")
+
+    def notices(self) -> Notices:
+        return self._notices
 
     def close(self) -> None:
         self.format.close()
@@ -178,8 +192,8 @@ class FilePlan(Plan):
     def pack(self, batch: Batch[Any]) -> tuple[bytes, memoryview]:
         return pack_batch(batch), batch.buffer
 
-    def unpack(self, description: bytes, data: memoryview) -> Batch[Any]:
-        return unpack_batch(description, data)
+    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
+        return unpack_batch(description, data, notices)
 
     def prepasses(self, gaps: list[Gap]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
         for index in sorted({gap.part for gap in gaps if isinstance(gap, Span)}):
@@ -189,7 +203,8 @@ class FilePlan(Plan):
 
     def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
         plan = copy.copy(self)
-        plan.parts, plan.format = _Parts(len(self.parts), None), self.format.excerpt(spans, prepassed)
+        plan.parts = _Parts(len(self.parts), None)
+        plan.format = self.format.excerpt([(span, self.parts.input(span.part).layout) for span in spans], prepassed)
         for index in {span.part for span in spans}:
             part, file, layout = self.parts.input(index)
             plan.parts.inspected[index] = _Input(part, file and file.for_other_hosts(), layout)
@@ -202,12 +217,12 @@ class FilePlan(Plan):
         self.parts.inspected[index] = _Input(part, opened.file, layout)
 
     def _conclude(self) -> None:
-        parts = {index: found.part for index, found in self.parts.inspected.items()}
-        seekable = [part for part in parts.values() if not isinstance(part, SequentialPart)]
+        layouts = {index: (part, layout) for index, (part, _, layout) in self.parts.inspected.items()}
+        seekable = [part for part, _ in layouts.values() if not isinstance(part, SequentialPart)]
         self.block_bytes = max((part.block_bytes for part in seekable), default=BLOCK_BYTES)
         self.looks_back = self.format.looks_back and bool(seekable)
         self.hands_over = len(seekable) < len(self.parts)
-        self.format = self.format.for_scan(parts)
+        self.format = self.format.for_scan(layouts)
 
     def _cursor(self, index: int, buffer: ReadBuffer) -> Cursor:
         _, file, layout = self.parts.input(index)

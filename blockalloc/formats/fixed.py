@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from blockalloc.errors import FormatError, check_int
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout
 from blockalloc.formats.fixedcursor import FixedCursor
-from blockalloc.formats.signatures import HEAD_BYTES
+from blockalloc.formats.signatures import HEAD_BYTES, refuse_pointer
 from blockalloc.formats.textcursor import RECORD_LIMIT
 from blockalloc.inputs.buffer import ByteSource, ReadBuffer
 from blockalloc.inputs.codecs import compressed_suffixes, detect_codec
@@ -32,8 +33,8 @@ class BlocksLayout(Layout):
         buffer, size = batch.buffer, self.record_bytes
         return (buffer[at : at + size] for at in range(0, len(buffer), size))
 
-    def count(self, buffer: memoryview) -> int:
-        return -(-len(buffer) // self.record_bytes)
+    def count(self, batch: Batch[Any]) -> int:
+        return -(-len(batch.buffer) // self.record_bytes)
 
     def check_size(self, path: str, size: int) -> None:
         """A file's last block may be shorter."""
@@ -98,6 +99,7 @@ class RecordsFormat(FixedFormat):
         if source.live:
             buffer.wait_for(0, layout.start + min(layout.record_bytes, len(_NPY_MAGIC)))
         head = buffer.peek(0, HEAD_BYTES)
+        refuse_pointer(path, head)
         # Binary records may begin with any bytes, so the name, or in a pipe gzip's method, must agree.
         named = os.path.splitext(path)[1].lower() in compressed_suffixes()
         if (codec := detect_codec(head)) and (
@@ -127,6 +129,11 @@ class NpyFormat(FixedFormat):
         layout = ArrayLayout(start, dtype, shape[1:])
         _check_rows(layout, path)
         expected = start + dtype.itemsize * math.prod(shape)
+        if size > expected and source.read(expected, len(_NPY_MAGIC)) == _NPY_MAGIC:
+            raise FormatError(
+                f"{path} holds several arrays, one appended to another at byte {expected}. Call np.load on the open "
+                "file once for each, and save them as one array or in separate files"
+            )
         if size != expected:
             raise FormatError(f"{path} has {size} bytes, but its header calls for {expected}; save or fetch it again")
         return layout
@@ -147,6 +154,7 @@ def _read_npy_header(source: ByteSource) -> tuple[int, "np.dtype[Any]", tuple[in
 
     path, head = source.name, bytes(source.read(0, HEAD_BYTES))
     if not head.startswith(_NPY_MAGIC):
+        refuse_pointer(path, head)
         codec = detect_codec(head)
         packing = "zip (.npz)" if head.startswith(b"PK") else codec and codec.name
         remedy = f"it is {packing} data, so unpack it first" if packing else "use records() for raw binary data"
@@ -155,7 +163,7 @@ def _read_npy_header(source: ByteSource) -> tuple[int, "np.dtype[Any]", tuple[in
         text_start = {1: 10, 2: 12, 3: 12}[head[6]]
         length = int.from_bytes(head[8:text_start], "little")
         text = str(source.read(text_start, min(length, _NPY_HEADER_LIMIT)), "utf-8" if head[6] == 3 else "latin-1")
-        header = ast.literal_eval(text)
+        header = ast.literal_eval(re.sub(r"(?<=[(,\s])(\d+)L(?=\s*[,)])", r"\1", text))  # Python 2 wrote (3L, 2L)
         shape = tuple(check_int("shape", extent, 0) for extent in header["shape"])
         return text_start + length, descr_to_dtype(header["descr"]), shape, header["fortran_order"]
     except (LookupError, SyntaxError, TypeError, ValueError) as error:

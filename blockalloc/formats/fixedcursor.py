@@ -32,4 +32,4 @@ class FixedCursor(Cursor):
         return min(record + max(1, limit // self._record_bytes) * self._record_bytes, end)
 
     def batch(self, start: int, stop: int) -> Batch[Any]:
-        return Batch(self.layout, self.buffer.view(start, stop), self.source.name, start)
+        return Batch(self.layout, self.buffer.view(start, stop), self.source.name, start, self.buffer.notices)

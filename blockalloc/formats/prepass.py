@@ -4,9 +4,8 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
 
-from blockalloc.formats.boundaries import Boundaries
-from blockalloc.formats.splitter import Splitter
-from blockalloc.formats.transfers import Transfer, TransferCache, compose, is_settled
+from blockalloc.formats.boundaries import Boundaries, Summariser
+from blockalloc.formats.transfers import Transfer, TransferCache
 from blockalloc.inputs.files import InputFile, OpenFile
 from blockalloc.inputs.plan import Span
 
@@ -16,35 +15,35 @@ _SEGMENTS_PER_PREPASS = 256
 
 
 def prepasses(
-    part: int, file: InputFile, splitter: Splitter, origin: int, segment_bytes: int
+    part: int, file: InputFile, summariser: Summariser, origin: int, segment_bytes: int
 ) -> Iterator[tuple[Span, Callable[[], Transfers]]]:
     count = file.size // segment_bytes
     for first in range(0, count, _SEGMENTS_PER_PREPASS):
         segments = range(first, min(first + _SEGMENTS_PER_PREPASS, count))
         span = Span(part, segments.start * segment_bytes, segments.stop * segment_bytes)
-        yield span, functools.partial(_prepass, part, file, splitter, origin, segment_bytes, segments)
+        yield span, functools.partial(_prepass, part, file, summariser, origin, segment_bytes, segments)
 
 
 def _prepass(
-    part: int, file: InputFile, splitter: Splitter, origin: int, segment_bytes: int, segments: range
+    part: int, file: InputFile, summariser: Summariser, origin: int, segment_bytes: int, segments: range
 ) -> Transfers:
     """Each transfer is from the start of `segments`, so that a lookup composes one for each prepass at most."""
-    transfers, so_far = {}, tuple(range(splitter.nstates))
+    transfers, so_far = {}, summariser.identity
     with contextlib.closing(OpenFile.reopen(file)) as opened:
-        boundaries = Boundaries(opened, splitter, origin, TransferCache(segment_bytes), part)
+        boundaries = Boundaries(opened, summariser, origin, TransferCache(segment_bytes), part)
         for segment in segments:
-            so_far = transfers[part, segment] = compose(so_far, boundaries.segment_transfer(segment))
+            so_far = transfers[part, segment] = summariser.compose(so_far, boundaries.segment_transfer(segment))
     return transfers
 
 
-def cache_for_spans(spans: list[Span], prepassed: Transfers, segment_bytes: int) -> TransferCache:
+def cache_for_spans(spans: list[tuple[Span, Summariser]], prepassed: Transfers, segment_bytes: int) -> TransferCache:
     """What a reader of `spans` needs: the state at the start of each one's segment."""
     cache = TransferCache(segment_bytes)
-    for part, start, _ in spans:
+    for (part, start, _), summariser in spans:
         last = segment = start // segment_bytes - 1
         if (transfer := prepassed.get((part, last))) is None:
             continue
-        while not is_settled(transfer) and (segment := segment - segment % _SEGMENTS_PER_PREPASS - 1) >= 0:
-            transfer = compose(prepassed[part, segment], transfer)
-        cache.store(part, last, transfer[:1] * len(transfer))
+        while not summariser.is_settled(transfer) and (segment := segment - segment % _SEGMENTS_PER_PREPASS - 1) >= 0:
+            transfer = summariser.compose(prepassed[part, segment], transfer)
+        cache.store(part, last, summariser.settled(summariser.outcome(transfer)))
     return cache

@@ -1,81 +1,112 @@
 """Which character separates a CSV file's fields. Where the first rows leave doubt, the user is asked."""
 
-import itertools
-from collections import Counter
-from typing import NamedTuple
+import re
+from collections.abc import Callable
 
 from blockalloc.errors import FormatError
-from blockalloc.formats.encodings import charmap
-from blockalloc.formats.quoted import Dialect, Rows
+from blockalloc.formats.sniffing import Parse, Sample
 
-SAMPLE_BYTES = 64 << 10
+COMMENT_MARKS = ("#", "//", "% ", "-- ")
 
-_CANDIDATES = ",;\t|"
-_SAMPLE_ROWS = 200
-
-
-class _Parse(NamedTuple):
-    """The first rows, as one candidate would split them."""
-
-    sep: str
-    rows: list[list[str]]
-
-    @property
-    def width(self) -> int:
-        return len(self.rows[0])
-
-    @property
-    def agreement(self) -> float:
-        """The share of rows that are as wide as the first."""
-        return sum(len(row) == self.width for row in self.rows) / len(self.rows)
-
-    @property
-    def stray_quotes(self) -> bool:
-        return any('"' in field for field in self.rows[0])
-
-    def usual_width(self) -> int:
-        """The width of most of the later rows, which are past any title; 0 if there is no such width."""
-        widths = Counter(len(row) for row in self.rows[(len(self.rows) + 1) // 2 :])
-        return next((width for width, count in widths.most_common(1) if 2 * count > widths.total()), 0)
+_CANDIDATES = ",;\t|\x01\x1f"
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?")
+_NUMBER_WITH_COMMA = re.compile(r" ?[-+]?(?:\d+(?:[. ]\d{3})*,\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:,\d{3})+\.?\d*) ?%?")
 
 
-def detect_separator(path: str, sample: bytes, has_header: bool, complete: bool) -> str:
-    """`sample` begins with the first row, and is `complete` if the file ends with it."""
-    parses = [_parse(sep, sample, complete) for sep in _CANDIDATES if ord(sep) in sample]
+def detect_separator(path: str, sample: Sample, has_header: bool, parse_by: Callable[[str], Parse]) -> Parse:
+    parses = [parse for sep in _CANDIDATES if ord(sep) in sample.data and (parse := parse_by(sep)).rows]
     splitting = [parse for parse in parses if parse.width > 1]
     if not splitting:
         for parse in parses:
             if parse.usual_width() > 1 and (has_header or parse.sep != ","):
                 raise _title_error(path, parse)
-        return ","
+        return parse_by(",")
 
-    def merit(parse: _Parse) -> tuple[float, bool]:
-        return parse.agreement, not parse.stray_quotes
-
-    best, *others = sorted(splitting, key=merit, reverse=True)
-    for other in others:
-        plausible = other.agreement >= 0.5 and all(len(row) > 1 for row in other.rows)
-        if merit(other) == merit(best) or (plausible and other.stray_quotes <= best.stray_quotes):
-            raise FormatError(f"{path}: both {best.sep!r} and {other.sep!r} could separate its fields; pass `sep`")
+    best = _choose(path, splitting)
+    if has_header and has_row_names(best):
+        return best
     if has_header and _begins_with_title(best):
         raise _title_error(path, best)
     if best.agreement <= 0.5:
         for parse in parses:
             if parse is not best and parse.usual_width() > 1 and parse.usual_width() > best.usual_width():
                 raise _title_error(path, parse)
-    return best.sep
+    return best
 
 
-def _parse(sep: str, sample: bytes, complete: bool) -> _Parse:
-    parsed = Rows(Dialect(ord(sep)), sample, "latin-1", charmap("latin-1"), "", 0)
-    rows = list(itertools.islice(parsed, _SAMPLE_ROWS))
-    cut_short = len(sample) == SAMPLE_BYTES or not (complete or sample.endswith((b"\r", b"\n")))
-    if cut_short and 1 < len(rows) < _SAMPLE_ROWS:
-        rows.pop()
-    return _Parse(sep, rows)
+def has_row_names(parse: Parse) -> bool:
+    """Whether each row has a name in front that the header lacks, as R writes them.
+
+    A title above a header looks the same, but a header has no number where the rows below it have one.
+    """
+    header, *rows = parse.rows
+    if not rows or any(len(row) != len(header) + 1 for row in rows) or len({row[0] for row in rows}) < len(rows):
+        return False
+    if header[0].startswith(COMMENT_MARKS) or any(not name or name != name.strip() for name in header):
+        return False
+    numeric = any(map(_NUMBER.fullmatch, rows[0])) or len({re.sub(r"\d+", "0", row[0]) for row in rows}) == 1 < len(
+        rows
+    )
+    return numeric and not looks_like_header(rows[0], rows[1:])
 
 
-def _begins_with_title(parse: _Parse) -> bool:
+def looks_like_header(row: list[str], below: list[list[str]]) -> bool:
+    """Whether it has a word above a column of numbers."""
+    for index, name in enumerate(row):
+        values = [other[index] for other in below if len(other) > index and other[index] not in ("", "NA")]
+        if values and name not in ("", "NA") and not _NUMBER.fullmatch(name) and all(map(_NUMBER.fullmatch, values)):
+            return True
+    return False
+
+
+def unusual_separator(parse: Parse, has_header: bool) -> str | None:
+    """For a file that has been read as one column: what seems to make it a table all the same."""
+    lines = [row[0] for row in parse.rows if len(row) == 1]
+    if len(lines) < max(2, len(parse.rows)):
+        return None
+    words = [line.split() for line in lines]
+    if len({len(line) for line in words}) == 1 and len(words[0]) > 1:
+        numeric = any(all(map(_NUMBER.fullmatch, column)) for column in zip(*words[has_header:], strict=True))
+        if numeric and (has_header or all(_NUMBER.fullmatch(word) for line in words for word in line)):
+            return "spaces"
+    if 2 * sum("  " in line.strip() for line in lines) > len(lines) and (has_header or len(lines) > 2):
+        widths = {len(re.split(r" {2,}", line.strip())) for line in lines}
+        if (len(widths) == 1 or len({len(line) for line in words}) == 1) and len(words[0]) > 1:
+            return "spaces"
+    for mark in ":^~" if has_header else "^~":
+        if len({line.count(mark) for line in lines}) == 1 and mark in lines[0]:
+            return repr(mark)
+    return None
+
+
+def _choose(path: str, splitting: list[Parse]) -> Parse:
+    def merit(parse: Parse) -> tuple[float, bool]:
+        return parse.agreement, not parse.stray_quotes
+
+    best, *others = sorted(splitting, key=merit, reverse=True)
+    rivals = [
+        other
+        for other in others
+        if merit(other) == merit(best)
+        or (other.agreement >= 0.5 and min(map(len, other.rows)) > 1 and other.stray_quotes <= best.stray_quotes)
+    ]
+    if not rivals:
+        return best
+    doubted = [best, *rivals]
+    if len({parse.width for parse in doubted}) == len(doubted) or len(doubted) > 2:
+        widest, second = sorted(doubted, key=lambda parse: parse.width, reverse=True)[:2]
+        if widest.sep == "," and second.agreement == 1 and widest.width > second.width and _commas_are_decimal(second):
+            return second
+        if widest.agreement == 1 and widest.width > second.width:
+            return widest
+    raise FormatError(f"{path}: both {best.sep!r} and {rivals[0].sep!r} could separate its fields; pass `sep`")
+
+
+def _commas_are_decimal(parse: Parse) -> bool:
+    return all(_NUMBER_WITH_COMMA.fullmatch(field) for row in parse.rows for field in row if "," in field)
+
+
+def _begins_with_title(parse: Parse) -> bool:
     first, *below = parse.rows
     usual = parse.usual_width()
     if usual > len(first) and any(row[-1] for row in below if len(row) == usual):  # not just a trailing separator
@@ -85,9 +116,11 @@ def _begins_with_title(parse: _Parse) -> bool:
     return padded and any(row[0] and row[len(first) - 1] for row in below if len(row) >= len(first))
 
 
-def _title_error(path: str, parse: _Parse) -> FormatError:
+def _title_error(path: str, parse: Parse) -> FormatError:
     first = parse.sep.join(parse.rows[0])[:60].encode("latin-1").decode(errors="replace")
+    mark = next((mark.strip() for mark in COMMENT_MARKS if first.startswith(mark)), None)
+    comments = f"If such lines are comments, pass `comment`={mark!r}. " if mark else ""
     return FormatError(
-        f"{path}: its first row, {first!r}, does not fit the rows below, which {parse.sep!r} separates. If lines "
-        "stand above the header, pass their number as `skip`; to read the file as it is, pass `sep`"
+        f"{path}: its first row, {first!r}, does not fit the rows below, which {parse.sep!r} separates. {comments}If "
+        "lines stand above the header, pass their number as `skip`; to read the file as it is, pass `sep`"
     )

@@ -36,8 +36,10 @@ cdef class Records:
     cdef readonly Py_ssize_t current  # offset of the record in the caller's hands; -1 before and after
     cdef str encoding                 # None for bytes
     cdef str charmap                  # None for UTF-8
+    cdef bytes errors
     cdef str path
     cdef object origin                # offset of the view in its file
 
     cdef byte_ptr begin_record(self) except NULL
     cdef str decode(self, byte_ptr text, Py_ssize_t length)
+    cdef undecodable(self, bytes bad)

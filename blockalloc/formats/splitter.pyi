@@ -21,7 +21,14 @@ class Splitter:
 @disjoint_base
 class Records:
     def __new__(
-        cls, splitter: Splitter, data: ReadableBuffer, encoding: str | None, charmap: str | None, path: str, origin: int
+        cls,
+        splitter: Splitter,
+        data: ReadableBuffer,
+        encoding: str | None,
+        charmap: str | None,
+        errors: str,
+        path: str,
+        origin: int,
     ) -> Self: ...
     @property
     def current(self) -> int: ...

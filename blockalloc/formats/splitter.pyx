@@ -14,6 +14,7 @@ cdef enum:
     LAST_LOOK_BACK = 512
     BRIEF_SEARCH = 4096  # not worth releasing the GIL for
     TRANSFER_STEP = 4096
+    NEARBY = 32 << 10
 
 
 cdef inline byte_ptr within(Pages pages, Py_ssize_t start, Py_ssize_t stop) except NULL:
@@ -152,13 +153,14 @@ cdef tuple transfer(Splitter splitter, byte_ptr at, byte_ptr end):
 cdef class Records:
     """An iterator over whole records, which remembers where it is so that an error can say so."""
 
-    def __cinit__(self, splitter, data, str encoding, str charmap, str path, origin):
+    def __cinit__(self, splitter, data, str encoding, str charmap, str errors not None, str path, origin):
         PyObject_GetBuffer(data, &self.view, PyBUF_SIMPLE)
         self.at = <byte_ptr>self.view.buf
         self.end = self.at + self.view.len
         self.current = -1
         self.encoding = encoding
         self.charmap = charmap
+        self.errors = errors.encode()
         self.path = path
         self.origin = origin
 
@@ -182,10 +184,19 @@ cdef class Records:
     cdef str decode(self, byte_ptr text, Py_ssize_t length):
         try:
             if self.charmap is None:
-                return PyUnicode_DecodeUTF8(<char *>text, length, NULL)
-            return PyUnicode_DecodeCharmap(<char *>text, length, self.charmap, NULL)
+                return PyUnicode_DecodeUTF8(<char *>text, length, self.errors)
+            return PyUnicode_DecodeCharmap(<char *>text, length, self.charmap, self.errors)
         except UnicodeDecodeError as error:
-            raise FormatError(
-                f"{self.path} is not valid {self.encoding}: the record at byte {self.origin + self.current} holds "
-                f"{error.object[error.start:error.end]!r}. Pass the file's `encoding`, such as 'cp1252' or 'latin-1'"
-            ) from None
+            raise self.undecodable(error.object[error.start:error.end]) from None
+
+    cdef undecodable(self, bytes bad):
+        cdef byte_ptr first = <byte_ptr>self.view.buf + max(0, self.current - NEARBY)
+        nearby = first[:min(2 * NEARBY, self.end - first)].decode("utf-8", "replace")
+        damaged = nearby.count("\ufffd")
+        remedy = "Pass `errors`='replace' or 'surrogateescape' to read past such bytes"
+        if self.charmap is not None or sum(1 for character in nearby if character > "\x7f") < 2 * damaged:
+            remedy += ", or the file's `encoding` if it has another, such as 'cp1252'"  # little says that it is UTF-8
+        return FormatError(
+            f"{self.path} is not valid {self.encoding}: the record at byte {self.origin + self.current} holds {bad!r}. "
+            f"{remedy}"
+        )

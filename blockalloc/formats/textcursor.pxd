@@ -10,8 +10,9 @@ cdef long long _OVERHANG
 
 cdef class TextCursor(Cursor):
     cdef Splitter _splitter
-    cdef object _boundaries
-    cdef long long _searched, _next_record
+    cdef object _boundaries, _remedy
+    cdef bint _may_be_empty
+    cdef long long _searched, _next_record, _line
 
     cpdef long long first_record(self, long long start, long long stop) except -1
     cpdef long long load_records(self, long long record, long long target) except -1
@@ -23,4 +24,6 @@ cdef class TextCursor(Cursor):
 
 
 @cython.locals(last="long long", grown="long long")
-cpdef long long record_boundary(ReadBuffer buffer, Splitter splitter, long long record, long long target) except -1
+cpdef long long record_boundary(
+    ReadBuffer buffer, Splitter splitter, long long record, long long target, remedy=*
+) except -1

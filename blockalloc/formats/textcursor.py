@@ -11,6 +11,7 @@ from blockalloc.inputs.buffer import ReadBuffer
 from blockalloc.inputs.readers import Cursor
 
 RECORD_LIMIT = 1 << 30
+TOO_LONG = "pass the right `delimiter`, or read binary data with blocks() or records()"
 
 _OVERHANG = 4096  # read this far past a span, in the hope of finishing its last record
 _SEARCH_BYTES = 1 << 20
@@ -23,6 +24,9 @@ class TextCursor(Cursor):
         super().__init__(buffer, layout)
         self._splitter: Splitter = layout.splitter
         self._boundaries = boundaries
+        self._may_be_empty: bool = layout.may_be_empty
+        self._remedy: str = layout.too_long
+        self._line = 0  # that of the next batch, if they are being numbered
         self._searched = 0  # no record begins from here up to...
         self._next_record = self.origin  # ...here, where one does
 
@@ -43,7 +47,7 @@ class TextCursor(Cursor):
         self.buffer.load(record, target + _OVERHANG)
         if self.buffer.stop <= record:
             return record
-        self._next_record = record_boundary(self.buffer, self._splitter, record, target)
+        self._next_record = record_boundary(self.buffer, self._splitter, record, target, self._remedy)
         self._searched = target
         return self._next_record
 
@@ -60,7 +64,7 @@ class TextCursor(Cursor):
                     record if first == buffer.stop else record_boundary(buffer, splitter, first, max(target, first + 1))
                 )
             if stop - first > RECORD_LIMIT:
-                _check_last_record(buffer, splitter, first, True)
+                _check_last_record(buffer, splitter, first, True, self._remedy)
             if stop < target:
                 self.source.wait()
             else:
@@ -71,21 +75,18 @@ class TextCursor(Cursor):
         first = self._splitter.find_start(self.buffer.pages, record - base, end - base, 0)  # past a pipe's empty lines
         return base + self._splitter.cut(self.buffer.pages, first, max(first, record + limit - base), end - base)
 
-    def batch(self, start: int, stop: int) -> Batch[Any]:
-        return Batch(self.layout, self.buffer.view(start, stop), self.source.name, start)
+    def batch(self, start: int, stop: int) -> Batch[Any] | None:
+        view = self.buffer.view(start, stop)
+        batch: Batch[Any] = Batch(self.layout, view, self.source.name, start, self.buffer.notices)
+        if self._line:
+            set_first_line(batch, self._line)
+            self._line += self.layout.count_lines(view)
+        return None if self._may_be_empty and not self.layout.has_records(view) else batch
 
-    def first_line_number(self) -> int | None:
-        if self.origin > _KEPT_BYTES:
-            return None
-        self.buffer.wait_for(0, self.origin + 1)
-        return max(1, self.layout.count_lines(self.buffer.view(0, self.origin + 1)))
-
-    def number_lines(self, batch: Batch[Any], first: int | None) -> int | None:
-        if first is None:
-            return None
-        set_first_line(batch, first)
-        lines: int = self.layout.count_lines(batch.buffer)
-        return first + lines
+    def number_lines(self) -> None:
+        if self.origin <= _KEPT_BYTES:
+            self.buffer.wait_for(0, self.origin + 1)
+            self._line = max(1, self.layout.count_lines(self.buffer.view(0, self.origin + 1)))
 
     def line_number(self, offset: int) -> int | None:
         buffer, newline = self.buffer, self.layout.newline
@@ -103,7 +104,7 @@ class TextCursor(Cursor):
         return line
 
 
-def record_boundary(buffer: ReadBuffer, splitter: Splitter, record: int, target: int) -> int:
+def record_boundary(buffer: ReadBuffer, splitter: Splitter, record: int, target: int, remedy: str = TOO_LONG) -> int:
     """The first offset from `target` on where a record begins or the data ends. The buffer grows to hold it.
 
     A record begins at `record`, and the buffer holds everything from there to `target` or the end.
@@ -117,9 +118,9 @@ def record_boundary(buffer: ReadBuffer, splitter: Splitter, record: int, target:
             return found
         if last < 0:
             last = base + splitter.last_start(buffer.pages, record - base, searched - base)
-        too_long = buffer.stop - last > RECORD_LIMIT
-        if buffer.at_end or too_long:
-            _check_last_record(buffer, splitter, last, too_long)
+        is_too_long = buffer.stop - last > RECORD_LIMIT
+        if buffer.at_end or is_too_long:
+            _check_last_record(buffer, splitter, last, is_too_long, remedy)
             return buffer.stop
         grown = last + 4 * max(buffer.stop - last, _OVERHANG)
         searched = buffer.stop
@@ -128,16 +129,22 @@ def record_boundary(buffer: ReadBuffer, splitter: Splitter, record: int, target:
             buffer.source.wait()
 
 
-def _check_last_record(buffer: ReadBuffer, splitter: Splitter, record: int, too_long: bool) -> None:
+def _check_last_record(buffer: ReadBuffer, splitter: Splitter, record: int, is_too_long: bool, remedy: str) -> None:
     path, quote = buffer.source.name, splitter.open_quote(buffer.view(record, buffer.stop))
     if quote >= 0:
-        extent = f"within the record limit of {RECORD_LIMIT} bytes" if too_long else "before the end"
-        raise FormatError(f"{path}: the quote at byte {record + quote} is not closed {extent}; close or remove it")
-    if too_long:
+        extent = f"within the record limit of {RECORD_LIMIT} bytes" if is_too_long else "before the end"
         raise FormatError(
-            f"{path}: the record at byte {record} exceeds the record limit of {RECORD_LIMIT} bytes; "
-            "pass the right `delimiter`, or read binary data with blocks() or records()"
+            f"{path}: the quote at byte {record + quote} is not closed {extent}. Close or remove it, or pass "
+            "`quote`=None if quotes are ordinary characters, `escape` if something protects them, or `comment`"
         )
+    if is_too_long:
+        raise too_long(path, record, remedy)
+
+
+def too_long(path: str, record: int, remedy: str) -> FormatError:
+    return FormatError(
+        f"{path}: the record at byte {record} exceeds the record limit of {RECORD_LIMIT} bytes; {remedy}"
+    )
 
 
 def skip_records(buffer: ReadBuffer, splitter: Splitter, start: int, count: int) -> int:
@@ -153,13 +160,13 @@ def skip_records(buffer: ReadBuffer, splitter: Splitter, start: int, count: int)
     return start
 
 
-def detect_newline(buffer: ReadBuffer, start: int) -> bytes:
-    """LF, unless the text has CR and no LF. One with no LF within the record limit could not be read by LF anyway."""
-    carriage_returns = False
+def detect_newline(buffer: ReadBuffer, start: int, other: bytes | None = None) -> bytes:
+    """LF; else CR if the text has any; else `other` if it has any. With no LF within the record limit, LF is no use."""
+    carriage_returns = others = False
     at, step = start, _OVERHANG
     while at - start <= RECORD_LIMIT and (text := buffer.peek(at, step)):
         if b"\n" in text:
             return b"\n"
-        carriage_returns = carriage_returns or b"\r" in text
+        carriage_returns, others = carriage_returns or b"\r" in text, others or (other is not None and other in text)
         at, step = at + len(text), min(4 * step, _SEARCH_BYTES)
-    return b"\r" if carriage_returns else b"\n"
+    return b"\r" if carriage_returns else other if other and others else b"\n"

@@ -1,15 +1,17 @@
 """Where a scan's workers keep the transfers of whole segments, so that each is worked out once."""
 
 import itertools
+import struct
 from collections.abc import Mapping
 from typing import Any
 
 from blockalloc.allocator.region import Region
-from blockalloc.inputs.parts import Part
 
-Transfer = tuple[int, ...]  # for each state before a stretch of bytes, the state after it
+Transfer = tuple[int, ...]  # what a stretch of bytes does to a format's state
 
 SEGMENT_BYTES = 1 << 20
+
+_ITEMS_PER_WORD = 8
 
 
 class TransferCache:
@@ -30,20 +32,37 @@ class TransferCache:
 
 
 class SharedTransferCache(TransferCache):
-    """Shared on one host: a word for each segment, holding a state in each byte. It pickles."""
+    """Shared on one host. It pickles.
 
-    def __init__(self, segment_bytes: int, segments: Mapping[int, int]) -> None:
+    Each item of a transfer is stored plus 1, in a byte; a single item has the whole word. A reader may see one word of
+    a transfer and one of the settled one that is replacing it, but the state that occurs has one outcome in both.
+    """
+
+    def __init__(self, segment_bytes: int, shapes: Mapping[int, tuple[int, int]]) -> None:
+        """For each part: its number of segments, and of items in a transfer."""
         super().__init__(segment_bytes)
-        self._first_words = dict(zip(segments, itertools.accumulate(segments.values(), initial=0), strict=False))
-        self._region = Region.create("transfers", sum(segments.values()))
+        sizes = [-(-items // _ITEMS_PER_WORD) * segments for segments, items in shapes.values()]
+        firsts = itertools.accumulate(sizes, initial=0)
+        self._places = {part: (first, shapes[part][1]) for part, first in zip(shapes, firsts, strict=False)}
+        self._region = Region.create("transfers", sum(sizes))
 
     def load(self, part: int, segment: int) -> Transfer | None:
-        word = self._region.mapping().load(self._first_words[part] + segment)
-        return tuple(byte - 1 for byte in word.to_bytes(8, "little") if byte) or None
+        indexes, items = self._words(part, segment)
+        words = list(map(self._region.mapping().load, indexes))
+        if not all(words):
+            return None
+        return tuple(item - 1 for item in (words if items == 1 else struct.pack(f"<{len(words)}Q", *words)[:items]))
 
     def store(self, part: int, segment: int, transfer: Transfer) -> None:
-        word = int.from_bytes([state + 1 for state in transfer], "little")
-        self._region.mapping().store(self._first_words[part] + segment, word)
+        indexes, items = self._words(part, segment)
+        for index, first in zip(indexes, range(0, items, _ITEMS_PER_WORD), strict=True):
+            word = sum(item + 1 << 8 * place for place, item in enumerate(transfer[first : first + _ITEMS_PER_WORD]))
+            self._region.mapping().store(index, word)
+
+    def _words(self, part: int, segment: int) -> tuple[range, int]:
+        first, items = self._places[part]
+        count = -(-items // _ITEMS_PER_WORD)
+        return range(first + segment * count, first + (segment + 1) * count), items
 
     def close(self) -> None:
         self._region.close()
@@ -56,15 +75,7 @@ class NoTransferCache(TransferCache):
         pass
 
 
-def cache_for(parts: Mapping[int, Part], shared: bool) -> TransferCache:
-    segments = {index: part.known_bytes(0, part.end) // SEGMENT_BYTES for index, part in parts.items() if shared}
-    segments = {index: count for index, count in segments.items() if count}
-    return SharedTransferCache(SEGMENT_BYTES, segments) if segments else NoTransferCache(SEGMENT_BYTES)
-
-
-def compose(first: Transfer, then: Transfer) -> Transfer:
-    return tuple(then[state] for state in first)
-
-
-def is_settled(transfer: Transfer) -> bool:
-    return len(set(transfer)) == 1
+def cache_for(files: Mapping[int, tuple[int, int]]) -> TransferCache:
+    """For each part that needs one: its size, and the number of items in a transfer."""
+    shapes = {part: (size // SEGMENT_BYTES, items) for part, (size, items) in files.items() if size >= SEGMENT_BYTES}
+    return SharedTransferCache(SEGMENT_BYTES, shapes) if shapes else NoTransferCache(SEGMENT_BYTES)

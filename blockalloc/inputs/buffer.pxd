@@ -17,6 +17,7 @@ cdef class ByteSource:
 cdef class ReadBuffer:
     cdef readonly ByteSource source
     cdef readonly Pages pages
+    cdef readonly dict notices
     cdef readonly long long start, stop
     cdef readonly bint at_end
     cdef Pages _spare

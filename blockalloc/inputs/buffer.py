@@ -4,6 +4,7 @@ from time import perf_counter
 
 from blockalloc.inputs.pages import Pages
 
+Notices = dict[str, str]  # by cause: the text of a FormatWarning that is on its way to the caller
 Entry = tuple[int, ...]  # a decoded offset at which decoding can begin, then what its codec needs for that
 
 _OVERSIZED = 16 << 20  # memory that one long record blew up is not kept for ordinary reads
@@ -73,7 +74,8 @@ class ReadBuffer:
 
     source: ByteSource
 
-    def __init__(self) -> None:
+    def __init__(self, notices: Notices | None = None) -> None:
+        self.notices = {} if notices is None else notices  # about anything that is read through this buffer
         self.pages = Pages(0)
         self._spare = Pages(0)  # a loop variable holds one batch while the next is read
         self.start = self.stop = 0

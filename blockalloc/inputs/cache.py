@@ -11,7 +11,7 @@ def evict(path: PathLike) -> None:
     """Drop a file, or a folder's or glob's, from the page cache. Mapped pages stay, and so do files on tmpfs."""
     if (inputs := Inputs(path)).pipes:
         raise ValueError(f"{inputs.paths[0]} is a pipe, which is never cached; name a file")
-    for file in inputs.paths:
+    for file in (inputs.unfiltered() or inputs).paths:
         _evict_file(file)
 
 

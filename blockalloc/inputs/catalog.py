@@ -1,5 +1,6 @@
 """The size and identity of each of very many files, of which a worker loads only the pages that it needs."""
 
+import contextlib
 import os
 import stat
 import zlib
@@ -62,10 +63,11 @@ class Catalog:
         return self._paths[index], self.sizes[index], *self._words[_WORDS * index : _WORDS * (index + 1)]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if not is_collecting():  # it is going to a process that we did not start
-            return object.__new__, (Catalog,), vars(self) | {"_pages": None}
-        self._pages = self._pages or self._write_pages()
-        return _PagedCatalog, (*self._pages, self._folder, self._resolved, self._digests)
+        if is_collecting():  # else it is going to a process that we did not start
+            with contextlib.suppress(OSError):  # `ulimit -f`
+                self._pages = self._pages or self._write_pages()
+                return _PagedCatalog, (*self._pages, self._folder, self._resolved, self._digests)
+        return object.__new__, (Catalog,), vars(self) | {"_pages": None}
 
     def _write_pages(self) -> tuple[SharedFile, list[int]]:
         import pickle

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator
 
 from blockalloc.errors import FormatError
-from blockalloc.inputs.buffer import ByteSource, Entry
+from blockalloc.inputs.buffer import ByteSource, Entry, Notices
 from blockalloc.inputs.codecs.base import Codec
 from blockalloc.inputs.codecs.decoder import Decoder, Output
 from blockalloc.inputs.codecs.members import read_stored
@@ -64,9 +64,9 @@ class _Filter(ByteSource):
 class DecompressedSource(_Filter):
     """With `whole`, it is going to be read far, so it looks for pieces that can be decoded side by side."""
 
-    def __init__(self, stored: ByteSource, codec: Codec, whole: bool) -> None:
+    def __init__(self, stored: ByteSource, codec: Codec, whole: bool, notices: Notices) -> None:
         super().__init__(stored)
-        self._decoder = Decoder(stored, codec, whole)
+        self._decoder = Decoder(stored, codec, whole, notices)
         self._entries: deque[Entry] = deque()  # the latest one that is behind the reader, and those ahead of it
         self._suggested: Entry | None = None
 
@@ -103,9 +103,9 @@ class DecompressedSource(_Filter):
 
 
 class TranscodedSource(_Filter):
-    def __init__(self, stored: ByteSource, encoding: str) -> None:
+    def __init__(self, stored: ByteSource, encoding: str, errors: str) -> None:
         super().__init__(stored)
-        self._encoding = encoding
+        self._encoding, self._errors = encoding, errors
         self._consumed = 0
 
     def stored_offset(self, offset: int) -> int:
@@ -118,18 +118,22 @@ class TranscodedSource(_Filter):
         self._stored.use_threads(threads)
 
     def _start(self, wanted: int) -> Generator[Output, None, None]:
-        decoder, offset, self._consumed = codecs.getincrementaldecoder(self._encoding)(), 0, 0
+        decoder, offset, self._consumed = codecs.getincrementaldecoder(self._encoding)(self._errors), 0, 0
+        surrogates = "strict" if self._errors == "strict" else "surrogatepass"  # some handlers make lone ones
         try:
             for data in read_stored(self._stored, 0):
                 if data is None:
                     yield None
                     continue
                 self._consumed += len(data)
-                yield offset, (text := decoder.decode(bytes(data)).encode())
+                yield offset, (text := decoder.decode(bytes(data)).encode("utf-8", surrogates))
                 offset += len(text)
-            yield offset, decoder.decode(b"", final=True).encode()
+            yield offset, decoder.decode(b"", final=True).encode("utf-8", surrogates)
         except UnicodeError as error:
             where = f"({error})"
             if isinstance(error, UnicodeDecodeError):
                 where = f"at byte {self._consumed - len(error.object) + error.start}"
-            raise FormatError(f"{self.name} is not valid {self._encoding} {where}; pass the right `encoding`") from None
+            raise FormatError(
+                f"{self.name} is not valid {self._encoding} {where}; pass the right `encoding`, or `errors`='replace' "
+                "if it is only damaged here and there"
+            ) from None

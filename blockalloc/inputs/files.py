@@ -60,6 +60,8 @@ class OpenFile(ByteSource):
             raise _changed(file, "is missing") from None
         try:
             found = os.fstat(fd)
+            if not stat.S_ISREG(found.st_mode):
+                raise _changed(file, "was replaced")
             if file.digest is None and found.st_size >= file.size:
                 _check_size(file.path, fd, file.size)
                 file = file._replace(digest=_digest(fd, file.size))

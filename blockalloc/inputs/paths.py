@@ -1,11 +1,12 @@
 """From what the user typed to a list of inputs."""
 
 import copy
-import errno
 import os
 import stat
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
+
+from blockalloc.inputs.folders import list_files, misordered_pair
 
 if TYPE_CHECKING:
     from blockalloc.inputs.pipes import Pipe
@@ -24,7 +25,10 @@ _PER_PROCESS = ("/dev/", "/proc/self/")  # /dev/stdin is another file in a worke
 class Inputs:
     """Files and pipes, in order. Globs and folders expand in sorted order. There may be millions."""
 
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, structured: bool = False) -> None:
+        """For a `structured` format, a README in a folder is not data."""
+        self._structured = structured
+        self._listings: list[tuple[range, list[str]]] = []  # where each stands in `paths`, and what it left out
         self.paths: list[str] = []  # as the user gave them
         self.pipes: dict[int, Pipe] = {}
         self.resolved: dict[str, str] = {}  # paths that mean something else in another process
@@ -43,6 +47,20 @@ class Inputs:
     def location(self, path: str) -> str:
         """A name for the file that holds in any folder and any process."""
         return locate(path, self.folder, self.resolved)
+
+    def misordered_pair(self) -> tuple[str, str] | None:
+        pairs = (misordered_pair(self.paths[place.start : place.stop]) for place, _ in self._listings)
+        return next(filter(None, pairs), None)
+
+    def unfiltered(self) -> "Inputs | None":
+        """With all that was left out of folders and globs; None if nothing was."""
+        if not any(left_out for _, left_out in self._listings):
+            return None
+        inputs = copy.copy(self)
+        inputs.paths, inputs._listings = list(self.paths), []
+        for place, left_out in reversed(self._listings):
+            inputs.paths[place.start : place.stop] = sorted(self.paths[place.start : place.stop] + left_out)
+        return inputs
 
     def without(self, file: str) -> "Inputs":
         """Leave out the file with this real path, unless it is the only one. There must be no pipes."""
@@ -63,7 +81,9 @@ class Inputs:
         if (mode is None and path == "-") or (mode is not None and _is_pipe(path, mode)):
             return self._add_pipe(path)
         if mode is None or stat.S_ISDIR(mode):
-            self.paths += _expand(path, exists=mode is not None)
+            files, left_out = list_files(path, mode is not None, self._structured)
+            self._listings.append((range(len(self.paths), len(self.paths) + len(files)), left_out))
+            self.paths += files
         else:
             self.paths.append(path)
             if path.startswith(_PER_PROCESS) and os.path.isfile(real := os.path.realpath(path)):
@@ -72,7 +92,8 @@ class Inputs:
     def _add_pipe(self, given: Any) -> None:
         from blockalloc.inputs.pipes import pipe_for
 
-        pipe = self.pipes[len(self.paths)] = pipe_for(given)
+        repeated = (pipe for pipe in self.pipes.values() if pipe.given is given)  # its second turn is then an error
+        pipe = self.pipes[len(self.paths)] = next(repeated, None) or pipe_for(given)
         self.paths.append(pipe.name)
 
 
@@ -91,39 +112,3 @@ def _mode_of(path: str) -> int | None:
 def _is_pipe(path: str, mode: int) -> bool:
     inherited = path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/"))  # a terminal or a socket will do there
     return stat.S_ISFIFO(mode) or (inherited and (stat.S_ISCHR(mode) or stat.S_ISSOCK(mode)))
-
-
-def _expand(path: str, exists: bool) -> list[str]:
-    files: list[str] = []
-    if exists:
-        _add_files_under(path, (), files)
-        complaint = "No files in this folder"
-    elif "://" in path:
-        complaint = "No such file; URLs are not read, so download or mount the data first"
-    elif any(wildcard in path for wildcard in "*?["):
-        import glob
-
-        for match in glob.iglob(path, recursive=True):
-            if os.path.isdir(match):
-                _add_files_under(match, (), files)
-            else:
-                files.append(match)
-        files, complaint = list(set(files)), "No file matches this pattern"
-    else:
-        complaint = "No such file or directory"
-    if not files:
-        raise FileNotFoundError(errno.ENOENT, complaint, path)
-    files.sort()
-    return files
-
-
-def _add_files_under(folder: str, ancestors: tuple[str, ...], files: list[str]) -> None:
-    if (real := os.path.realpath(folder)) in ancestors:
-        return
-    folders: list[str] = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name[0] != ".":  # as a shell's * does; our own unfinished output is hidden too
-                (folders if entry.is_dir() else files).append(entry.path)
-    for path in folders:
-        _add_files_under(path, (*ancestors, real), files)

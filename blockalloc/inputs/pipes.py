@@ -25,21 +25,37 @@ _WAIT_MS = 50
 _KEPT_BEHIND = 1 << 20  # a decoder may have read beyond the end of its member, and come back
 
 
+_spent_inodes: set[str] = set()  # so that another source of the same pipe is not taken for an empty one
+
+
+def _anonymous_inode(given: Any) -> str | None:
+    """The kernel's name for a pipe, such as pipe:[4711]. A FIFO has none: it may get another writer."""
+    raw = given.raw if type(given) is io.BufferedReader else given
+    with contextlib.suppress(OSError, ValueError):
+        if isinstance(raw, int | io.FileIO):
+            name = os.readlink(f"/proc/self/fd/{raw if isinstance(raw, int) else raw.fileno()}")
+            return name if name.startswith("pipe:") else None
+    return None
+
+
 class Pipe:
     def __init__(self, name: str, given: Any) -> None:
         self.name = name
         self.given = given  # an open binary file, a descriptor, or a FIFO's absolute path
         self._taken = threading.Lock()
+        self._inode = _anonymous_inode(given)
 
     def check_unread(self) -> None:
-        if self._taken.locked():
+        if self._taken.locked() or self._is_spent():
             raise self._read_already()
 
     def open(self, cancelled: Callable[[], bool]) -> "PipeSource":
         """Reading and waiting raise once `cancelled()` is true."""
-        if not self._taken.acquire(blocking=False):
+        if self._is_spent() or not self._taken.acquire(blocking=False):
             raise self._read_already()
         given = self.given
+        if self._inode:
+            _spent_inodes.add(self._inode)
         if isinstance(given, str):
             return PipeSource(self.name, cancelled, os.open(given, os.O_RDONLY | os.O_NONBLOCK))
         if isinstance(given, int):
@@ -51,6 +67,9 @@ class Pipe:
 
     def __reduce__(self) -> Any:
         return _foreign_pipe, (self.name,)
+
+    def _is_spent(self) -> bool:
+        return self._inode in _spent_inodes
 
     def _read_already(self) -> ClosedError:
         return ClosedError(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from blockalloc.inputs.buffer import Entry, ReadBuffer
+from blockalloc.inputs.buffer import Entry, Notices, ReadBuffer
 from blockalloc.inputs.parts import Part
 from blockalloc.inputs.readers import Reader
 
@@ -86,6 +86,13 @@ class Plan:
         part = self.parts[index]
         return f"in {part.path}, bytes {start}-{stop}" if part.known_bytes(start, stop) else f"in {part.path}"
 
+    def annotate(self, error: BaseException, location: Location) -> None:
+        error.add_note(self.describe(location))
+
+    def notices(self) -> Notices:
+        """What planning found doubtful."""
+        return {}
+
     def close(self) -> None:
         pass
 
@@ -98,7 +105,7 @@ class Plan:
         """What `unpack` needs to know of a batch, and its bytes."""
         raise NotImplementedError
 
-    def unpack(self, description: bytes, data: memoryview) -> Any:
+    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Any:
         raise NotImplementedError
 
     # For workers on other hosts, which share no memory and are each sent only what they read.

@@ -47,6 +47,4 @@ cdef class SequentialReader(_CursorReader):
 
 
 cdef class PipeReader(SequentialReader):
-    cdef object _line
-
     cpdef read(self, long long run_bytes, long long batch_bytes)

@@ -34,18 +34,14 @@ class Cursor:
         raise NotImplementedError
 
     def batch(self, start: int, stop: int) -> Any:
+        """None if those bytes are only blank lines or comments."""
         raise NotImplementedError
 
     def line_number(self, offset: int) -> int | None:
         return None
 
-    def first_line_number(self) -> int | None:
-        """That of the first record, before any has been read."""
-        return None
-
-    def number_lines(self, batch: Any, first: int | None) -> int | None:
-        """Tell a batch the number of its first line, and return that of the next batch."""
-        return None
+    def number_lines(self) -> None:
+        """Tell each batch its first line, because they cannot be counted later. Called before any is read."""
 
 
 class Reader:
@@ -145,8 +141,9 @@ class SequentialReader(_CursorReader):
         if self._record == self._end:
             target = min(self._record + min(run_bytes, _MAX_RUN_BYTES), self.stop)
             self._end = self._cursor.load_records(self._record, target)
-        batch = self._next_batch(batch_bytes) if self._record < self._end else None
-        self.exclusive = batch is not None and not (buffer.at_end and self._record >= buffer.stop)
+        loaded = self._record < self._end
+        batch = self._next_batch(batch_bytes) if loaded else None
+        self.exclusive = loaded and not (buffer.at_end and self._record >= buffer.stop)
         self.offset = self._record if self.exclusive else self.stop
         if self.stop == END:
             self.stored = max(self.stored, source.stored_offset(self._record), 0 if self.exclusive else self._size)
@@ -169,12 +166,10 @@ class PipeReader(SequentialReader):
 
     def __init__(self, cursor: Cursor) -> None:
         super().__init__(cursor, 0)
-        self._line = cursor.first_line_number()
+        cursor.number_lines()
 
     def read(self, run_bytes: int, batch_bytes: int) -> Any:
         batch = SequentialReader.read(self, run_bytes, batch_bytes)
-        if batch is not None:
-            self._line = self._cursor.number_lines(batch, self._line)
-            self._cursor.source.forget(self._record)
+        self._cursor.source.forget(self._record)
         self.entry = None
         return batch

@@ -11,6 +11,7 @@ from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.blockmap import BlockMap
 from blockalloc.engine.claims import BlockClaims
 from blockalloc.engine.machine import visible_cpus
+from blockalloc.engine.notices import Warner
 from blockalloc.engine.options import Settings
 from blockalloc.errors import StaleHandleError
 from blockalloc.formats.batch import Batch, Record_co
@@ -29,6 +30,8 @@ class SharedSource(Generic[Record_co]):
     """
 
     def __init__(self, plan: Plan, settings: Settings) -> None:
+        self._warner = Warner()
+        self._warner.warn(plan.notices())
         self._plan = plan
         self._batch_bytes = settings.batch_bytes
         self._blocks = BlockMap(plan, plan.gaps(), settings, max(2, visible_cpus()), ordered=False, open_ended=True)
@@ -49,6 +52,7 @@ class SharedSource(Generic[Record_co]):
                         began = time.perf_counter()
                         yield batch
                         batches.sizer.observe(batch.stop - batch.start, time.perf_counter() - began, 0)
+                    self._warner.warn(batches.notices)
                 elif not (inheriting := self._inherit(claims, pass_number)):
                     return
         finally:

@@ -170,3 +170,13 @@ def test_it_needs_little_shared_folder_and_leaves_nothing_open(make, regions):
     """
     assert run_python(code, make(PACKED), regions) == "True []"
     assert not os.listdir(regions)
+
+
+@pytest.mark.parametrize(("limit", "piped"), [(100_000, False), (3_000_000, True)])
+def test_a_limit_on_file_size(make, limit, piped):
+    code = f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
+        print(sum(ba.lines(open(sys.argv[1], "rb") if {piped} else sys.argv[1]).map(ba.Batch.count, workers=3)))
+    """
+    assert run_python(code, make(PACKED)) == str(COUNT)

@@ -40,7 +40,7 @@ def read(path, **options):
     ],
 )
 def test_cases(make, data, expected):
-    for rows in every_cut(ba.csv(make(data), header=False), len(data)):
+    for rows in every_cut(ba.csv(make(data), header=False, quote='"'), len(data)):
         assert rows == expected
 
 
@@ -49,7 +49,7 @@ def test_cases(make, data, expected):
 def test_any_text_reads_as_csv_reader_does(tmp_path_factory, text, header, packed, cut):
     path = tmp_path_factory.mktemp("csv") / "input"
     path.write_bytes(gzip.compress(text.encode()) if packed == 5 else text.encode())
-    source = ba.csv(path, sep=",", header=header)
+    source = ba.csv(path, sep=",", header=header, quote='"')
     if serial(text + "\nz")[-1] == ["z"]:
         assert scan(source, **cut) == serial(text)[header:]
     else:
@@ -134,6 +134,7 @@ def test_unclosed_quote_names_its_offset_even_if_nobody_iterates(make):
         ba.csv(make(b'1,"a\n2,b\n'), header=False).reduce(ba.Batch.count, operator.add)
 
 
+@pytest.mark.filterwarnings("ignore:the headers:blockalloc.FormatWarning")
 def test_each_batch_has_its_own_header_and_a_header_alone_is_no_records(make):
     paths = [make(b"a,b\n1,2\n", "one"), make(b"x,y\n", "two"), make(b"c;d\n3;4\n", "three")]
     assert list(ba.csv(paths).map(lambda batch: (batch.header, batch.open().read()))) == [

@@ -167,3 +167,20 @@ def test_resume_starts_at_an_entry_point(make, tmp_path, name):
     assert ba.lines(path).reduce(checksums, ba.merge, **options, **THREADS) == EXPECTED
     with pytest.raises(ba.FormatError):
         joined(path, workers=0)
+
+
+@pytest.mark.parametrize("name", MEMBERS)
+def test_later_members_that_became_zeros(make, name):
+    members = MEMBERS[name](DATA[1:1_200_000])
+    with pytest.raises(ba.FormatError, match="middle of a line"):
+        joined(make(b"".join(members[:2]) + bytes(100_000)), workers=0)
+    with pytest.warns(ba.FormatWarning, match="100000 zeros"):
+        assert joined(make(b"".join(members) + bytes(100_000)), workers=0) == DATA[1:1_200_000]
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("gzip", "gz"), ("zstd", "zst"), ("bz2", "bz2"), ("xz", "xz")])
+def test_a_damaged_signature_does_not_make_text(make, name, suffix):
+    whole = packed(name)
+    for data in (bytes(4096) + whole[4096:], bytes(5000), whole[:3], b"\xff" + whole[1:]):
+        with pytest.raises(ba.FormatError):
+            joined(make(data, f"input.{suffix}"), workers=0)

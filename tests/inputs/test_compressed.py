@@ -51,7 +51,9 @@ def test_truncation_and_damage_are_errors(make, codec):
 @each_codec
 def test_data_that_does_not_compress(make, codec):
     data = b"\n" + random.Random(1).randbytes(700_000)
-    assert b"".join(ba.lines(make(codec.compress(data))).map(lambda batch: batch.data, workers=0)) == data
+    assert (
+        b"".join(ba.lines(make(codec.compress(data)), delimiter="\n").map(lambda batch: batch.data, workers=0)) == data
+    )
 
 
 def test_memory_is_bounded_however_well_it_compressed(make):

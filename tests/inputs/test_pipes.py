@@ -20,32 +20,14 @@ from hypothesis import strategies as st
 
 import blockalloc as ba
 from blockalloc.formats import csv as csv_format
-from blockalloc.inputs import pipes
 
+from cuts import Pausing, pieces_of
 from packings import zstd
 from support import CARRIERS, die, first_time, numbered, open_descriptors, run_python, start_python, total, wait_until
 
 COUNT = 400_000
 DATA = numbered(COUNT)
 SUM = sum(range(COUNT))
-
-
-class Pausing:
-    """A producer that is seen to pause after each piece."""
-
-    def __init__(self, monkeypatch, pieces):
-        self.pieces, self.paused = list(filter(None, pieces)), False
-        monkeypatch.setattr(pipes.select, "poll", lambda: self)
-        monkeypatch.setattr(pipes.PipeSource, "_read", lambda _: self.pieces.pop(0) if self.pieces else b"")
-
-    def register(self, *_):
-        pass
-
-    def poll(self, milliseconds):
-        if milliseconds > pipes._PAUSE_MS:
-            return True
-        self.paused = not self.paused
-        return not self.paused
 
 
 @pytest.mark.parametrize("options", CARRIERS, ids=str)
@@ -166,11 +148,12 @@ def flushing(compressor, mode):
 @pytest.mark.parametrize("options", [CARRIERS[0], CARRIERS[2]], ids=str)
 @pytest.mark.parametrize("kind", ["lines", "csv", "gzip", "gzip members", "zstd", "UTF-16"])
 def test_a_slow_producers_records_are_not_held_back(options, kind):
+    utf16 = codecs.getincrementalencoder("utf-16")()
     pack = {
         "gzip": lambda: flushing(zlib.compressobj(wbits=31), zlib.Z_SYNC_FLUSH),
         "gzip members": lambda: gzip.compress,
         "zstd": lambda: flushing(zstd.ZstdCompressor(), zstd.ZstdCompressor.FLUSH_BLOCK),
-        "UTF-16": lambda encoder=codecs.getincrementalencoder("utf-16")(): lambda data: encoder.encode(data.decode()),
+        "UTF-16": lambda: lambda data: utf16.encode(data.decode()),
     }.get(kind, lambda: bytes)()
     reading, writing = os.pipe()
     with open(reading, "rb") as pipe, open(writing, "wb", buffering=0) as producer:
@@ -184,10 +167,6 @@ def test_a_slow_producers_records_are_not_held_back(options, kind):
 
 
 cuts = st.lists(st.integers(0, 90), max_size=12).map(sorted)
-
-
-def pieces_of(data, places):
-    return [data[start:stop] for start, stop in zip([0, *places], [*places, None], strict=True)]
 
 
 @settings(max_examples=150)
@@ -222,7 +201,7 @@ def test_csv_with_pauses_anywhere(text, header, places, batch_bytes):
 
     with pytest.MonkeyPatch.context() as patch, open(os.devnull, "rb", buffering=0) as file:
         Pausing(patch, pieces_of(text.encode(), places))
-        results = ba.csv(file, sep=",", header=header).map(
+        results = ba.csv(file, sep=",", header=header, quote='"').map(
             lambda b: (b.count(), list(b)), workers=0, batch_bytes=batch_bytes
         )
         if serial(text + "\nz")[-1] != ["z"]:
@@ -314,3 +293,11 @@ def test_ending_while_standard_input_is_silent(ending):
         assert process.stderr.read().splitlines()[-1] == (
             "KeyboardInterrupt" if ending == "ctrl-c" else "AssertionError"
         )
+
+
+def test_a_new_source_does_not_take_a_spent_pipe_for_an_empty_one(make):
+    with subprocess.Popen(["cat", make(DATA)], stdout=subprocess.PIPE) as cat:
+        assert ba.lines(cat.stdout).reduce(total, operator.add, workers=0) == SUM
+        for again in (cat.stdout, f"/dev/fd/{cat.stdout.fileno()}", [io.BytesIO(b"1")] * 2):
+            with pytest.raises(ba.BlockallocError, match="read already"):
+                ba.lines(again).reduce(total, operator.add, workers=0)

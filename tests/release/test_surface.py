@@ -13,7 +13,12 @@ from support import DATA
 from surface import describe
 
 RELEASED = json.loads((DATA / "release-0.1" / "surface.json").read_text())
-ADDED_SINCE = set()
+ADDED_SINCE = {
+    "jsonl",
+    "Batch.sep",
+    "FormatWarning",
+    *(f"FormatWarning is a {base}" for base in ("UserWarning", "Warning", "Exception", "BaseException")),
+}
 
 # The options are keywords that no signature shows. Each has its default, then another value.
 SHARE = {

@@ -26,6 +26,7 @@ class Piece(NamedTuple):
     members: Iterable[Bytes | None]  # whole members, which the codec may have made up around a block
     end: Mark
     size: int | None = None  # decoded, if the format states it
+    several: bool = False  # it may be several of the file's members
 
 
 class Codec:

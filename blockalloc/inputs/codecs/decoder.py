@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 from blockalloc.errors import FormatError
-from blockalloc.inputs.buffer import ByteSource, Entry
+from blockalloc.inputs.buffer import ByteSource, Entry, Notices
 from blockalloc.inputs.codecs.base import Codec, Mark, Piece
 from blockalloc.inputs.codecs.members import Feed, decode_member, decode_members, read_stored
 from blockalloc.inputs.pages import Pages
@@ -25,18 +25,23 @@ _KEPT_BY_MALLOC_BYTES = 24 << 20
 _CANCEL_SECONDS = 5
 _ENTRY_SPACING = 256 << 10
 _MAX_ENTRIES = 8192  # enough to span the longest record
+_PAGE_BYTES = 4096
+_MAX_TRAILING_BYTES = 64 << 10
+_TEXT_BYTES = b"\0\t\n\r\x1a" + bytes(range(32, 127))
 _SECTOR_BYTES, _MAX_ALIGNING_BYTES = 512, 64 << 10
 
 
 class Decoder:
-    def __init__(self, stored: ByteSource, codec: Codec, splitting: bool) -> None:
+    def __init__(self, stored: ByteSource, codec: Codec, splitting: bool, notices: Notices) -> None:
         self.threads = 1
         self.wanted = 0  # output before this offset may be left out
         self.stored_offset = 0  # nothing before this will be read again
         self._stored = stored
         self._codec = codec
         self._splitting = splitting
+        self._notices = notices
         self._offset = 0
+        self._members = 0  # at least
         self._last_byte = b"\n"
         self._entries: deque[Entry] = deque()
         self._pool: Executor | None = None
@@ -46,6 +51,7 @@ class Decoder:
         """From `entry`, or from the start. The entry points that it passes are added to `entries`."""
         self._offset, self.stored_offset, *state = entry or (0, 0)
         self._entries, self._last_byte = entries, b"\n"
+        self._members = int(entry is not None)
         mark, head = (self.stored_offset, *state), b""
         feed = Feed(read_stored(self._stored, mark[0]), mark[0])
         while True:
@@ -74,15 +80,55 @@ class Decoder:
         aligning = zeros < _MAX_ALIGNING_BYTES and feed.offset % _SECTOR_BYTES == 0
         if data and zeros >= self._codec.smallest_member and not aligning:
             raise self._codec.corrupt(self._stored.name, f"{zeros} zeros at byte {start}, where a member should be")
-        return bytes(data[:64])
+        if not data and zeros >= _PAGE_BYTES and not aligning:
+            self._doubt_zeros(start, zeros)
+        head = bytes(data[:64])
+        if not head or any(head.startswith(mark[: len(head)]) for mark in self._codec.signatures):
+            return head
+        return (yield from self._pass_trailing_bytes(feed))
+
+    def _doubt_zeros(self, start: int, zeros: int) -> None:
+        """They are padding, or what an interrupted copy left of the later members."""
+        if self._last_byte != b"\n" and self._members > 1:
+            cause = f"it stops in the middle of a line at byte {start}, and the other {zeros} bytes are zeros"
+            raise self._codec.corrupt(self._stored.name, cause)
+        if zeros >= _MAX_ALIGNING_BYTES:
+            self._notices.setdefault(
+                "zeros",
+                f"{self._stored.name} ends with {zeros} zeros, taken for padding; check that it was copied whole",
+            )
+
+    def _pass_trailing_bytes(self, feed: Feed) -> Generator[None, None, bytes]:
+        """Text or a few bytes may have been added by a transfer. Anything else may be what is left of a member."""
+        start, rest = feed.offset, b""
+        while len(rest) <= _MAX_TRAILING_BYTES and ((data := feed.peek(_STEP_BYTES)) is None or data):
+            if data is None:
+                yield None
+            else:
+                rest += data
+                feed.skip(len(data))
+        few = len(rest.rstrip(b"\0")) < self._codec.smallest_member
+        if len(rest) > _MAX_TRAILING_BYTES or not (few or not rest.translate(None, _TEXT_BYTES)):
+            raise self._codec.corrupt(self._stored.name, f"no member begins at byte {start}, where the last one ends")
+        self._notices.setdefault(
+            "trailing bytes",
+            f"{self._stored.name} has {len(rest)} trailing byte(s) after its last {self._codec.name} member, which are "
+            f"ignored: {rest[:40]!r}. Cut it to {start} bytes to be rid of them",
+        )
+        return b""
 
     def _check_end(self, head: bytes, end: int) -> None:
         tail = bytes(self._stored.read(max(0, end - 64), min(end, 64)))
-        if self._last_byte != b"\n" and self._codec.lacks_end_mark(head, tail):
+        if not self._codec.lacks_end_mark(head, tail):
+            return
+        if self._last_byte != b"\n":
             raise FormatError(
                 f"{self._stored.name} is truncated: it ends in the middle of a line, and without its format's end "
                 "mark; fetch it again"
             )
+        self._notices.setdefault(
+            "end mark", f"{self._stored.name} lacks its format's end mark, so it may be truncated; check its size"
+        )
 
     def _decode_pieces(self, mark: Mark) -> Generator[Output, None, Mark]:
         """Returns where the codec gave up."""
@@ -106,6 +152,7 @@ class Decoder:
                         self._share_out([current, *ahead])
                     for output in current.outputs():
                         yield self._placed(output)
+                self._members += current.piece.several
                 self._passed(mark := current.piece.end)
         finally:
             for decoding in filter(None, [current, *ahead]):
@@ -154,6 +201,7 @@ class Decoder:
     def _passed(self, mark: Mark) -> None:
         """All before `mark` has been checked."""
         self.stored_offset, entries = mark[0], self._entries
+        self._members += len(mark) == 1
         if self._offset - (entries[-1][0] if entries else 0) >= _ENTRY_SPACING:
             entries.append((self._offset, *mark))
             if len(entries) > _MAX_ENTRIES:

@@ -95,7 +95,7 @@ class Gzip(Codec):
             if not end:
                 return
             offset += end
-            yield Piece([data[:end]], (offset,), decoded)
+            yield Piece([data[:end]], (offset,), decoded, several=True)
 
     def decode_at_once(self, piece: Piece, path: str) -> bytes | None:
         """Members of 64 KiB are too short to release the GIL for each."""

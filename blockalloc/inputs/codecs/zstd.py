@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from blockalloc.errors import FormatError
 from blockalloc.inputs.buffer import ByteSource
 from blockalloc.inputs.codecs.base import Codec, Decompressor, Mark, Piece
 from blockalloc.inputs.codecs.members import read_stored
@@ -33,6 +34,13 @@ class Zstd(Codec):
         zstd = _library()
         return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}), zstd.ZstdError
 
+    def corrupt(self, path: str, cause: object) -> FormatError:
+        if "dictionary" not in str(cause).lower():
+            return super().corrupt(path, cause)
+        return FormatError(
+            f"{path} was compressed with a zstd dictionary; unpack it first, with `zstd -d -D DICTIONARY`"
+        )
+
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece]:
         (offset,) = start
         short = True
@@ -44,16 +52,16 @@ class Zstd(Codec):
 def _short_frames(stored: ByteSource, offset: int) -> Piece | None:
     """As many as one read holds."""
     zstd, data, end = _library(), stored.read(offset, _READ_BYTES), 0
-    decoded, known, has_data = 0, True, False
+    decoded, known, frames = 0, True, 0
     while decoded < _PIECE_BYTES:
         try:
             size = zstd.get_frame_size(frame := data[end:])
             stated = zstd.get_frame_info(frame).decompressed_size if frame[:4] == _MAGIC else 0
         except zstd.ZstdError:
             break
-        has_data = has_data or frame[:4] == _MAGIC
+        frames += frame[:4] == _MAGIC
         end, decoded, known = end + size, decoded + (stated or 0), known and stated is not None
-    return Piece([data[:end]], (offset + end,), decoded if known else None) if has_data else None
+    return Piece([data[:end]], (offset + end,), decoded if known else None, frames > 1) if frames else None
 
 
 def _long_frame(stored: ByteSource, offset: int) -> Piece | None:

@@ -68,6 +68,18 @@ def test_csv_and_records(make, client):
     )
 
 
+def test_groups_dialects_warnings_and_pipes(make, client):
+    assert b"".join(x[:8] for b in ba.lines(make(DATA), group=3).map(list, client=client) for x in b) == b"".join(
+        DATA[at : at + 8] for at in range(0, len(DATA), 24)
+    )
+    path = make(b"a,b\n" + b'1,2\n# "x\n' * 500_000 + b'3,"4" x\n')
+    with pytest.warns(ba.FormatWarning, match="closing quote") as caught:
+        assert ba.csv(path, comment="# ").reduce(ba.Batch.count, operator.add, client=client) == 500_001
+    assert len(caught) == 1
+    with pytest.raises(ValueError, match="`client`"):
+        ba.lines(io.BytesIO()).map(list, client=client)
+
+
 def test_init_runs_once_in_each_thread(make, tmp_path, client):
     def init():
         log_call(tmp_path / "inits", f"{os.getpid()}-{threading.get_ident()} ")

@@ -1,0 +1,25 @@
+"""FormatWarning: raised in the caller, once for each cause, however many workers and files meet it."""
+
+import sys
+import warnings
+
+from blockalloc.errors import FormatWarning
+from blockalloc.inputs.buffer import Notices
+
+
+class Warner:
+    def __init__(self) -> None:
+        self._causes: set[str] = set()
+
+    def warn(self, notices: Notices) -> None:
+        for cause, message in list(notices.items()):
+            if cause not in self._causes:
+                self._causes.add(cause)
+                warnings.warn(message, FormatWarning, stacklevel=_users_level())
+
+
+def _users_level() -> int:
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "blockalloc":
+        frame, level = frame.f_back, level + 1
+    return level

@@ -1,0 +1,18 @@
+from collections.abc import Callable
+from typing import Any, Self, final
+
+from _typeshed import ReadableBuffer
+
+from blockalloc.formats.delimited import Delimiter
+from blockalloc.formats.splitter import Records
+
+NESTING_LIMIT: int
+
+def count_values(newline: Delimiter, data: ReadableBuffer) -> int: ...
+def nests_too_deeply(data: bytes) -> bool: ...
+
+@final
+class Values(Records):
+    def use_parsers(self, fast: Callable[[bytes], Any], exact: Callable[[bytes, int], Any]) -> None: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...

@@ -1,0 +1,89 @@
+"""The value of each line that is not blank."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport uint8_t
+
+from blockalloc.formats.delimited cimport Delimiter
+from blockalloc.formats.splitter cimport Records, byte_ptr
+
+
+cdef enum:
+    MAX_DEPTH = 800  # parsers recurse, and a raised recursion limit would let them overflow the stack
+
+NESTING_LIMIT = MAX_DEPTH
+
+
+cdef inline bint is_blank(byte_ptr at, byte_ptr stop) noexcept nogil:
+    while at < stop and (at[0] == 32 or 9 <= at[0] <= 13):
+        at += 1
+    return at == stop
+
+
+cdef bint too_deep(byte_ptr start, byte_ptr stop) noexcept nogil:
+    cdef Py_ssize_t opened = 0, depth = 0, index
+    cdef byte_ptr at = start
+    cdef bint in_string = False
+    cdef uint8_t some
+    while stop - at >= 128:  # few lines have that many brackets at all, and counting them compiles to vectors
+        some = 0
+        for index in range(128):
+            some += at[index] | 32 == 123  # [ or {
+        opened, at = opened + some, at + 128
+    if opened + (stop - at) <= MAX_DEPTH:
+        return False
+    at = start
+    while at < stop and depth <= MAX_DEPTH:
+        if at[0] == 34:
+            in_string = not in_string
+        elif in_string:
+            at += at[0] == 92  # a backslash
+        else:
+            depth += (at[0] | 32 == 123) - (at[0] | 32 == 125)
+        at += 1
+    return depth > MAX_DEPTH
+
+
+def nests_too_deeply(bytes data not None):
+    return too_deep(data, <byte_ptr>data + len(data))
+
+
+def count_values(Delimiter newline not None, const unsigned char[::1] data not None):
+    cdef byte_ptr at = &data[0] if data.shape[0] else <byte_ptr>b"", end = at + data.shape[0], stop
+    cdef Py_ssize_t count = 0
+    with nogil:
+        while at < end:
+            stop = newline.skip(at, end)
+            count, at = count + (not is_blank(at, stop)), stop
+    return count
+
+
+@cython.final
+@cython.no_gc
+cdef class Values(Records):
+    cdef Delimiter newline
+    cdef object fast, exact
+
+    def __cinit__(self, Delimiter splitter not None, *rest):
+        self.newline = splitter
+
+    def use_parsers(self, fast, exact):
+        """`fast(line)` is right or raises. `exact(line, offset)` is for the lines on which it raises, or must not run."""
+        self.fast, self.exact = fast, exact
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef byte_ptr start = self.begin_record()
+        self.at = self.newline.skip(start, self.end)
+        while is_blank(start, self.at):
+            start = self.begin_record()
+            self.at = self.newline.skip(start, self.end)
+        line = PyBytes_FromStringAndSize(<char *>start, self.at - start)
+        if self.at - start <= 2 * MAX_DEPTH or not too_deep(start, self.at):  # a shorter line cannot close as many
+            try:
+                return self.fast(line)
+            except (ValueError, RecursionError):
+                pass
+        return self.exact(line, self.origin + self.current)
