@@ -129,6 +129,12 @@ class CsvFormat(TextFormat):
             buffer.notices.setdefault(
                 "single quotes", f'{path} seems to put its fields in single quotes, which are kept; pass `quote`="\'"'
             )
+        if self.quoting is None and found.agreement < 1 and f'{found.sep} "'.encode() in data and _splits_quotes(found):
+            buffer.notices.setdefault(
+                "space before quote",
+                f"{path} has a space before an opening quote, which so protects nothing, and its rows differ in width. "
+                "Remove those spaces, or pass `quote`='\"' to accept this",
+            )
         if comment is None and (mark := _comment_among(found, self.header)):
             buffer.notices.setdefault(
                 "comment", f"{path} has a line that looks like a comment, but is read as a row; pass `comment`={mark!r}"
@@ -171,19 +177,29 @@ def _check_comment(comment: object) -> None:
         raise ValueError(f"comment must be 1 to {_MAX_COMMENT_BYTES} bytes without a newline, not {comment!r}")
 
 
+def _splits_quotes(found: Parse) -> bool:
+    wider = (row for row in found.rows if len(row) > min(map(len, found.rows)))
+    return any(field.startswith(' "') and field.count('"') == 1 for row in wider for field in row)
+
+
 def _comment_among(found: Parse, has_header: bool) -> str | None:
-    """The mark of a first row that is a comment. A header may well begin with one, as NumPy's and VCF's do."""
+    """The mark of a row that is a comment. A header may well begin with one, as NumPy's and VCF's do."""
     if len(found.rows) < 2:
         return None
     first, second, *rest = found.rows
     mark = next((mark for mark in COMMENT_MARKS if first[0].startswith(mark)), None)
     if mark is None:
-        return None
+        # Further down, one that is as wide as the table stands out in a column of numbers, or swallows rows.
+        suspects = [row for row in found.rows[1:] if row[0].startswith("# ")]
+        others = [row[:1] for row in found.rows[has_header:] if not row[0].startswith("#")]
+        doubtful = any(looks_like_header(row[:1], others) or any("\n" in field for field in row) for row in suspects)
+        return "#" if doubtful else None
     spaced = first[0].startswith(mark.strip() + " ") or first[0].startswith(mark * 2)
     misfit = len(first) != (found.usual_width() or len(second)) and (spaced or len(first) == 1)
     displaces = looks_like_header(second, rest) if has_header else looks_like_header(first, [second, *rest])
+    displaces = displaces and (spaced or (has_header and not second[0].startswith(mark)))
     prose = spaced and any(x.startswith(" ") for x in first[1:]) and not any(x.startswith(" ") for x in second[1:])
-    return mark.strip() if misfit or (spaced and displaces) or (prose and not any(map(str.isdigit, second))) else None
+    return mark.strip() if misfit or displaces or (prose and not any(map(str.isdigit, second))) else None
 
 
 def _sample(buffer: ReadBuffer, start: int, least: bytes, size: int = SAMPLE_BYTES, patience: float = 0) -> bytes:

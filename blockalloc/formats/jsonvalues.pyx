@@ -68,7 +68,7 @@ cdef class Values(Records):
         self.newline = splitter
 
     def use_parsers(self, fast, exact):
-        """`fast(line)` is right or raises. `exact(line, offset)` is for the lines on which it raises, or must not run."""
+        """`fast(line)` is right or raises. `exact(line, offset)` is for lines on which it raises, or must not run."""
         self.fast, self.exact = fast, exact
 
     def __iter__(self):

@@ -264,6 +264,10 @@ cdef inline int width_flaws(byte_ptr start, byte_ptr stop, Py_ssize_t fields, Py
         return 0
     if start[0] == 35 and (fields == 1 or (stop - start > 1 and (start[1] == 32 or start[1] == 35))):  # '#', ' '
         return WIDTH | HASH
+    while width and start + 1 < stop:
+        if start[0] == 92 and start[1] == 34:  # a quote after a backslash has probably closed its field too early
+            return WIDTH | STRAY
+        start += 1
     return WIDTH
 
 
@@ -284,7 +288,7 @@ cdef class Rows(Records):
         self.at = splitter.next_row(self.at, self.end)
 
     def check(self, int doubts, Py_ssize_t width, complain):
-        """Call `complain(flaws, offset, fields)` for a row that has any of `doubts`. If it returns, those are dropped."""
+        """Call `complain(flaws, offset, fields)` for a row with any of `doubts`. If it returns, those are dropped."""
         self.doubts, self.width, self.complain = doubts, width, complain
 
     def use_names(self, list names not None):

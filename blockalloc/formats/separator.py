@@ -18,6 +18,8 @@ def detect_separator(path: str, sample: Sample, has_header: bool, parse_by: Call
     splitting = [parse for parse in parses if parse.width > 1]
     if not splitting:
         for parse in parses:
+            if has_header and re.match(rb'"[^"]+"[\r\n]+"', sample.data) and has_row_names(parse):
+                return parse
             if parse.usual_width() > 1 and (has_header or parse.sep != ","):
                 raise _title_error(path, parse)
         return parse_by(",")
@@ -47,7 +49,8 @@ def has_row_names(parse: Parse) -> bool:
     numeric = any(map(_NUMBER.fullmatch, rows[0])) or len({re.sub(r"\d+", "0", row[0]) for row in rows}) == 1 < len(
         rows
     )
-    return numeric and not looks_like_header(rows[0], rows[1:])
+    years = len(rows[0]) > 2 and all(re.fullmatch(r"(19|20)\d\d", name) for name in rows[0][1:])
+    return numeric and not years and not looks_like_header(rows[0], rows[1:])
 
 
 def looks_like_header(row: list[str], below: list[list[str]]) -> bool:
@@ -95,6 +98,9 @@ def _choose(path: str, splitting: list[Parse]) -> Parse:
     doubted = [best, *rivals]
     if len({parse.width for parse in doubted}) == len(doubted) or len(doubted) > 2:
         widest, second = sorted(doubted, key=lambda parse: parse.width, reverse=True)[:2]
+        tabbed = next((parse for parse in doubted if parse.sep == "\t" and parse.agreement == 1), None)
+        if tabbed and tabbed.width < widest.width:
+            return tabbed  # text seldom has a tab in every row, but often a list
         if widest.sep == "," and second.agreement == 1 and widest.width > second.width and _commas_are_decimal(second):
             return second
         if widest.agreement == 1 and widest.width > second.width:

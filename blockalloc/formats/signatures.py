@@ -19,6 +19,7 @@ _NOT_TEXT: list[tuple[tuple[bytes, ...], str, str]] = [
     ((b"\x89HDF\r\n",), "an HDF5 file", _OWN_LIBRARY),
     ((b"\x93NUMPY",), "a NumPy .npy file", "use blockalloc.npy()"),
     ((b"\xd0\xcf\x11\xe0",), "an Excel or other Office file", "export it as CSV"),
+    ((b"\x80\x04\x95", b"\x80\x05\x95"), "a pickle", _OWN_LIBRARY),
     ((b"%PDF-",), "a PDF document", _OWN_LIBRARY),
     ((b"\x89PNG\r\n", b"\xff\xd8\xff"), "an image", _OWN_LIBRARY),
     ((b"7z\xbc\xaf",), "a 7z archive", _UNPACK),

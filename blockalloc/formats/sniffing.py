@@ -12,7 +12,6 @@ SAMPLE_BYTES = 64 << 10
 
 _SAMPLE_ROWS = 200
 _RARE_SEPARATORS = "\t|\x01\x1f"  # text seldom holds these, so their writers often quote nothing
-_OTHER_BACKSLASH = re.compile(rb'(?<!\\)(?:\\\\)*+\\[^\\",;|\t\r\n]')
 
 
 class Quoting(NamedTuple):
@@ -79,21 +78,38 @@ def parse(sample: Sample, sep: str, quoting: Quoting, most_rows: int | None = _S
 def detect_quoting(sample: Sample, sep: str) -> Parse:
     """The standard quoting, unless it has flaws that another explains away."""
     standard = parse(sample, sep, Quoting())
-    if standard.flaws and b'\\"' in sample.data and not _OTHER_BACKSLASH.search(sample.data):
-        escaped = parse(sample, sep, Quoting('"', "\\"))
-        if not escaped.flaws and escaped.agreement >= min(standard.agreement, 0.9):
-            return escaped
-    if standard.flaws & MERGED_ROWS and sep in _RARE_SEPARATORS:
+    if escaped := _with_backslashes(sample, standard):
+        return escaped
+    if sep in _RARE_SEPARATORS and (standard.flaws & MERGED_ROWS or _holds(standard, "\n")):
         bare = parse(sample, sep, Quoting(None), most_rows=None)
         if bare.agreement == 1 and bare.width > 1 and bare.wrapped_share('"') <= 0.5:
             return bare
     if b"'" in sample.data and _opens_a_field("'", sep, sample.data):
         single = parse(sample, sep, Quoting("'"))
-        needed = any(sep in field or "\n" in field for row in single.rows for field in row)
-        if needed and not single.flaws and single.agreement == 1 and single.rows != standard.rows:
-            both = _opens_a_field('"', sep, sample.data)
-            return standard if both and standard.agreement == 1 and not standard.flaws else single
+        single = _with_backslashes(sample, single) or single
+        if (_holds(single, sep) or _holds(single, "\n")) and not single.flaws and single.agreement == 1:
+            also_standard = _opens_a_field('"', sep, sample.data) and standard.agreement == 1 and not standard.flaws
+            return standard if also_standard or single.rows == standard.rows else single
     return standard
+
+
+def _with_backslashes(sample: Sample, without: Parse) -> Parse | None:
+    """The same dialect with an escape, if that mends something and changes nothing else."""
+    if b"\\" not in sample.data or not (without.flaws or without.agreement < 1):
+        return None
+    sep, quote = re.escape(without.sep).encode(), (without.quoting.quote or "").encode()
+    if re.search(rb"(?<!\\)(?:\\\\)*+\\[^\\%s%s\r\n]" % (quote, sep), sample.data):
+        return None
+    quoted = rb"(?<![^%s\r\n])%s(?:[^%s\\]|\\.|%s%s)*+" % (sep, *[quote] * 4)
+    if b"\\" + quote in re.sub(quoted, b"", sample.data, flags=re.DOTALL):
+        return None  # outside quotes, as in JSON
+    escaped = parse(sample, without.sep, without.quoting._replace(escape="\\"))
+    mends = escaped.agreement >= min(without.agreement, 0.9) if without.flaws else escaped.agreement == 1
+    return escaped if mends and not escaped.flaws else None
+
+
+def _holds(found: Parse, text: str) -> bool:
+    return any(text in field for row in found.rows for field in row)
 
 
 def _opens_a_field(quote: str, sep: str, data: bytes) -> bool:

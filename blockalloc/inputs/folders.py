@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 # What Spark, Hadoop and their kin leave beside their output. Other names that begin with _ may well be data.
 _LITTER = re.compile(
-    r"_(?:SUCCESS|temporary|spark_metadata|delta_log|impala_insert_staging|_magic[^/]*|(?:committed|started)_[^/]*)"
-    r"|[^/]*(?:_\$folder\$|\._COPYING_)"
+    r"_(?:SUCCESS|temporary|spark_metadata|delta_log|impala_insert_staging|_magic.*|(?:committed|started)_(?:vacuum)?\d.*)"
+    r"|[^/]*(?:_\$folder\$|[.]_COPYING_)"
 )
 _LITTER_BESIDE_PARTS = ("_logs", "_metadata", "_common_metadata")
 _PAPERWORK = re.compile(

@@ -113,12 +113,18 @@ PADDING = "1,plain,2\n" * 9000
         ("t\1n\na,b\0012\n", "t n", [["a,b", "2"]]),
         ("x;y\nr1;1;2\n", "x y", [["r1", "1", "2"]]),
         ('"x","y"\n"1","a","b"\n"2","c","d"\n', "x y", [["1", "a", "b"], ["2", "c", "d"]]),
+        ('"x"\n"r1",1\n"r2",3\n', "x", [["r1", "1"], ["r2", "3"]]),
+        ("1\t0.1,0.2,0.3\n2\t0.4,0.5,0.6\n", None, [["1", "0.1,0.2,0.3"], ["2", "0.4,0.5,0.6"]]),
+        ('a,b,c\n2,"say \\", ok",8\n3,x,y\n', "a b c", [["2", 'say ", ok', "8"], ["3", "x", "y"]]),
+        ('a\tb\tc\n1\t"\ta\n2\t"\tc\n', "a b c", [["1", '"', "a"], ["2", '"', "c"]]),
+        ("a,b\n'a,b',2\n'O\\'Neil',3\n", "a b", [["a,b", "2"], ["O'Neil", "3"]]),
+        ("a,b,c\n1,x\\,y,2\n2,z,3\n", "a b c", [["1", "x,y", "2"], ["2", "z", "3"]]),
         ("1,5;2,5;3,5\n", None, [["1,5", "2,5", "3,5"]]),
         (f"{TEN}\n{TEN}\n", None, [TEN.split("|")] * 2),
         ("#id,name\n#1,a\n2,b\n", "#id name", [["#1", "a"], ["2", "b"]]),
         ("full name\nAda Lovelace\nBo Jo\n", None, [["full name"], ["Ada Lovelace"], ["Bo Jo"]]),
     ],
-    ids=range(15),
+    ids=range(21),
 )
 def test_read_rightly_without_options_or_warnings(make, text, header, rows):
     assert read(make(text.encode()), header=bool(header)) == (header and header.split(), rows, [])
@@ -131,12 +137,17 @@ def test_read_rightly_without_options_or_warnings(make, text, header, rows):
         (f'n,t,x\n{PADDING}1,"Stop" she said,2\n', "quote=None", {"quote": '"'}),
         ("t,n\n'a',2\n'b',3\n", "`quote`", {"quote": "'"}),
         ("id   name\n1    Ada\n22   Bo\n", "`sep`", {"sep": ","}),
+        ('n, t\n1, "Bo, jr"\n2, Cy\n3, Di\n', "`quote`", {"quote": '"'}),
+        ('id\tj\n1\t{"a":"x\\"y"}\n2\t"q\\"r"\n', "escape=", {"quote": '"'}),
+        (f'n,t,x\n{PADDING}2,"say \\", ok",8\n', "escape=", {"escape": "\\"}),
+        ("#exported,v3\na,b\n1,2\n3,4\n", "`comment`", {"comment": "#"}),
+        ("a,b\n1,2\n# exported, v3\n3,4\n", "`comment`", {"comment": "#"}),
         ("x y\n1 2.5\n3 4\n", "`sep`", {"sep": " "}),
         ("# exported, v3\nid,name\n1,a\n2,b\n", "`comment`", {"comment": "#"}),
         ("# exported, v3\nfirst,last\na,b\n", "`comment`", {"comment": "#"}),
         (f'n,t,x\n{PADDING}# 5" pipe\n3,4,5\n', "`comment`", {"comment": "#"}),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_doubt_is_one_warning_until_an_option_settles_it(make, text, words, remedy):
     path = make(text.encode())
@@ -154,6 +165,11 @@ def test_rows_that_run_together_far_below_the_first(make, fn, rows):
     with pytest.raises(ba.FormatError, match=r"byte 90006 .*`quote`.*`escape`"):
         list(ba.csv(path).map(fn))
     assert len(read(path, quote='"')[1]) == 9001
+
+
+def test_a_title_one_field_short_is_not_taken_for_a_header_of_r(make):
+    with pytest.raises(ba.FormatError, match="`skip`"):
+        read(make(b"Sales;EU\ncountry;2019;2020\nde;1;2\nfr;3;4\n"))
 
 
 def test_comments(make):
