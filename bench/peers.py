@@ -42,7 +42,7 @@ def levels_serially(*paths: Path) -> Counter[str]:
     return totals
 
 
-def levels_in_range(path: Path, start: int, stop: int) -> Counter[str]:
+def levels_in_range(count: Any, path: Path, start: int, stop: int) -> Counter[str]:
     with open(path, "rb") as file:
         if start:
             file.seek(start - 1)
@@ -50,11 +50,11 @@ def levels_in_range(path: Path, start: int, stop: int) -> Counter[str]:
         data = file.read(max(0, stop - file.tell()))
         if data and not data.endswith(b"\n"):
             data += file.readline()
-    return work.count_levels(io.BytesIO(data))
+    return Counter(count(io.BytesIO(data)))
 
 
-def levels_by_pool(pool: Any, path: Path, size: int) -> Counter[str]:
-    return sum(pool.starmap(levels_in_range, ranges(path, size), chunksize=1), Counter())
+def levels_by_pool(pool: Any, path: Path, size: int, count: Any = work.count_levels) -> Counter[str]:
+    return sum(pool.starmap(levels_in_range, [(count, *part) for part in ranges(path, size)], chunksize=1), Counter())
 
 
 def amounts_serially(path: Path) -> int:

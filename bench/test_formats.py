@@ -41,8 +41,11 @@ def test_jsonl(figures, pool, size):
             return work.count_levels_with_json(lines)
 
     pools = {f"Pool {n} MiB": functools.partial(peers.levels_by_pool, pool, path, n * MIB) for n in (1, 4)}
+    pools |= {f"msgspec {n}": functools.partial(run, work.count_levels_with_msgspec) for n, run in pools.items()}
     seconds = against_a_loop(figures, ba.jsonl(path), work.count_by_level, ba.merge, loop, target, **pools)
     figures.at_least("speed / a Pool with orjson", seconds[fastest(seconds, "Pool")] / seconds["blockalloc"], 1)
+    same_parser = seconds[fastest(seconds, "msgspec")]
+    figures.note(f"speed / a Pool with msgspec, which we use: {same_parser / seconds['blockalloc']:.2f}")
 
 
 def test_stack_traces(figures):
@@ -66,7 +69,7 @@ def test_fastq(figures):
             return work.longest(map(b"".join, zip(file, file, file, file, strict=True)))
 
     path = inputs.fastq(256)
-    against_a_loop(figures, ba.lines(path, group=4), work.longest, max, loop, 2.5)
+    against_a_loop(figures, ba.lines(path, group=4), work.longest, max, loop, 2.5, rounds=9)
 
 
 def test_dicts(figures):

@@ -20,6 +20,13 @@ def count_levels_with_json(lines: Iterable[bytes]) -> Counter[str]:
     return Counter(json.loads(line)["level"] for line in lines)
 
 
+def count_levels_with_msgspec(lines: Iterable[bytes]) -> Counter[str]:
+    import msgspec  # here, so that other jobs' workers do not pay for it
+
+    decode = msgspec.json.Decoder().decode
+    return Counter(decode(line)["level"] for line in lines)
+
+
 def count_by_level(events: Iterable[Any]) -> Counter[str]:
     return Counter(event["level"] for event in events)
 

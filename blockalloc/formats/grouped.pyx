@@ -5,18 +5,33 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.unicode cimport PyUnicode_DecodeCharmap, PyUnicode_DecodeUTF8
 from libc.stdint cimport uint8_t
 
-from blockalloc.formats.delimited cimport Delimiter
+from blockalloc.formats.delimited cimport Delimiter, count_byte
 from blockalloc.formats.splitter cimport Records, byte_ptr
 from blockalloc.inputs.pages cimport Pages
 
 
+cdef extern from "<string.h>" nogil:
+    void *memrchr(const void *start, int byte, size_t length)
+
+
+cdef enum:
+    STRIDE = 4096
+
+
 def skip_lines(Delimiter newline not None, Pages pages not None, Py_ssize_t line, Py_ssize_t stop, Py_ssize_t count):
     """The end of up to `count` terminated lines in [line, stop), and how many those are."""
-    cdef byte_ptr base = <byte_ptr>pages.data, at = base + line, following
-    cdef Py_ssize_t skipped = 0
+    cdef byte_ptr base = <byte_ptr>pages.data, at = base + line, following = at
+    cdef Py_ssize_t skipped = 0, ends
     if not 0 <= line <= stop <= pages.length:
         raise IndexError(f"bytes {line}-{stop} are not loaded")
     with nogil:
+        while newline.length == 1 and base + stop - following >= STRIDE:  # counting is much quicker than finding
+            ends = count_byte(following, following + <int>STRIDE, newline.needle[0])
+            if skipped + ends > count:
+                break
+            following, skipped = following + <int>STRIDE, skipped + ends
+        if skipped:
+            at = <byte_ptr>memrchr(at, newline.needle[0], following - at) + 1
         while skipped < count:
             following = newline.line_end(at, base + stop)
             if following == NULL:

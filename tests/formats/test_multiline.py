@@ -149,3 +149,18 @@ def test_an_error_names_the_records_first_line(make):
 def test_bad_arguments(make, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         ba.lines(make(b""), **options)
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.sampled_from([0, 1, 100, 4094, 4095, 4096, 9000]), min_size=1, max_size=12),
+    st.sampled_from([2, 3, 50]),
+    st.sampled_from([4096, 8192, 30_000]),
+)
+def test_groups_where_lines_are_counted_in_strides(tmp_path_factory, lengths, group, size):
+    lines = [b"x" * length + b"\n" for length in lengths] * group
+    path = tmp_path_factory.mktemp("strides") / "data"
+    path.write_bytes(b"".join(lines))
+    batches = ba.lines(path, group=group).map(list, ordered=True, workers=0, batch_bytes=size)
+    expected = [b"".join(lines[at : at + group]) for at in range(0, len(lines), group)]
+    assert [record for batch in batches for record in batch] == expected
