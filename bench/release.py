@@ -1,5 +1,6 @@
 """The latest release and this checkout, each in an interpreter of its own, so that they can alternate in one run."""
 
+import compileall
 import contextlib
 import os
 import subprocess
@@ -26,6 +27,7 @@ def environments() -> dict[str, dict[str, str]]:
         with tempfile.TemporaryDirectory() as source:
             subprocess.run(f"git archive {RELEASE} | tar -xC {source}", shell=True, cwd=ROOT, check=True)
             subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", built, source], check=True)
+    compileall.compile_dir(ROOT / "blockalloc", quiet=1)  # as pip did for the release
     folders = {"release": built, "checkout": ROOT}
     return {name: os.environ | {"PYTHONPATH": f"{folder}:{ROOT / 'bench'}"} for name, folder in folders.items()}
 
