@@ -1,4 +1,4 @@
-"""Seeded inputs, generated on first use and kept. They take about 8 GB, on a real disk for the cold reads."""
+"""Seeded inputs, generated on first use and kept. They take about 17 GB, on a real disk for the cold reads."""
 
 import gzip
 import json
@@ -47,6 +47,20 @@ def _events() -> bytes:
 
 def jsonl(mebibytes: int, cached: bool = True) -> Path:
     return _kept(f"events-{mebibytes}.jsonl", lambda: _repeated(_events(), mebibytes), cached)
+
+
+def broken(path: Path, every: int) -> Path:
+    """A copy in which each line with such a number is cut short."""
+
+    def pieces() -> Iterator[bytes]:
+        with open(path, "rb") as lines:
+            yield from (line if number % every else line[:-9] + b"\n" for number, line in enumerate(lines, 1))
+
+    return _kept(f"broken-{every}-{path.name}", pieces)
+
+
+def gzipped_jsonl(mebibytes: int) -> Path:
+    return _kept(f"events-{mebibytes}-MiB.jsonl.gz", lambda: [gzip.compress(_events())] * (mebibytes // 2))
 
 
 def gzipped() -> list[Path]:
@@ -161,6 +175,10 @@ def records() -> Path:
         return _repeated(array.tobytes(), 2048)
 
     return _kept("records.bin", pieces)
+
+
+def numbered_blocks(count: int) -> Path:
+    return _kept(f"blocks-{count}.bin", lambda: (number.to_bytes(8).ljust(8192) for number in range(count)))
 
 
 def distinct(keys: int) -> Path:

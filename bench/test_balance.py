@@ -59,6 +59,12 @@ def test_costly_run(figures, tmp_path, place):
         fn = functools.partial(pay_for_batch, costly)
         return ba.blocks(tmp_path / "sparse").reduce(fn, operator.add, workers=PROCESSES, **options)
 
+    def through_each():
+        return numbered.each(lambda block: pay(costly, int.from_bytes(block[:8]))).reduce(
+            sum, operator.add, workers=PROCESSES
+        )
+
+    numbered = ba.blocks(inputs.numbered_blocks(NBLOCKS))
     with multiprocessing.get_context("fork").Pool(PROCESSES) as pool:
         seconds = race(
             {
@@ -68,11 +74,13 @@ def test_costly_run(figures, tmp_path, place):
                 "Pool.map": lambda: sum(pool.map(functools.partial(pay, costly), range(NBLOCKS))),
                 "file scan": file_scan,
                 "file scan, batch_bytes=16384": lambda: file_scan(batch_bytes=16384),
+                "each": through_each,
             },
             rounds=1,
         )
     ideal = ((NBLOCKS - RUN) * CHEAP + RUN * COSTLY) / PROCESSES
     figures.at_most("stealing / ideal", seconds["stealing"] / ideal, 1.15)
+    figures.at_most("each / ideal", seconds["each"] / ideal, 1.25)
     figures.note("; ".join(f"{name} {value / ideal:.2f}x" for name, value in seconds.items()))
 
 

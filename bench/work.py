@@ -31,6 +31,18 @@ def count_by_level(events: Iterable[Any]) -> Counter[str]:
     return Counter(event["level"] for event in events)
 
 
+def ponder(event: Any) -> Any:
+    """Uses 100 microseconds of the CPU."""
+    until = time.thread_time() + 100e-6
+    while time.thread_time() < until:
+        sum(range(200))
+    return event
+
+
+def parse_and_ponder(line: bytes) -> Any:
+    return ponder(loads(line))
+
+
 def longest(records: Iterable[bytes]) -> int:
     return max(map(len, records))
 

@@ -14,6 +14,7 @@ except ModuleNotFoundError as error:
 from blockalloc.allocator.schedule import Schedule, plan_workers
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.allocator.worker import Worker
+from blockalloc.engine.badrecords import BadRecord
 from blockalloc.engine.stats import ScanStats
 from blockalloc.errors import (
     BlockallocError,
@@ -31,6 +32,7 @@ from blockalloc.storage.tapes import TapeSet
 from blockalloc.storage.writer import ParallelWriter
 
 __all__ = [
+    "BadRecord",
     "Batch",
     "BlockallocError",
     "FileChangedError",

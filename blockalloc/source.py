@@ -1,10 +1,11 @@
 """lines(), csv(), jsonl(), records(), npy() and blocks(), and the Source that they return."""
 
 import copy
+import operator
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack, final, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeGuard, TypeVar, Unpack, final, overload
 
 from blockalloc.engine.options import (
     LocalOptions,
@@ -21,6 +22,7 @@ from blockalloc.formats.batch import Batch, Record_co
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.fixed import BlocksFormat, NpyFormat, RecordsFormat
 from blockalloc.formats.lines import LinesFormat, Pattern
+from blockalloc.inputs.chain import Step
 from blockalloc.inputs.paths import Inputs, PathLike, Paths
 
 if TYPE_CHECKING:
@@ -36,6 +38,13 @@ Value = TypeVar("Value")
 Combine = Callable[[Any, Any], object]
 
 _NO_INITIAL: Any = ...
+_THREADS_WILL_DO = frozenset(ReduceOptions.__optional_keys__) - {
+    "threads",
+    "client",
+    "init",
+    "timeout",
+    "worker_memory",
+}
 
 
 @final
@@ -46,9 +55,52 @@ class Source(Generic[Record_co]):
     and may run twice for a batch whose worker died.
     """
 
+    _steps: tuple[Step, ...] = ()
+
     def __init__(self, paths: Paths, format: Format) -> None:
         self._format = format
         self._inputs = Inputs(paths, format.structured)
+
+    def each(self, fn: Callable[[Record_co], Result]) -> "Source[Result]":
+        """A Source whose records are `fn(record)`. Nothing runs until it is scanned, and then in the workers."""
+        return self._then(Step(fn, filters=False))
+
+    @overload
+    def filter(self, fn: Callable[[Record_co], TypeGuard[Result]]) -> "Source[Result]": ...
+    @overload
+    def filter(self, fn: Callable[[Record_co], object]) -> "Source[Record_co]": ...
+    def filter(self, fn: Callable[[Record_co], object]) -> "Source[Any]":
+        """A Source of the records for which `fn` is true."""
+        return self._then(Step(fn, filters=True))
+
+    def iter(self, ordered: bool = True, **options: Unpack[MapOptions]) -> Generator[Record_co, None, None]:
+        """A lazy iterator of the records. Workers run only a little ahead of it, and stop when it is closed."""
+        from blockalloc.operations.iterate import iterate
+
+        settings = check_options("iter", MapOptions.__optional_keys__, options, ordered)
+        return iterate(self._plan(settings, ordered, by_record=True), ordered, settings)
+
+    def __iter__(self) -> Generator[Record_co, None, None]:
+        return self.iter()
+
+    def count(self, **options: Unpack[ReduceOptions]) -> int:
+        """The number of records that iterating would give. Each is decoded or parsed, so a bad one is noticed."""
+        from blockalloc.formats.chain import count_records
+        from blockalloc.operations.reduce import reduce
+
+        settings = check_options("count", ReduceOptions.__optional_keys__, options)
+        plan = self._plan(settings, by_record=self._format.fallible)
+        if plan.chain is None and not self._format.counts_in_python and _THREADS_WILL_DO.issuperset(options):
+            settings = settings._replace(threads=True)  # they start sooner
+        count: int = reduce(plan, count_records, operator.add, [0], settings)
+        return count
+
+    def head(self, n: int = 5) -> list[Record_co]:
+        """The first `n` records, computed in the caller. It reads no more than it needs."""
+        from blockalloc.operations.iterate import head
+
+        n = check_int("n", n, 0)
+        return head(self._plan(Settings(), ordered=True, by_record=True), n)
 
     def reduce(
         self,
@@ -65,9 +117,10 @@ class Source(Generic[Record_co]):
         from blockalloc.operations.reduce import reduce
 
         settings = check_options("reduce", ReduceOptions.__optional_keys__, options)
+        check_callable("fn", fn)
         check_callable("combine", combine)
         initials = [] if initial is _NO_INITIAL else [copy.deepcopy(initial)]
-        result: Result = reduce(self._plan(fn, settings), fn, combine, initials, settings)
+        result: Result = reduce(self._plan(settings), fn, combine, initials, settings)
         return result
 
     def map(
@@ -77,7 +130,8 @@ class Source(Generic[Record_co]):
         from blockalloc.operations.map import map_batches
 
         settings = check_options("map", MapOptions.__optional_keys__, options, ordered)
-        return map_batches(self._plan(fn, settings, ordered), fn, ordered, settings)
+        check_callable("fn", fn)
+        return map_batches(self._plan(settings, ordered), fn, ordered, settings)
 
     def write(
         self,
@@ -93,7 +147,8 @@ class Source(Generic[Record_co]):
         from blockalloc.operations.write import write
 
         settings = check_options("write", WriteOptions.__optional_keys__, options, ordered)
-        write(self._plan(fn, settings, ordered), os.fsdecode(path), fn, ordered, settings)
+        check_callable("fn", fn)
+        write(self._plan(settings, ordered), os.fsdecode(path), fn, ordered, settings)
 
     def aggregate(
         self,
@@ -110,9 +165,10 @@ class Source(Generic[Record_co]):
         from blockalloc.operations.aggregate import aggregate
 
         settings = check_options("aggregate", LocalOptions.__optional_keys__, options)
+        check_callable("fn", fn)
         check_callable("combine", combine)
         budget = None if memory is None else check_int("memory", memory, 1)
-        return aggregate(self._plan(fn, settings), fn, combine, budget, settings)
+        return aggregate(self._plan(settings), fn, combine, budget, settings)
 
     def share(self, **options: Unpack[ShareOptions]) -> "SharedSource[Record_co]":
         """The batches, for your own Pool, threads or DataLoader to draw from. Use it in a `with` block."""
@@ -120,18 +176,25 @@ class Source(Generic[Record_co]):
 
         settings = check_options("share", ShareOptions.__optional_keys__, options)
         self._refuse_pipes("share()")
-        return SharedSource(FilePlan(self._format, self._inputs, settings.batch_bytes), settings)
+        return SharedSource(self._plan(settings), settings)
 
     def __fingerprint__(self) -> object:
-        return {"_format": self._format, "_paths": [(path, self._inputs.location(path)) for path in self._inputs.paths]}
+        paths = [(path, self._inputs.location(path)) for path in self._inputs.paths]
+        return {"_format": self._format, "_paths": paths} | ({"_steps": self._steps} if self._steps else {})
 
     def __repr__(self) -> str:
         paths = self._inputs.paths
         others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
-        return f"<Source {self._format.options} of {paths[0]!r}{others}>"
+        steps = "".join(".filter(...)" if step.filters else ".each(...)" for step in self._steps)
+        return f"<Source {self._format.options}{steps} of {paths[0]!r}{others}>"
 
-    def _plan(self, fn: object, settings: Settings, ordered: bool = False) -> FilePlan:
-        check_callable("fn", fn)
+    def _then(self, step: Step) -> "Source[Any]":
+        check_callable("fn", step.function)
+        source = copy.copy(self)
+        source._steps = (*self._steps, step)
+        return source
+
+    def _plan(self, settings: Settings, ordered: bool = False, by_record: bool = False) -> FilePlan:
         inputs = self._inputs
         if settings.client is not None:
             self._refuse_pipes("`client`")
@@ -144,7 +207,13 @@ class Source(Generic[Record_co]):
                 # A job that release 0.1 began is finished with the files that it began with.
                 unfiltered = unfiltered.without(settings.checkpoint)
                 inputs = unfiltered if count_stored_inputs(settings.checkpoint) == len(unfiltered.paths) else inputs
-        return FilePlan(self._format, inputs, settings.batch_bytes, ordered)
+        plan, skips = FilePlan(self._format, inputs, settings.batch_bytes, ordered), settings.on_error != "raise"
+        if by_record or self._steps or (skips and self._format.fallible):
+            from blockalloc.formats.chain import RecordChain
+
+            plan.numbers_lines = callable(settings.on_error)
+            plan.chain = RecordChain(self._steps, skips, explains_all=callable(settings.on_error))
+        return plan
 
     def _refuse_pipes(self, feature: str) -> None:
         for pipe in self._inputs.pipes.values():

@@ -37,6 +37,17 @@ def written(source: ba.Source[bytes], path: Path) -> bytes:
     return path.read_bytes()
 
 
+def numbers_and_rejects(source: ba.Source[bytes]) -> tuple[list[int], list[int | None]]:
+    def parse(line: bytes) -> int:
+        if (number := int(line.split()[0])) % 10_000 == 0:
+            time.sleep(0.06)  # so that batches are cut, and their remainders shared
+            raise ValueError
+        return number
+
+    rejects: list[ba.BadRecord] = []
+    return list(source.each(parse).iter(on_error=rejects.append, **OPTIONS)), [reject.line for reject in rejects]
+
+
 class Storm(threading.Thread):
     def __init__(self, kills: int, seed: int) -> None:
         super().__init__(daemon=True)
@@ -76,6 +87,10 @@ def main(kills: int, seed: int, folder: Path) -> None:
         "unordered map": (
             lambda: sorted(line for some in source().map(slowly(list), ordered=False, **OPTIONS) for line in some),
             sorted(lines),
+        ),
+        "iter": (
+            lambda: numbers_and_rejects(source()),
+            ([n for n in range(LINES) if n % 10_000] * 2, list(range(1, LINES, 10_000)) * 2),
         ),
         "write": (lambda: written(source(), folder / "out"), data * 2),
         "aggregate": (

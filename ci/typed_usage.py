@@ -18,3 +18,7 @@ ba.lines("a").reduce(ba.Batch.count, operator.add, wrokers=2)  # type: ignore[ca
 ba.lines("a").map(ba.Batch.count, checkpoint="state")  # type: ignore[call-arg]
 assert_type(next(ba.csv("a", dicts=True).map(lambda batch: next(iter(batch)))), dict[str, str])
 assert_type(next(ba.lines(sys.stdin.buffer, group=4).map(lambda batch: list(batch))), list[bytes])
+assert_type(next(iter(ba.lines("a").each(len).filter(bool))), int)
+assert_type(ba.lines("a").each(bytes.decode).head(), list[str])
+assert_type(ba.lines("a").each(len).reduce(sum, operator.add, timeout=1, on_error=lambda bad: bad.line), int)
+ba.lines("a").count(on_error="ignore")  # type: ignore[arg-type]

@@ -12,8 +12,10 @@ __all__ = ["Checkpoint", "open_checkpoint"]
 def open_checkpoint(plan: FilePlan, settings: Settings, operation: str, functions: dict[str, Any]) -> Checkpoint:
     if settings.checkpoint is None:
         return Checkpoint(plan.gaps())
-    from blockalloc.checkpoint.saving import SavedCheckpoint
+    from blockalloc.checkpoint.saving import STEPS, SavedCheckpoint
 
-    return SavedCheckpoint(
-        settings.checkpoint, settings.checkpoint_key, plan, operation, functions | {"init": settings.init}
-    )
+    functions = functions | {"init": settings.init}
+    if plan.chain and (steps := plan.chain.steps):
+        names = [f"{'filter' if step.filters else 'each'} {number}" for number, step in enumerate(steps, 1)]
+        functions |= {STEPS: " ".join(names)} | {name: step.function for name, step in zip(names, steps, strict=True)}
+    return SavedCheckpoint(settings.checkpoint, settings.checkpoint_key, plan, operation, functions)

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from blockalloc.engine.driver import Start
 from blockalloc.engine.messages import Report
-from blockalloc.inputs.plan import Entries, Gap
+from blockalloc.inputs.plan import Gap
 
 
 class Checkpoint:
     """Where a scan starts from. This one starts from the beginning and records nothing."""
 
     def __init__(self, gaps: list[Gap]) -> None:
-        self.gaps = gaps
-        self.entries: Entries = {}
+        self.start = Start(gaps)
         self.state: Any = None  # what the operation had made of the spans that are done
 
     def follow(self, reports: Iterator[Report], snapshot: Callable[[], Any]) -> Iterator[Report]:

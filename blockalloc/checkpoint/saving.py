@@ -15,11 +15,16 @@ import cloudpickle
 from blockalloc.checkpoint.base import Checkpoint
 from blockalloc.checkpoint.file import CheckpointFile, CheckpointRefusedError
 from blockalloc.checkpoint.fingerprint import fingerprint
+from blockalloc.engine.badrecords import describe_error
+from blockalloc.engine.driver import Start
 from blockalloc.engine.gaps import Gaps
-from blockalloc.engine.messages import Report
+from blockalloc.engine.messages import BadTally, Report
 from blockalloc.errors import FileChangedError
 from blockalloc.formats.fileplan import FilePlan
+from blockalloc.inputs.chain import Rejected
 from blockalloc.inputs.plan import Span
+
+STEPS = "each and filter"  # among the functions: which of those there are, if any
 
 _SAVE_SECONDS = 1.0
 _SAVING_SHARE = 0.1  # of the caller's time at most, however large the partial result grows
@@ -41,10 +46,12 @@ class SavedCheckpoint(Checkpoint):
         try:
             if stored := self._file.load():
                 self._check_same_scan(stored[0])
-                self.gaps = plan.resume([Span(*gap) for gap in stored[0]["gaps"]])
-                self.entries = {(part, start): tuple(entry) for part, start, *entry in stored[0].get("entries", ())}
+                gaps = plan.resume([Span(*gap) for gap in stored[0]["gaps"]])
+                entries = {(part, start): tuple(entry) for part, start, *entry in stored[0].get("entries", ())}
+                self.start = Start(gaps, entries, _load_tally(stored[0].get("bad")))
                 self.state = _unpickle(stored[1], path)
-            self._remaining = Gaps(plan, self.gaps, self.entries)
+            self._remaining, self._bad = Gaps(plan, *self.start[:2]), BadTally()
+            self._bad.merge(self.start.bad or BadTally())
         except BaseException:
             self._file.close()
             raise
@@ -64,6 +71,10 @@ class SavedCheckpoint(Checkpoint):
                 raise
             yield report
             self._remaining.fill(report)
+            if report.bad:
+                self._bad.merge(report.bad)
+            elif report.spans and not (self._plan.chain and self._plan.chain.skips):
+                self._bad.first_good = min(self._bad.first_good, min(report.spans)[:2])
             unsaved = unsaved or bool(report.spans)
             if unsaved and (began := time.monotonic()) >= next_save:
                 self.record(snapshot())
@@ -78,7 +89,8 @@ class SavedCheckpoint(Checkpoint):
     def record(self, state: Any) -> None:
         gaps = list(self._plan.spans_of(self._remaining.remaining()))
         entries = [[*gap, *entry] for gap, entry in self._remaining.entries.items()]
-        self._file.save(self._header | {"gaps": gaps, "entries": entries}, cloudpickle.dumps(state, 5))
+        progress = {"gaps": gaps, "entries": entries, "bad": _dump_tally(self._bad)}
+        self._file.save(self._header | progress, cloudpickle.dumps(state, 5))
         self.state = state
 
     def _forget_changing_values(self) -> bool:
@@ -108,12 +120,30 @@ class SavedCheckpoint(Checkpoint):
                 f"the checkpoint {path} was written with another checkpoint_key, {stored['key']}; "
                 "pass that, or delete it to start again"
             )
-        for label, digest in stored["functions"].items():
+        for label, digest in ({STEPS: None} | stored["functions"]).items():
             if ours["key"] is None and ours["functions"].get(label) != digest:
                 raise CheckpointRefusedError(
                     f"the functions have changed since the checkpoint {path} was written, first at `{label}`; if its "
                     "results still hold, pass a checkpoint_key to carry on, else delete it to start again"
                 )
+
+
+def _dump_tally(tally: BadTally) -> dict[str, Any]:
+    first = tally.first and [*tally.first[:3], tally.first.data[:256].hex(), describe_error(tally.first.error)]
+    return {"count": tally.count, "first": first, "first_good": tally.first_good, "leading": tally.leading}
+
+
+def _load_tally(stored: dict[str, Any] | None) -> BadTally:
+    tally = BadTally()
+    if stored is None:  # from release 0.1, which skipped nothing
+        tally.first_good = 0, 0
+        return tally
+    tally.count, tally.first_good = stored["count"], tuple(stored["first_good"])
+    tally.leading = list(map(tuple, stored["leading"]))
+    if stored["first"]:
+        part, offset, line, data, error = stored["first"]
+        tally.first = Rejected(part, offset, line, bytes.fromhex(data), error)
+    return tally
 
 
 class _Unpickler(pickle.Unpickler):

@@ -71,7 +71,7 @@ class BatchReader:
         return batch
 
     def parcel(self, batch: Any, retained: bool) -> Parcel:
-        """The latest batch, for another worker."""
+        """The latest batch, for another worker. Given None, it is only the span."""
         description, data = (b"", b"") if batch is None else self.plan.pack(batch)
         return Parcel(
             self.index,
@@ -97,10 +97,11 @@ class BatchReader:
         """The rest of the latest span."""
         return Span(self.index, self.stop, self.span_stop)
 
-    def put_back(self) -> None:
-        """The latest batch was not used."""
-        self.stop = self.start
-        self._reader.stored = self.stored_start
+    def put_back(self, unused: Parcel) -> None:
+        """If that is the end of the latest batch, it is still to be read."""
+        if (unused.part, unused.stop) == (self._open_index, self.stop):
+            self.stop = unused.start
+            self._reader.stored = unused.stored_start
 
     def kept(self) -> tuple[int, int] | None:
         """The part and offset at which this reader has stopped, if it can carry on more cheaply than any other."""

@@ -4,21 +4,23 @@ import contextlib
 import os
 import time
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from blockalloc.engine.backpressure import Backpressure
+from blockalloc.engine.badrecords import BadRecordPolicy
 from blockalloc.engine.blockmap import BlockMap, count_blocks
 from blockalloc.engine.control import Control
 from blockalloc.engine.executors import Executor, count_workers, start_executor
 from blockalloc.engine.gaps import Gaps
 from blockalloc.engine.job import Job, Round, Work
-from blockalloc.engine.messages import Failure, Lost, Message, Report, RoundOver
-from blockalloc.engine.notices import Warner
+from blockalloc.engine.messages import BadTally, Failure, Lost, Message, Report, RoundOver
+from blockalloc.engine.notices import Warner, warn_user
 from blockalloc.engine.options import Settings
 from blockalloc.engine.progress import Progress
 from blockalloc.engine.reorder import ReorderBuffer
 from blockalloc.engine.retries import RetryPolicy
 from blockalloc.engine.stats import StatsRecorder
+from blockalloc.engine.timeouts import CallTimer
 from blockalloc.errors import BlockallocError
 from blockalloc.inputs.plan import Entries, Gap, Plan, Span, first_of
 
@@ -29,23 +31,38 @@ if TYPE_CHECKING:
 _DRAIN_SECONDS = 0.25  # after a failure, for finished work that is on its way
 
 
-def run(
-    plan: Plan, work: Work, settings: Settings, gaps: list[Gap] | None = None, entries: Entries | None = None
-) -> Generator[Report, None, None]:
+class Start(NamedTuple):
+    """Where a job stands."""
+
+    gaps: list[Gap]
+    entries: Entries | None = None
+    bad: BadTally | None = None
+
+
+def run(plan: Plan, work: Work, settings: Settings, start: Start | None = None) -> Generator[Report, None, None]:
     """Yield reports that tile the gaps, by default the whole plan: in order, if the work asks for that.
 
     While nothing arrives, an empty report comes now and then. Closing the generator stops the workers.
     """
-    gaps = plan.gaps() if gaps is None else gaps
+    start = start or Start(plan.gaps())
+    gaps, bad_records = Gaps(plan, start.gaps, start.entries), BadRecordPolicy(plan, settings.on_error, start.bad)
     stats = StatsRecorder(settings.stats, plan) if settings.stats else None
     with contextlib.closing(plan), contextlib.closing(Progress(plan, settings.progress)) as progress:
         (warner := Warner()).warn(plan.notices())
-        if gaps:
-            driver = _Driver(plan, work, settings, Gaps(plan, gaps, entries), progress, stats, warner)
-            with contextlib.closing(driver):
-                yield from driver.rounds()
+        if not gaps.done:
+            driver = _Driver(plan, work, settings, gaps, progress, stats, warner)
+            try:
+                with contextlib.closing(driver):
+                    for report in driver.rounds():
+                        if report.bad:
+                            bad_records.accept(report.bad, driver.first_undelivered)
+                        yield report
+            except GeneratorExit:
+                bad_records.warn()  # the consumer has seen enough, but not these
+                raise
             driver.raise_failure()
         progress.recount([])
+        bad_records.warn()
 
 
 class _Driver:
@@ -74,6 +91,7 @@ class _Driver:
         self._round: Round | None = None
         self._keepers: dict[int, list[tuple[int, int]]] = {}  # by part: where workers stopped in it, and who
         self._feeder: Feeder | None = None
+        self._timer: CallTimer | None = None
         self._deaths = 0
         self._failure: Failure | None = None
         self._deadline = float("inf")
@@ -83,7 +101,8 @@ class _Driver:
         if self._stats:
             self._stats.ensure_rows(self._workers)
         heartbeat, timeline = bool(settings.progress), self._stats is not None
-        job = Job(self._plan, self._work, settings.init, settings.batch_bytes, heartbeat, timeline)
+        plan, memory = self._plan, settings.worker_memory
+        job = Job(plan, self._work, settings.init, settings.batch_bytes, heartbeat, timeline, plan.chain, memory)
         self._executor = start_executor(job, self._workers, settings)
         unclaimable = [gap for gap in self._gaps.remaining() if not count_blocks(self._plan, gap, 1)]
         if unclaimable:
@@ -98,15 +117,20 @@ class _Driver:
             for message in self._executor.run(round):
                 yield from self._handle(message, round)
                 self._pump(round)
+                for worker in self._timer.poll() if self._timer else ():
+                    self._executor.kill(worker)
                 if self._gaps.done or self._may_fail():
                     return
             self._pump(round)
-            if self._failure:
+            if self._failure and (self._deaths == deaths or self._deadline < float("inf") or self._may_fail()):
                 return
             if self._deaths == deaths:
                 raise BlockallocError(
                     f"internal error: {self._gaps.remaining()[0]} was skipped. Please report this bug."
                 )
+
+    def first_undelivered(self) -> tuple[int, int] | None:
+        return self._reorder.due() if self._reorder else self._gaps.first()
 
     def raise_failure(self) -> None:
         """Called once the workers have stopped, because numbering a line means reading up to it."""
@@ -136,13 +160,18 @@ class _Driver:
         self._end_round()
         gaps = self._gaps.remaining()
         self._progress.recount(gaps)
+        if self._failure and self._failure.turn:  # it is waiting for what a dead worker had
+            gaps = self._gaps.before(*self._failure.turn)
         kept, shared = self._share_out(gaps)
         blocks = executor.map_blocks(shared, self._settings)
         handover, backpressure = self._new_handover(blocks, len(kept)), None
         if self._work.backpressure:
             backpressure = Backpressure(self._workers, blocks.claim_bytes, self._work.ordered and bool(handover))
         control, entries = Control(self._workers), dict(self._gaps.entries)
-        self._round = Round(blocks, control, backpressure, handover, kept, entries, after_death=self._deaths > 0)
+        convicted = self._retries.convicted(self._gaps.holds)
+        self._round = Round(blocks, control, backpressure, handover, kept, entries, self._deaths > 0, convicted)
+        if self._settings.timeout:
+            self._timer = CallTimer(control, self._workers, self._settings.timeout)
         if self._reorder and backpressure:
             self._reorder.start_round(backpressure)
         if self._feeder:
@@ -165,7 +194,8 @@ class _Driver:
 
     def _new_handover(self, blocks: BlockMap, keepers: int) -> "Handover | None":
         settings = self._settings
-        among_workers = self._plan.hands_over and self._workers > 1 and settings.steal and settings.client is None
+        shares = self._plan.hands_over or self._plan.has_steps
+        among_workers = shares and self._workers > 1 and settings.steal and settings.client is None
         if not (among_workers or self._feeder):
             return None
         from blockalloc.engine.handover import Handover
@@ -193,18 +223,36 @@ class _Driver:
         match message:
             case Report():
                 yield from self._commit(message, round)
+            case RoundOver(worker, outgrown=True):
+                self._deaths += 1
+                round.control.stop()
+                if self._retries.record_outgrowing(worker):
+                    warn_user(
+                        "workers outgrow `worker_memory` with their first batch, so the scan is slow; raise it",
+                        RuntimeWarning,
+                    )
             case RoundOver(worker, (part, offset)):
                 self._keepers.setdefault(part, []).append((offset, worker))
             case Failure():
                 self._fail(message, round)
-            case Lost(worker):
+            case Lost():
                 self._deaths += 1
                 round.control.stop()
-                was_reading = round.handover is not None and round.handover.is_producing(worker)
-                if error := self._retries.record_death(message, round.control.announced(worker), was_reading):
-                    self._fail(Failure(error), round)
+                self._judge(message, round)
             case None:
                 yield Report()
+
+    def _judge(self, lost: Lost, round: Round) -> None:
+        error: Exception | None
+        if self._timer and (activity := self._timer.overdue.get(lost.worker)):
+            error = self._retries.record_timeout(activity, self._settings.timeout or 0)
+        else:
+            activity = round.control.activity(lost.worker)
+            was_reading = round.handover is not None and round.handover.is_producing(lost.worker)
+            error = self._retries.record_death(lost, activity, was_reading)
+        if error:
+            turn = activity.span[:2] if activity and isinstance(error, TimeoutError) else None
+            self._fail(Failure(error, None, turn), round)
 
     def _commit(self, report: Report, round: Round) -> Iterator[Report]:
         """The one place where work comes to count."""
@@ -218,7 +266,7 @@ class _Driver:
         self._gaps.fill(report)
         if self._feeder:
             self._feeder.release(report)
-        self._retries.record_progress(report.worker)
+        self._retries.record_progress(report.worker, report.metrics.batches)
         if self._reorder:
             yield from self._reorder.accept(report)
         else:

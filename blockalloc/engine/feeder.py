@@ -13,6 +13,7 @@ from blockalloc.engine.handover import Producer
 from blockalloc.engine.job import Round
 from blockalloc.engine.machine import visible_cpus
 from blockalloc.engine.messages import RETAINED_BYTES, Failure, Parcel, Report
+from blockalloc.engine.remainders import packed, split
 from blockalloc.inputs.buffer import Notices
 from blockalloc.inputs.plan import Location, Plan, Span
 
@@ -31,7 +32,7 @@ class Feeder:
         # A worker reports once it holds RETAINED_BYTES, so at this limit something is always on its way back.
         self._limit = 2 * RETAINED_BYTES * workers
         self._changed = threading.Condition()  # guards all that follows
-        self._retained: dict[tuple[int, int], Parcel] = {}  # in order
+        self._retained: dict[tuple[int, int], Parcel] = {}
         self._retained_bytes = 0
         self._unsent: deque[Parcel] = deque()
         self._producer: Producer | None = None
@@ -44,7 +45,7 @@ class Feeder:
         credit = Credit(round.backpressure, 0) if self._ordered and round.backpressure else None
         with self._changed:
             self._producer = Producer(round.handover, self._workers, credit)
-            self._unsent = deque(self._retained.values())
+            self._unsent = deque(self._retained[place] for place in sorted(self._retained))
             self._send()
         if self._thread.ident is None:
             self._thread.start()
@@ -52,8 +53,12 @@ class Feeder:
     def release(self, report: Report) -> None:
         with self._changed:
             for part, start, stop in report.spans:
-                while start < stop and (parcel := self._retained.pop((part, start), None)):
-                    self._retained_bytes -= parcel.retention_charge(len(parcel.data))
+                while start < stop and (parcel := self._drop(part, start)):
+                    if parcel.start < start:
+                        front, parcel = self._split(parcel, start)
+                        self._retain(front)
+                    if stop < parcel.stop:
+                        self._retain(self._split(parcel, stop)[1])
                     start = parcel.stop
             self._changed.notify()
 
@@ -73,6 +78,23 @@ class Feeder:
         if self._thread.ident not in (None, threading.get_ident()):  # the collector may close a scan from any thread
             self._thread.join(_JOIN_SECONDS)
 
+    def _retain(self, parcel: Parcel) -> Parcel:
+        self._retained[parcel.part, parcel.start] = parcel = parcel._replace(data=bytes(parcel.data))
+        self._retained_bytes += parcel.retention_charge(len(parcel.data))
+        return parcel
+
+    def _drop(self, part: int, offset: int) -> Parcel | None:
+        """The parcel that holds the offset. A chain's slices may be reported in any order."""
+        holding = (held for held in self._retained.values() if held.part == part and held.start < offset < held.stop)
+        if parcel := self._retained.get((part, offset)) or next(holding, None):
+            del self._retained[part, parcel.start]
+            self._retained_bytes -= parcel.retention_charge(len(parcel.data))
+        return parcel
+
+    def _split(self, parcel: Parcel, offset: int) -> list[Parcel]:
+        batch = self._plan.unpack(parcel.description, memoryview(parcel.data), {})
+        return [packed(self._plan, *half) for half in split(self._plan, parcel, batch, offset)]
+
     def _feed(self) -> None:
         batches, threads = self._batches, min(visible_cpus(), self._workers)
         try:
@@ -83,9 +105,7 @@ class Feeder:
                     parcel = batches.parcel(batches.read(), retained=True)
                     batches.use_threads(threads)
                     with self._changed:
-                        self._retained[parcel.part, parcel.start] = parcel = parcel._replace(data=bytes(parcel.data))
-                        self._retained_bytes += parcel.retention_charge(len(parcel.data))
-                        self._unsent.append(parcel)
+                        self._unsent.append(self._retain(parcel))
         except BaseException as error:
             self._failure = Failure(error, Location(batches.unread()), (batches.index, batches.start))
         self._finished = True

@@ -33,6 +33,28 @@ class Gaps:
     def is_done(self, part: int) -> bool:
         return part not in self._spans and not any(part in parts for parts in self._untouched)
 
+    def first(self) -> tuple[int, int] | None:
+        firsts: list[Gap] = [*(spans[0] for spans in self._spans.values()), *self._untouched[:1]]
+        return min(map(first_of, firsts), default=None)
+
+    def holds(self, part: int, offset: int) -> bool:
+        if part not in self._spans:
+            return not self.is_done(part)
+        return any(span.start <= offset < span.stop for span in self._spans[part])
+
+    def before(self, part: int, offset: int) -> list[Gap]:
+        gaps: list[Gap] = []
+        for gap in self.remaining():
+            if first_of(gap) >= (part, offset):
+                break
+            if isinstance(gap, Span):
+                gaps.append(gap._replace(stop=min(gap.stop, offset)) if gap.part == part else gap)
+            else:
+                gaps += filter(None, [range(gap.start, min(gap.stop, part))])
+                if part in gap and (whole := self._plan.whole(part)).start < offset:
+                    gaps.append(whole._replace(stop=offset))
+        return gaps
+
     def fill(self, report: Report) -> None:
         for span in report.spans:
             part, start, stop = span

@@ -48,7 +48,7 @@ class Handover:
         return Helper(self, row, credit, plan, reports_each)
 
     def is_producing(self, row: int) -> bool:
-        return bool(self.slots().role(row) & PRODUCING)
+        return self.slots().role(row) & (PRODUCING | HELPING) == PRODUCING
 
     def close(self) -> None:
         self.region.close()  # the file goes with its last user, since a thread may outlive the round
@@ -99,18 +99,30 @@ class Helper(Producer):
 
     def demand(self, part: int) -> tuple[bool, int]:
         """Whether a batch of `part` should be put, and how many threads should decode that part."""
-        handover, (producing, helping, helping_due) = self._handover, self.slots.count_roles()
-        helpers = max(helping, handover.idle)
+        producing, helpers = self._count_for(part)
+        if not helpers:
+            return False, 1
+        threads = min(self._handover.cpus, 1 + helpers // max(1, producing))
+        if not self._reports_each and 0 < self.slots.advertised()[1] < _COPY_PICOSECONDS:
+            return False, threads
+        return self._is_short(part, helpers), threads
+
+    def is_wanted(self, part: int) -> bool:
+        """Whether some slow records of `part` should be put."""
+        return self._is_short(part, self._count_for(part)[1] - bool(self._role & HELPING))
+
+    def _count_for(self, part: int) -> tuple[int, int]:
+        """How many are reading, and how many would help with `part`."""
+        producing, helping, helping_due = self.slots.count_roles()
+        helpers = max(helping, self._handover.idle)
         if self._credit is not None and self._is_due(part):
             helpers += helping_due - bool(self._role & HELPING_DUE)
             producing = max(1, producing - helping_due)
-        if not helpers:
-            return False, 1
-        threads = min(handover.cpus, 1 + helpers // max(1, producing))
-        if not self._reports_each and 0 < self.slots.advertised()[1] < _COPY_PICOSECONDS:
-            return False, threads
+        return producing, helpers
+
+    def _is_short(self, part: int, helpers: int) -> bool:
         ready = self.slots.count_ready(part if self._credit is not None else ANYWHERE[0])
-        return ready < handover.depth * helpers, threads
+        return ready < self._handover.depth * helpers
 
     def advertise(self, run_bytes: int, nbytes: int, seconds: float) -> None:
         self.slots.advertise(min(run_bytes, _RUN_BYTES), min(ANYWHERE[0], 1 + int(seconds * 1e12 / nbytes)))
@@ -132,8 +144,13 @@ class Helper(Producer):
     def start_helping(self) -> None:
         self.set_role(HELPING)
 
+    def set_holding(self, holding: bool) -> None:
+        """A helper that has a chain's batch, or is about to take one, may put some of it back."""
+        if self._role & HELPING:
+            self.set_role(HELPING | PRODUCING * holding)
+
     def set_blocked(self, blocked: bool) -> None:
-        if self._credit is not None:
+        if self._credit is not None and not self._role & HELPING:
             self.set_role(PRODUCING | HELPING_DUE if blocked else PRODUCING)
 
 

@@ -7,6 +7,7 @@ from blockalloc.engine.backpressure import Backpressure
 from blockalloc.engine.blockmap import BlockMap
 from blockalloc.engine.collector import Collector
 from blockalloc.engine.control import Control
+from blockalloc.inputs.chain import Chain
 from blockalloc.inputs.plan import Entries, Plan, Span
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ class Job(NamedTuple):
     batch_bytes: int | None
     heartbeat: bool  # report metrics often, for a progress bar
     timeline: bool
+    chain: Chain | None
+    worker_memory: int | None
 
 
 class Round(NamedTuple):
@@ -44,6 +47,7 @@ class Round(NamedTuple):
     kept: dict[int, list[Span]]  # by worker: gaps ahead of where it stopped, which `blocks` leaves out
     entries: Entries
     after_death: bool
+    convicted: dict[int, dict[int, Exception]]  # by part and offset: records that hung or kept killing workers
 
     def close(self) -> None:
         self.blocks.scan.close()

@@ -16,6 +16,17 @@ def default_workers(threads: bool) -> int:
     return int(loky.cpu_count())  # honours a container's CPU quota too
 
 
+def resident_memory() -> int:
+    """This process's."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            return int(file.read(256).split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except FileNotFoundError:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+
+
 def total_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 

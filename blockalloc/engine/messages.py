@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from blockalloc.engine.results import load_result
 from blockalloc.inputs.buffer import Entry, Notices
+from blockalloc.inputs.chain import Outcome, Rejected
 from blockalloc.inputs.plan import Entries, Location, Span
 
 ANYWHERE = ((1 << 63) - 1,) * 2  # as a part and an offset: beyond all others
@@ -32,6 +33,43 @@ class Metrics(NamedTuple):
     intervals: Sequence[Interval] = ()
 
 
+class BadTally:
+    """The bad records of some spans. Places are a part and an offset."""
+
+    HOPELESS = 1000  # this many at the very start are not skipped
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.first: Rejected | None = None
+        self.explained: list[Rejected] = []  # only in a report
+        self.first_good = ANYWHERE
+        self.leading: list[tuple[int, int, int]] = []  # slices that begin before `first_good`, and how many bad ones
+
+    def add(self, part: int, start: int, outcome: Outcome) -> None:
+        self.count += outcome.skipped
+        self.explained += outcome.explained
+        if outcome.leading:
+            self.leading.append((part, start, outcome.leading))
+        if outcome.first_good is not None:
+            self.first_good = min(self.first_good, (part, outcome.first_good))
+
+    def merge(self, other: "BadTally") -> None:
+        self.count += other.count
+        known = filter(None, [self.first, other.first, *other.explained])
+        self.first = min(known, key=lambda rejected: rejected[:2], default=None)
+        self.first_good = min(self.first_good, other.first_good)
+        leading = (run for run in self.leading + other.leading if run[:2] < self.first_good)
+        self.leading = sorted(leading)[: self.HOPELESS]
+
+    def end_of_bad_start(self) -> tuple[int, int] | None:
+        """The slice that holds the last of HOPELESS bad records before which no good one is known."""
+        count = 0
+        for part, start, leading in self.leading:
+            if (count := count + leading) >= self.HOPELESS:
+                return part, start
+        return None
+
+
 class Report(NamedTuple):
     """Spans, with everything that their records gave.
 
@@ -48,6 +86,7 @@ class Report(NamedTuple):
     metrics: Metrics = Metrics()
     entries: Entries | None = None  # for the gaps that may begin where its spans stop
     notices: Notices | None = None
+    bad: BadTally | None = None
 
     def values(self) -> tuple[Any, ...]:
         return tuple(map(load_result, self.results)) if self.pickled else self.results
@@ -79,6 +118,7 @@ class Failure(NamedTuple):
 class RoundOver(NamedTuple):
     worker: int
     kept: tuple[int, int] | None = None  # a part and an offset from which it can carry on more cheaply than others
+    outgrown: bool = False  # it left early, and must be replaced
 
 
 class Lost(NamedTuple):

@@ -15,7 +15,11 @@ class Warner:
         for cause, message in list(notices.items()):
             if cause not in self._causes:
                 self._causes.add(cause)
-                warnings.warn(message, FormatWarning, stacklevel=_users_level())
+                warn_user(message, FormatWarning)
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    warnings.warn(message, category, stacklevel=_users_level())
 
 
 def _users_level() -> int:

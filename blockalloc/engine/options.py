@@ -1,10 +1,14 @@
 """The options of a scan: as editors see them, and once checked."""
 
+import math
+import numbers
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from blockalloc.allocator.schedule import Schedule, check_schedule, is_static
+from blockalloc.engine.badrecords import BadRecord, OnError
+from blockalloc.engine.notices import warn_user
 from blockalloc.engine.stats import ScanStats
 from blockalloc.errors import check_callable, check_int
 
@@ -14,6 +18,7 @@ class ShareOptions(TypedDict, total=False):
     schedule: Schedule | None
     steal: bool
     sync: bool | None
+    on_error: Literal["raise", "skip"] | Callable[[BadRecord], object]
 
 
 class LocalOptions(ShareOptions, total=False):
@@ -23,6 +28,8 @@ class LocalOptions(ShareOptions, total=False):
     progress: bool | Callable[[int, Any], object]
     retries: int
     stats: ScanStats | None
+    timeout: float | None
+    worker_memory: int | None
 
 
 class MapOptions(LocalOptions, total=False):
@@ -52,6 +59,13 @@ class Settings(NamedTuple):
     checkpoint_key: str | int | bytes | None = None
     stats: ScanStats | None = None
     client: Any = None
+    on_error: OnError = "raise"
+    timeout: float | None = None
+    worker_memory: int | None = None
+
+    @property
+    def in_caller(self) -> bool:
+        return self.threads or self.workers == 0
 
 
 _DEFAULTS = Settings()
@@ -79,6 +93,16 @@ def check_options(method: str, allowed: frozenset[str], options: Mapping[str, An
                 raise ValueError(
                     f"`{name}` cannot be used with `client`, because Dask schedules the work; leave it out"
                 )
+    if settings.in_caller or settings.client is not None:
+        carrier = "`client`" if settings.client is not None else "threads=True" if settings.threads else "workers=0"
+        if settings.timeout is not None:
+            raise ValueError(
+                f"`timeout` cannot be used with {carrier}, because only a worker process of our own can be killed; "
+                "leave one of them out"
+            )
+        if settings.worker_memory is not None:
+            warn_user(f"`worker_memory` has no effect with {carrier}: there is no worker to replace", RuntimeWarning)
+            settings = settings._replace(worker_memory=None)
     return settings
 
 
@@ -90,8 +114,18 @@ def _check_value(name: str, value: Any) -> Any:
     match name:
         case "workers" | "retries":
             return check_int(name, value, 0)
-        case "batch_bytes":
+        case "batch_bytes" | "worker_memory":
             return check_int(name, value, 1)
+        case "timeout":
+            require(isinstance(value, numbers.Real) and not isinstance(value, bool), "a number of seconds")
+            if not value > 0:
+                raise ValueError(f"timeout must be above 0 seconds, not {value!r}; None sets no limit")
+            return None if math.isinf(value) else float(value)
+        case "on_error":
+            expected = "'raise', 'skip' or a function of a BadRecord"
+            require(isinstance(value, str) or callable(value), expected)
+            if isinstance(value, str) and value not in ("raise", "skip"):
+                raise ValueError(f"on_error must be {expected}, not {value!r}")
         case "threads" | "steal" | "sync":
             require(isinstance(value, bool), "True or False")
         case "init":

@@ -22,6 +22,9 @@ class ReorderBuffer:
         self._backpressure = backpressure
         self._publish_due()
 
+    def due(self) -> tuple[int, int] | None:
+        return self._due and self._due[:2]
+
     def has_reached(self, turn: tuple[int, int]) -> bool:
         return self._due is None or self._due[:2] >= turn
 

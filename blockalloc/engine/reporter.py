@@ -7,15 +7,17 @@ from typing import Any
 from blockalloc.engine.backpressure import Credit
 from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.job import Job
-from blockalloc.engine.messages import RETAINED_BYTES, Parcel, Report
+from blockalloc.engine.messages import ANYWHERE, RETAINED_BYTES, BadTally, Parcel, Report
 from blockalloc.engine.meter import Meter
 from blockalloc.engine.results import PLAIN_TYPES, dump_result, weigh
 from blockalloc.inputs.buffer import Entry
+from blockalloc.inputs.chain import Outcome
 from blockalloc.inputs.plan import Entries, Span
 
 _FIRST_SECONDS = 0.05  # doubles with each report, so that a worker which dies young has still made progress
 _REPORTING_SHARE = 0.05  # of a worker's time at most, however large its partial result grows
 _HEARTBEAT_SECONDS = 0.1
+_ERROR_BYTES = 4096  # about what an exception and its traceback hold
 
 
 class Reporter:
@@ -32,6 +34,9 @@ class Reporter:
         self._index = self._start = self._stop = 0  # one more span, which is still growing
         self._entry: Entry | None = None
         self._input_bytes = self._retained_bytes = 0
+        self._bad: BadTally | None = None
+        self._bad_bytes = 0
+        self._first_explained = ANYWHERE
         self._unsound = False  # the collector may hold half a result
 
         self._gradual = job.work.report_seconds is not None
@@ -75,6 +80,20 @@ class Reporter:
         self.add(parcel.part, parcel.start, parcel.stop, nbytes, parcel.entry)
         self._retained_bytes += parcel.retention_charge(nbytes)
 
+    def wants_explained(self, part: int, start: int) -> bool:
+        """Whether a bad record of the batch that begins there would be the earliest that this worker has met."""
+        return (part, start) < self._first_explained
+
+    def add_bad(self, part: int, start: int, outcome: Outcome) -> None:
+        """What the slice that begins there met."""
+        self._bad = self._bad or BadTally()
+        self._bad.add(part, start, outcome)
+        for rejected in outcome.explained:
+            self._first_explained = min(self._first_explained, rejected[:2])
+            self._bad_bytes += len(rejected.data) + _ERROR_BYTES
+        if outcome.urgent or self._bad_bytes >= RETAINED_BYTES:
+            self._next_report = 0
+
     def can_report(self) -> bool:
         return self._start < self._stop and not self._unsound
 
@@ -96,13 +115,12 @@ class Reporter:
         self._close_span()
         metrics, result_bytes = self.meter.take(*batches.claims.tally()), sum(map(weigh, results))
         entries, notices = self._entries or None, batches.take_notices()
-        report = Report(
-            self._worker, self._spans, results, pickled, self._input_bytes, result_bytes, metrics, entries, notices
-        )
+        sizes = self._input_bytes, result_bytes + self._bad_bytes
+        report = Report(self._worker, self._spans, results, pickled, *sizes, metrics, entries, notices, self._bad)
         if credit is not None:
             credit.charge(report)
         self._spans, self._entries, self._input_bytes, self._retained_bytes = [], {}, 0, 0
-        self._unsound = False
+        self._bad, self._bad_bytes, self._unsound = None, 0, False
         self._packing_seconds = perf_counter() - began
         return report
 

@@ -1,7 +1,9 @@
 """A function's results on their way to the caller. A scan in threads imports no pickler."""
 
+import io
 import itertools
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 PLAIN_TYPES = frozenset([bytes, str, int, float, bool, type(None)])  # these travel as they are
@@ -22,11 +24,16 @@ def dump_result(result: Any) -> bytes:
         raise
 
 
-def load_result(pickled: bytes) -> Any:
+def load_results(pickles: io.BytesIO) -> Iterator[Any]:
+    while pickles.tell() < len(pickles.getvalue()):
+        yield load_result(pickles)
+
+
+def load_result(pickled: bytes | io.BytesIO) -> Any:
     import pickle
 
     try:
-        return pickle.loads(pickled)
+        return pickle.load(pickled) if isinstance(pickled, io.BytesIO) else pickle.loads(pickled)
     except Exception as error:
         error.add_note("while unpickling a worker's result; return plain data, or define its class in a module")
         raise

@@ -2,12 +2,15 @@
 
 import signal
 from collections import Counter
+from collections.abc import Callable
 
+from blockalloc.engine.control import Activity
 from blockalloc.engine.messages import Lost
 from blockalloc.errors import WorkerLostError
 from blockalloc.inputs.plan import Location, Plan, Span
 
 _DEATHS_PER_RETRY = 3  # deaths that no span explains may be bad luck, so they get more leeway
+_FUTILE_REPLACEMENTS = 5
 
 
 class RetryPolicy:
@@ -16,19 +19,46 @@ class RetryPolicy:
         self._retries = retries
         self._suspects: list[tuple[Span, int]] = []  # bytes that were in hand at that many deaths
         self._in_a_row: Counter[int] = Counter()  # by worker: its deaths since it last reported a span
+        self._record_deaths: Counter[tuple[int, int]] = Counter()
+        self._convicted: dict[tuple[int, int], Exception] = {}
+        self._batches: Counter[int] = Counter()  # by worker: since it last outgrew its memory
+        self._futile = 0
         self._reports = 0
         self._reports_at_death: Counter[int] = Counter()
 
-    def record_progress(self, worker: int) -> None:
+    def record_outgrowing(self, worker: int) -> bool:
+        """True once, when it is plain that no worker fits in `worker_memory`."""
+        self._futile += (futile := self._batches.pop(worker, 0) <= 1)
+        return self._futile == _FUTILE_REPLACEMENTS and futile
+
+    def record_progress(self, worker: int, batches: int) -> None:
+        self._batches[worker] += batches
         self._in_a_row.pop(worker, None)
         self._reports += 1
 
-    def record_death(self, lost: Lost, span: Span | None, was_reading: bool) -> WorkerLostError | None:
+    def record_timeout(self, activity: Activity, seconds: float) -> TimeoutError | None:
+        """The error to raise, unless a record is to blame."""
+        cause = f"took longer than the `timeout` of {seconds:g} s"
+        if activity.record is not None:
+            self._convict(activity.span.part, activity.record, TimeoutError, cause)
+            return None
+        return TimeoutError(
+            f"the function {cause} {self._plan.describe(Location(activity.span))}. Raise that, or lower `batch_bytes`; "
+            "with each() the limit is for one record"
+        )
+
+    def record_death(self, lost: Lost, activity: Activity | None, was_reading: bool) -> WorkerLostError | None:
         """The error to raise, if this death is one too many. One that `was_reading` shares in the others' progress."""
+        cause, span = _cause(lost.exit_code), activity and activity.span
+        if activity and activity.record is not None:
+            place = activity.span.part, activity.record
+            self._record_deaths[place] += 1
+            if (deaths := self._record_deaths[place]) > self._retries:
+                self._convict(*place, WorkerLostError, f"was in hand when a worker {cause}, {deaths} time(s)")
+            return None
         if was_reading and self._reports > self._reports_at_death[lost.worker]:
             self._in_a_row.pop(lost.worker, None)
         self._reports_at_death[lost.worker] = self._reports
-        cause = _cause(lost.exit_code)
         if span is not None and (deaths := self._suspect(span)) > self._retries:
             return WorkerLostError(
                 f"a worker {cause} {self._plan.describe(Location(span))} (attempt {deaths} of {deaths}). Run with "
@@ -42,6 +72,18 @@ class RetryPolicy:
                 "`init` and the modules that the function imports, for which workers=0 helps, or raise `retries`"
             )
         return None
+
+    def convicted(self, is_pending: Callable[[int, int], bool]) -> dict[int, dict[int, Exception]]:
+        """By part and offset: the records that are bad without another try, and have yet to be reported."""
+        self._convicted = {place: error for place, error in self._convicted.items() if is_pending(*place)}
+        by_part: dict[int, dict[int, Exception]] = {}
+        for (part, offset), error in self._convicted.items():
+            by_part.setdefault(part, {})[offset] = error
+        return by_part
+
+    def _convict(self, part: int, offset: int, kind: type[Exception], cause: str) -> None:
+        """The next worker to reach it finds its text, and treats it as any bad record."""
+        self._convicted[part, offset] = kind(f"{self._plan.parts[part].path}: the record at byte {offset} {cause}")
 
     def _suspect(self, span: Span) -> int:
         """Batches are cut differently on each try, so it is the bytes common to them all that are counted."""

@@ -6,18 +6,23 @@ from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
 from blockalloc.engine.backpressure import Credit
+from blockalloc.engine.badrecords import locate
 from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.claims import BlockClaims, Claims
 from blockalloc.engine.control import WorkerControl
 from blockalloc.engine.job import Job, Round
-from blockalloc.engine.messages import ANYWHERE, Failure, Message, RoundOver
+from blockalloc.engine.machine import resident_memory
+from blockalloc.engine.messages import ANYWHERE, Failure, Message, Parcel, RoundOver
+from blockalloc.engine.remainders import Remainders, split
 from blockalloc.engine.reporter import Reporter
+from blockalloc.inputs.chain import Chain, Outcome
 from blockalloc.inputs.plan import Entries, Location, Span
 
 if TYPE_CHECKING:
     from blockalloc.engine.handover import Helper
 
 _LONGEST_PAUSE_SECONDS = 0.02
+_SLICE_SECONDS = 0.05  # after this a chain's batch ends, and the rest of it can go to other workers
 
 
 class Scanner:
@@ -35,7 +40,12 @@ class Scanner:
         self._credit: Credit | None = None
         self._helper: Helper | None = None
         self._should_stop: Callable[[], bool] | None = None
-        self._claiming = self._holding = False
+        self._chain = job.chain
+        self._remainders = Remainders(job.plan)
+        self._held = self._remainders.held
+        self._convicted: dict[int, dict[int, Exception]] = {}
+        self._worker_memory = job.worker_memory or 0
+        self._claiming = self._holding = self._outgrown = False
         self._batch: Any = None  # while holding: the latest read's batch, which has not been dealt with
         self._location: Location | None = None  # these two are for a failure
         self._turn: tuple[int, int] | None = None
@@ -45,7 +55,7 @@ class Scanner:
         self._reporter.start_round(round.after_death)
         yield from self._run(functools.partial(self._join, round))
         self._control = self._credit = self._helper = None
-        yield RoundOver(self._worker, self._batches.kept())
+        yield RoundOver(self._worker, self._batches.kept(), self._outgrown)
 
     def run_spans(
         self, spans: list[Span], entries: Entries, batches: BatchReader, should_stop: Callable[[], bool]
@@ -61,6 +71,7 @@ class Scanner:
     def _join(self, round: Round) -> None:
         plan, work = self._job.plan, self._job.work
         self._control = WorkerControl(round.control, self._worker)
+        self._convicted = round.convicted
         self._credit = Credit(round.backpressure, self._worker) if round.backpressure else None
         if round.handover:
             credit = self._credit if work.ordered else None
@@ -87,6 +98,7 @@ class Scanner:
             failure = Failure(error, self._location, self._turn)
         finally:
             self._holding, self._batch = False, None
+            self._held.clear()
             if self._helper is not None:
                 self._helper.retire()
         # What came before a failure is sound, and a checkpoint wants it.
@@ -125,32 +137,26 @@ class Scanner:
         """
         batches, reporter, began, idle = self._batches, self._reporter, perf_counter(), 0.0
         while True:
-            if self._claiming and not self._holding:
+            busy = self._holding or len(self._held) > 0
+            if self._claiming and not (busy or self._outgrown):
                 self._read()
-            if not self._holding and self._helper is None:
+                busy = self._holding
+            if not busy and self._helper is None:
                 return None
             if self._is_stopped():
-                if self._holding:
-                    batches.put_back()
+                self._put_back()
                 return None
 
-            if self._holding and self._helper is not None and batches.exclusive and self._hand_over():
+            if (
+                (len(self._held) > 0 and self._carry_on(began))
+                or (self._holding and self._deal_with_batch(began))
+                or (self._helper is not None and self._help(self._helper, busy, began))
+            ):
                 now, idle = perf_counter(), 0.0
-                reporter.meter.count_time(now - began)
-            elif self._holding and (self._credit is None or self._credit.allows(batches.index, batches.start)):
-                if self._helper is not None:
-                    self._helper.set_blocked(False)
-                called = self._batch is not None
-                now, idle = self._call(self._batch, batches.index, batches.exclusive), 0.0
-                self._holding, self._batch = False, None  # so that its memory can be reused
-                reporter.meter.count(batches.index, batches.stored_start, batches.stored_stop, called, began, now)
-                reporter.add(batches.index, batches.start, batches.stop, batches.input_bytes, batches.entry)
-            elif self._helper is not None and self._help(self._helper, began):
-                now, idle = perf_counter(), 0.0
-            elif not self._holding and self._helper is not None and self._helper.slots.is_over():
+            elif not busy and self._helper is not None and self._helper.slots.is_over():
                 return None
             else:
-                self._wait(idle)
+                self._wait(busy, idle)
                 now = perf_counter()
                 idle += now - began
 
@@ -168,8 +174,46 @@ class Scanner:
             return
         if self._control is not None:
             length = batches.claims.part.next_read_bytes(batches.start, batches.span_stop)
-            self._control.announce(batches.index, batches.start, batches.start + length)
+            self._control.announce(batches.index, batches.start, batches.start + length, False)
         self._batch, self._holding = batches.read(), True
+
+    def _put_back(self) -> None:
+        if self._holding:
+            self._batches.put_back(self._batches.parcel(None, retained=False))
+        for parcel, _, _ in reversed(self._held):
+            self._batches.put_back(parcel)
+
+    def _deal_with_batch(self, began: float) -> bool:
+        """Hand over or scan the batch that was read, if this worker may."""
+        batches, reporter, batch = self._batches, self._reporter, self._batch
+        if self._helper is not None and batches.exclusive and self._hand_over():
+            reporter.meter.count_time(perf_counter() - began)
+            return True
+        if self._credit is not None and not self._credit.allows(batches.index, batches.start):
+            return False
+        if self._helper is not None:
+            self._helper.set_blocked(False)
+        self._holding, self._batch = False, None  # so that its memory can be reused
+        if self._chain is not None:
+            self._scan_parcel(batches.parcel(None, retained=False), batch, batches.exclusive, began)
+            return True
+        now = self._call(batch, batches.index, batches.exclusive)
+        reporter.meter.count(batches.index, batches.stored_start, batches.stored_stop, batch is not None, began, now)
+        reporter.add(batches.index, batches.start, batches.stop, batches.input_bytes, batches.entry)
+        return True
+
+    def _carry_on(self, began: float) -> bool:
+        """Share the earliest remainder, and scan a slice of it if this worker may."""
+        if self._helper is not None:
+            self._remainders.share(self._helper)
+        parcel, batch, _ = self._held[0]
+        if self._credit is not None and not self._credit.allows(parcel.part, parcel.start):
+            return False
+        if self._helper is not None:
+            self._helper.set_blocked(False)
+        del self._held[0]
+        self._scan_parcel(parcel, batch, False, began)
+        return True
 
     def _hand_over(self) -> bool:
         helper, batches = self._helper, self._batches
@@ -185,50 +229,96 @@ class Scanner:
         batches.sizer.follow(helper.wanted_bytes())
         return True
 
-    def _help(self, helper: "Helper", began: float) -> bool:
+    def _help(self, helper: "Helper", busy: bool, began: float) -> bool:
         """Scan one batch from the queue, if this worker may."""
-        if self._holding:
+        if busy:
             helper.set_blocked(True)
+        if self._chain is not None:
+            helper.set_holding(busy or helper.slots.count_ready(ANYWHERE[0]) > 0)
         limit = ANYWHERE if self._credit is None else self._credit.helping_limit()
         if limit is None or (taken := helper.take(*limit, self._batches.notices)) is None:
+            helper.set_holding(busy)
             return False
         parcel, batch = taken
-        self._turn = parcel.part, parcel.start
+        helper.set_holding(self._chain is not None)
         if batch is not None:
             self._batches.sizer.resume_from(batch.stop - batch.start)
-        now = self._call(batch, parcel.part, True)
-        self._reporter.add_parcel(parcel, batch, began, now)
+        self._scan_parcel(parcel, batch, True, began)
         return True
 
-    def _wait(self, idle: float) -> None:
+    def _wait(self, busy: bool, idle: float) -> None:
         if self._control is not None:
-            self._control.announce(0, 0, 0)
-        if self._helper is not None and not self._holding and (self._credit is None or self._credit.has_room()):
+            self._control.announce(0, 0, 0, False)
+        if self._helper is not None and not busy and (self._credit is None or self._credit.has_room()):
             self._helper.slots.wait(_LONGEST_PAUSE_SECONDS)
         else:  # for the consumer, who tells nobody
             sleep(min(50e-6 + idle / 4, _LONGEST_PAUSE_SECONDS))
 
     def _is_stopped(self) -> bool:
         if self._control is not None:
-            return self._control.stopped()
+            return self._outgrown or self._control.stopped()
         return self._should_stop is not None and self._should_stop()
+
+    def _scan_parcel(self, parcel: Parcel, batch: Any, shared: bool, began: float) -> None:
+        self._turn = parcel.part, parcel.start
+        if self._chain is None or batch is None:
+            self._reporter.add_parcel(parcel, batch, began, self._call(batch, parcel.part, shared))
+            return
+        called = perf_counter()
+        outcome = self._call_on_slice(self._chain, batch, parcel.part)
+        now = self._observe(outcome.stop - batch.start, called, shared)
+        if outcome.stop < batch.stop:
+            (parcel, batch), rest = split(self._batches.plan, parcel, batch, outcome.stop)
+            self._remainders.keep(*rest, int((batch.stop - batch.start) * _SLICE_SECONDS / (now - called)))
+        if parcel.start < parcel.stop:
+            self._reporter.add_parcel(parcel, batch, began, now)
+        if self._chain.skips:
+            self._reporter.add_bad(parcel.part, parcel.start, outcome)
+        if outcome.fatal:
+            self._turn, self._location = outcome.fatal[:2], locate(outcome.fatal)
+            raise outcome.fatal.error
+
+    def _call_on_slice(self, chain: Chain, batch: Any, index: int) -> Outcome:
+        slice = chain.slice(index, batch, self._reporter.wants_explained(index, batch.start))
+        if self._control is not None:
+            self._control.announce(index, batch.start, batch.stop, True)
+            self._control.watch(slice, self._convicted.get(index))
+        try:
+            timed = chain.steps and not self._job.batch_bytes
+            if (records := slice.begin(_SLICE_SECONDS if timed else None)) is not None:
+                records.state = self._state
+                self._reporter.collect(self._fn(records))
+            return slice.finish()
+        except BaseException:
+            location = self._batches.plan.locate(index, batch)
+            self._location = location if slice.has_record_in_hand() else Location(location.span)
+            raise
 
     def _call(self, batch: Any, index: int, shared: bool) -> float:
         """Call the function, if there is a batch, and return the time. Others may be given more of a `shared` part."""
         began: float = perf_counter()
         if batch is None:
             return began
-        start, stop, sizer = batch.start, batch.stop, self._batches.sizer
+        start, stop = batch.start, batch.stop
         if self._control is not None:
-            self._control.announce(index, start, stop)
+            self._control.announce(index, start, stop, True)
         batch.state = self._state
         try:
             self._reporter.collect(self._fn(batch))
         except BaseException:
             self._location = self._batches.plan.locate(index, batch)
             raise
+        return self._observe(stop - start, began, shared)
+
+    def _observe(self, nbytes: int, began: float, shared: bool) -> float:
+        """After a call. Returns the time."""
         now: float = perf_counter()
-        sizer.observe(stop - start, now - began, self._reporter.collector.load)
-        if shared and self._helper is not None:
-            self._helper.advertise(sizer.run_bytes, stop - start, now - began)
+        sizer = self._batches.sizer
+        if self._control is not None:
+            self._control.end_call()
+        sizer.observe(nbytes, now - began, self._reporter.collector.load)
+        if shared and self._helper is not None and nbytes:
+            self._helper.advertise(sizer.run_bytes, nbytes, now - began)
+        if self._worker_memory:
+            self._outgrown = resident_memory() > self._worker_memory
         return now

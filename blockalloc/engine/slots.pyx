@@ -184,7 +184,7 @@ cdef class Slots:
         """Ordering: release, so that whoever sees a producer gone also sees all that it put."""
         cdef uint64_t before = self.role(row)
         ba_store_release(&self.roles[row], role)
-        if before & ~role & IS_PRODUCING:
+        if before & ~role & IS_PRODUCING and not (before & IS_HELPING and self.has_producer()):  # helpers do it often
             self.signal(INT_MAX)
 
     def role(self, size_t row):
@@ -194,12 +194,12 @@ cdef class Slots:
         return ba_load_relaxed(&self.roles[row])
 
     def count_roles(self):
-        """How many are PRODUCING, HELPING and HELPING_DUE. Ordering: relaxed; it is a hint."""
+        """How many are only PRODUCING, and how many HELPING and HELPING_DUE. Ordering: relaxed; it is a hint."""
         cdef size_t row, producing = 0, helping = 0, helping_due = 0
         cdef uint64_t role
         for row in range(self.nrows):
             role = ba_load_relaxed(&self.roles[row])
-            producing += role & IS_PRODUCING != 0
+            producing += role & (IS_PRODUCING | IS_HELPING) == IS_PRODUCING
             helping += role & IS_HELPING != 0
             helping_due += role & IS_HELPING_DUE != 0
         return producing, helping, helping_due

@@ -21,6 +21,8 @@ class Format:
     overhangs = False  # these two are as for a Plan
     looks_back = False
     structured = False  # a README or a web page cannot be meant as its input
+    fallible = False  # a record may fail to decode or parse
+    counts_in_python = False  # Batch.count holds the GIL
 
     def set_option(self, name: str, value: object) -> None:
         """Set an option whose default is a class attribute, and record it only if it is not that."""

@@ -20,6 +20,7 @@ class Layout:
     """How one file's bytes divide into records."""
 
     start = 0  # the offset of the first record
+    record_bytes = 0  # if all have the same
 
     def records(self, batch: "Batch[Any]") -> Iterator[Any]:
         raise NotImplementedError
@@ -118,8 +119,29 @@ def record_in_hand(batch: Batch[Any]) -> tuple[int | None, bytes, int | None]:
     records: Any = batch._iterator
     if (current := getattr(records, "current", -1)) < 0:
         return None, b"", None
-    line = batch._line and batch._line + batch._layout.count_lines(batch.buffer[: current + 1]) - 1
-    return batch.start + current, records.excerpt(_EXCERPT_BYTES), line
+    return batch.start + current, records.excerpt(_EXCERPT_BYTES), lines_at(batch, [batch.start + current])[0]
+
+
+def lines_at(batch: Batch[Any], offsets: list[int]) -> list[int | None]:
+    """The line of each of these records, which are in order; None unless the batch's reader numbers lines."""
+    lines: list[int | None] = []
+    line, at = batch._line, 0
+    for offset in offsets:
+        line = line and line + batch._layout.count_lines(batch.buffer[at : offset - batch.start + 1]) - 1
+        lines.append(line)
+        at = offset - batch.start
+    return lines
+
+
+def narrow_batch(batch: Batch[Any], start: int, stop: int) -> Batch[Any]:
+    buffer = batch.buffer[start - batch.start : stop - batch.start]
+    narrowed: Batch[Any] = Batch(batch._layout, buffer, batch.path, start, batch._notices)
+    narrowed._line = lines_at(batch, [start])[0] if start > batch.start else batch._line
+    return narrowed
+
+
+def layout_of(batch: Batch[Any]) -> Layout:
+    return batch._layout
 
 
 def notices_of(batch: Batch[Any]) -> Notices:

@@ -3,17 +3,19 @@
 import contextlib
 import copy
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from blockalloc.errors import BlockallocError, FormatError, shown
+from blockalloc.errors import BlockallocError, FormatError, WorkerLostError, shown
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout, pack_batch, record_in_hand, unpack_batch
+from blockalloc.formats.linenumbers import LineIndex
 from blockalloc.inputs.buffer import Notices, ReadBuffer
 from blockalloc.inputs.files import InputFile, OpenFile, pin_digest
 from blockalloc.inputs.parts import Part, PipePart, SequentialPart
 from blockalloc.inputs.paths import Inputs
-from blockalloc.inputs.plan import BLOCK_BYTES, Gap, Location, Plan, Span
+from blockalloc.inputs.plan import BLOCK_BYTES, LINE_COUNT_SECONDS, Gap, Location, Plan, Span
 from blockalloc.inputs.readers import Cursor, Reader
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ _FIRST_FILES = 16  # of more, these are inspected, and those that are large enou
 _LARGE_SHARE, _LARGE_BYTES = 1 / 256, 1 << 20
 _MIN_BLOCK_BYTES = 64
 _MAX_SMALL_BLOCKS = 1 << 15
+_INDEXED_FILES = 256
 
 
 def choose_block_bytes(total_bytes: Callable[[], int], batch_bytes: int | None) -> int:
@@ -65,6 +68,7 @@ class _Parts(Sequence[Part]):
 
 class FilePlan(Plan):
     parts: _Parts
+    numbers_lines = False  # many records' lines may be asked for
 
     def __init__(self, format: Format, inputs: Inputs, batch_bytes: int | None, ordered: bool = False) -> None:
         """Pin each file, and inspect all of a few files or a few of many."""
@@ -78,6 +82,7 @@ class FilePlan(Plan):
             )
         self._pipes = inputs.pipes
         self._pipe_layouts: dict[int, Layout] = {}
+        self._line_indexes: dict[int, LineIndex] = {}
         self._cancelled = False
         count, catalog = len(inputs.paths), None
         files = (path for index, path in enumerate(inputs.paths) if index not in inputs.pipes)
@@ -152,7 +157,10 @@ class FilePlan(Plan):
         return repr((inspected, self.parts.catalog.checksum()) if self.parts.catalog else inspected)
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
-        return self.parts.input(part).part.reader(self._cursor(part, buffer))
+        reader = self.parts.input(part).part.reader(self._cursor(part, buffer))
+        if self.numbers_lines:
+            reader.number_lines()
+        return reader
 
     def empty_batch(self) -> Batch[Any]:
         if (layout := self._pipe_layouts.get(0)) is None:
@@ -168,17 +176,29 @@ class FilePlan(Plan):
         span, record, excerpt, line = location
         if record is None:
             return error.add_note(self.describe(location))
-        if span.part not in self._pipes:
-            with contextlib.suppress(BlockallocError, OSError):
-                cursor = self._cursor(span.part, ReadBuffer())
-                with contextlib.closing(cursor.source):
-                    line = cursor.line_number(record)
+        line = line or self.line_number(span.part, record, time.monotonic() + LINE_COUNT_SECONDS)
         where = f"line {line} (byte {record})" if line else f"the record (byte {record})"
-        if line and type(error) is FormatError:  # a worker knows only the offset
+        if line and type(error) in (FormatError, TimeoutError, WorkerLostError) and f"at byte {record} " in str(error):
             error.args = (
                 str(error).replace(f"the record at byte {record} ", f"the record at byte {record} (line {line}) "),
             )
         error.add_note(f"{self.describe(location)}, at {where}: {shown(excerpt)}")
+
+    def line_number(self, part: int, offset: int, deadline: float | None = None) -> int | None:
+        _, file, layout = self.parts.input(part)
+        if file is None:
+            return None
+        with contextlib.suppress(BlockallocError, OSError):
+            cursor = None if layout else self._cursor(part, ReadBuffer())
+            with contextlib.closing(cursor.source if cursor else OpenFile.reopen(file, verify=False)) as source:
+                if (newline := getattr(cursor.layout if cursor else layout, "newline", None)) is None:
+                    return None
+                index = self._line_indexes.pop(part, None) or LineIndex(newline, source.size)
+                self._line_indexes[part] = index
+                if len(self._line_indexes) > _INDEXED_FILES:
+                    del self._line_indexes[next(iter(self._line_indexes))]
+                return index.line(source, offset, deadline)
+        return None
 
     def notices(self) -> Notices:
         return self._notices
@@ -203,7 +223,7 @@ class FilePlan(Plan):
 
     def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
         plan = copy.copy(self)
-        plan.parts = _Parts(len(self.parts), None)
+        plan.parts, plan.chain, plan._line_indexes = _Parts(len(self.parts), None), None, {}
         plan.format = self.format.excerpt([(span, self.parts.input(span.part).layout) for span in spans], prepassed)
         for index in {span.part for span in spans}:
             part, file, layout = self.parts.input(index)

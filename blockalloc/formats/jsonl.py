@@ -48,6 +48,7 @@ class JsonlFormat(TextFormat):
     options = "jsonl()"
     encoding = None
     structured = True
+    fallible = True
 
     def find_layout(self, buffer: ReadBuffer, text: Text) -> JsonlLayout:
         newline = delimiter_of(detect_newline(buffer, text.start))
@@ -59,7 +60,9 @@ class JsonlFormat(TextFormat):
         return JsonlLayout(text.start, newline, newline, None, "strict")
 
 
-def _parse_exactly(path: str, line: bytes, offset: int) -> Any:
+def _parse_exactly(path: str, line: bytes, offset: int, terse: bool) -> Any:
+    if terse and not nests_too_deeply(line):
+        return json.loads(line)
     where = f"{path}: the record at byte {offset}"
     if nests_too_deeply(line):
         raise FormatError(f"{where} nests more than {NESTING_LIMIT} deep, which is the limit: {shown(line)}")
@@ -70,7 +73,7 @@ def _parse_exactly(path: str, line: bytes, offset: int) -> Any:
     except ValueError as error:
         cause = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
         raise FormatError(
-            f"{where} is not JSON ({cause}): {shown(line)}. Mend it, or use lines() and parse what you can"
+            f"{where} is not JSON ({cause}): {shown(line)}. Mend it, or set it aside with `on_error`"
         ) from error
 
 

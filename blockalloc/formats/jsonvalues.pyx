@@ -68,7 +68,7 @@ cdef class Values(Records):
         self.newline = splitter
 
     def use_parsers(self, fast, exact):
-        """`fast(line)` is right or raises. `exact(line, offset)` is for lines on which it raises, or must not run."""
+        """`fast(line)` is right or raises. `exact(line, offset, terse)` gets the lines that it cannot take."""
         self.fast, self.exact = fast, exact
 
     def __iter__(self):
@@ -86,4 +86,4 @@ cdef class Values(Records):
                 return self.fast(line)
             except (ValueError, RecursionError):
                 pass
-        return self.exact(line, self.origin + self.current)
+        return self.exact(line, self.origin + self.current, self.terse)

@@ -57,6 +57,14 @@ class LinesFormat(TextFormat):
             self.set_option("group", int(group))
             self.looks_back = True
 
+    @property
+    def fallible(self) -> bool:  # type: ignore[override]
+        return self.encoding is not None
+
+    @property
+    def counts_in_python(self) -> bool:  # type: ignore[override]
+        return self.start is not None
+
     def expects_control_bytes(self) -> bool:
         return self.delimiter is not None
 

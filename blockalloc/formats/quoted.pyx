@@ -334,6 +334,16 @@ cdef class Rows(Records):
             self.doubts &= ~flaws
         return row if named is None else named
 
+    cdef byte_ptr record_end(self) noexcept:
+        # With its terminator, but not the empty lines and comments after that.
+        cdef byte_ptr at = <byte_ptr>self.view.buf + max(self.current, 0)
+        cdef Field field
+        at = self.dialect.field_end(at, self.end, &field)
+        while at < self.end and at[0] == self.dialect.sep:
+            at = self.dialect.field_end(at + 1, self.end, &field)
+        at += at < self.end and at[0] == 13
+        return at + (at < self.end and at[0] == 10)
+
     cdef str unquoted(self, byte_ptr start, byte_ptr stop):
         cdef unsigned char short[256]
         cdef unsigned char *out = short

@@ -39,7 +39,9 @@ cdef class Records:
     cdef bytes errors
     cdef str path
     cdef object origin                # offset of the view in its file
+    cdef bint terse                   # nobody will read the error of a bad record
 
     cdef byte_ptr begin_record(self) except NULL
+    cdef byte_ptr record_end(self) noexcept
     cdef str decode(self, byte_ptr text, Py_ssize_t length)
     cdef undecodable(self, bytes bad)

@@ -167,11 +167,19 @@ cdef class Records:
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
 
+    def record(self):
+        """The bytes of the current record."""
+        cdef byte_ptr start = <byte_ptr>self.view.buf + max(self.current, 0)
+        return start[:max(0, self.record_end() - start)]
+
     def excerpt(self, Py_ssize_t limit):
         """The start of the current record, without its line ending."""
         cdef byte_ptr start = <byte_ptr>self.view.buf + max(self.current, 0)
         cdef bytes text = start[:min(limit, self.end - start)]
         return text[:self.at - start].rstrip(b"\r\n") if self.at > start else text.partition(b"\n")[0]
+
+    cdef byte_ptr record_end(self) noexcept:
+        return self.at
 
     cdef byte_ptr begin_record(self) except NULL:
         cdef byte_ptr at = self.at
@@ -187,6 +195,8 @@ cdef class Records:
                 return PyUnicode_DecodeUTF8(<char *>text, length, self.errors)
             return PyUnicode_DecodeCharmap(<char *>text, length, self.charmap, self.errors)
         except UnicodeDecodeError as error:
+            if self.terse:
+                raise
             raise self.undecodable(error.object[error.start:error.end]) from None
 
     cdef undecodable(self, bytes bad):
@@ -194,7 +204,7 @@ cdef class Records:
         nearby = first[:min(2 * NEARBY, self.end - first)].decode("utf-8", "replace")
         damaged = nearby.count("\ufffd")
         remedy = "Pass `errors`='replace' or 'surrogateescape' to read past such bytes"
-        if self.charmap is not None or sum(1 for character in nearby if character > "\x7f") < 2 * damaged:
+        if self.charmap is not None or len(nearby) - len(nearby.encode("ascii", "ignore")) < 2 * damaged:
             remedy += ", or the file's `encoding` if it has another, such as 'cp1252'"  # little says that it is UTF-8
         return FormatError(
             f"{self.path} is not valid {self.encoding}: the record at byte {self.origin + self.current} holds {bad!r}. "

@@ -12,7 +12,8 @@ cdef class TextCursor(Cursor):
     cdef Splitter _splitter
     cdef object _boundaries, _remedy
     cdef bint _may_be_empty
-    cdef long long _searched, _next_record, _line
+    cdef long long _searched, _next_record
+    cdef list _numbered
 
     cpdef long long first_record(self, long long start, long long stop) except -1
     cpdef long long load_records(self, long long record, long long target) except -1

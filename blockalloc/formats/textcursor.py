@@ -1,6 +1,5 @@
 """Finding the records of text, whatever automaton divides them."""
 
-import time
 from typing import Any
 
 from blockalloc.errors import FormatError
@@ -16,7 +15,6 @@ TOO_LONG = "pass the right `delimiter`, or read binary data with blocks() or rec
 _OVERHANG = 4096  # read this far past a span, in the hope of finishing its last record
 _SEARCH_BYTES = 1 << 20
 _KEPT_BYTES = 1 << 20  # of the lines that are skipped in a pipe, so that they can be counted
-_LINE_COUNT_SECONDS = 10  # an error is not held back for longer than this just to number its line
 
 
 class TextCursor(Cursor):
@@ -26,7 +24,7 @@ class TextCursor(Cursor):
         self._boundaries = boundaries
         self._may_be_empty: bool = layout.may_be_empty
         self._remedy: str = layout.too_long
-        self._line = 0  # that of the next batch, if they are being numbered
+        self._numbered: list[tuple[int, int]] = []  # if lines are: the offset and line of the latest batch and the next
         self._searched = 0  # no record begins from here up to...
         self._next_record = self.origin  # ...here, where one does
 
@@ -78,30 +76,24 @@ class TextCursor(Cursor):
     def batch(self, start: int, stop: int) -> Batch[Any] | None:
         view = self.buffer.view(start, stop)
         batch: Batch[Any] = Batch(self.layout, view, self.source.name, start, self.buffer.notices)
-        if self._line:
-            set_first_line(batch, self._line)
-            self._line += self.layout.count_lines(view)
+        if self._numbered:
+            set_first_line(batch, line := self._numbered[-1][1])
+            self._numbered = [(start, line), (stop, line + self.layout.count_lines(view))]
         return None if self._may_be_empty and not self.layout.has_records(view) else batch
 
     def number_lines(self) -> None:
-        if self.origin <= _KEPT_BYTES:
-            self.buffer.wait_for(0, self.origin + 1)
-            self._line = max(1, self.layout.count_lines(self.buffer.view(0, self.origin + 1)))
+        if self.origin <= _KEPT_BYTES or not self.source.live:
+            self._numbered = [(0, 1)]
 
-    def line_number(self, offset: int) -> int | None:
-        buffer, newline = self.buffer, self.layout.newline
-        deadline = time.monotonic() + _LINE_COUNT_SECONDS
-        line, at = 1, 0
-        while at < offset:
-            if time.monotonic() > deadline:
-                return None
-            stop = min(at + _SEARCH_BYTES, offset)
-            buffer.load(at, stop + _OVERHANG)
-            stop = min(record_boundary(buffer, newline, at, stop), offset + 1)
-            # Each record that begins after `at`, up to and including the wanted one, is one line further on.
-            line += newline.count(buffer.view(at, min(stop, offset) + 1)) - 1
-            at = stop
-        return line
+    def move_to(self, record: int) -> None:
+        if self._numbered:
+            at, line = max([mark for mark in self._numbered if mark[0] <= record], default=(0, 1))
+            state = 0
+            for start in range(at, record, _SEARCH_BYTES):
+                self.buffer.wait_for(start, stop := min(start + _SEARCH_BYTES, record))
+                ends, state = self.layout.newline.count_ends(self.buffer.view(start, stop), state)
+                line += ends
+            self._numbered = [(record, line)]
 
 
 def record_boundary(buffer: ReadBuffer, splitter: Splitter, record: int, target: int, remedy: str = TOO_LONG) -> int:

@@ -53,7 +53,8 @@ class OpenFile(ByteSource):
             raise
 
     @classmethod
-    def reopen(cls, file: InputFile) -> Self:
+    def reopen(cls, file: InputFile, verify: bool = True) -> Self:
+        """Without `verify`, a file whose inode and time are as they were is not compared with its digest."""
         try:
             fd = os.open(file.location, os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:
@@ -65,7 +66,9 @@ class OpenFile(ByteSource):
             if file.digest is None and found.st_size >= file.size:
                 _check_size(file.path, fd, file.size)
                 file = file._replace(digest=_digest(fd, file.size))
-            if file.inode not in (None, (found.st_dev, found.st_ino)) or _digest(fd, file.size) != file.digest:
+            verify = verify or found.st_mtime_ns != file.mtime_ns
+            is_same = file.inode in (None, (found.st_dev, found.st_ino))
+            if not is_same or (verify and _digest(fd, file.size) != file.digest):
                 raise _changed(file, "was truncated, rewritten or replaced")
             if file.size > _ADVICE_STEP and hasattr(os, "posix_fadvise"):
                 with contextlib.suppress(OSError):

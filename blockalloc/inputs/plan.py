@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from blockalloc.inputs.buffer import Entry, Notices, ReadBuffer
+from blockalloc.inputs.chain import Chain
 from blockalloc.inputs.parts import Part
 from blockalloc.inputs.readers import Reader
 
 BLOCK_BYTES = 8192
+LINE_COUNT_SECONDS = 10  # a message is not held back for longer than this just to number its line
 
 
 class Span(NamedTuple):
@@ -45,6 +47,12 @@ class Plan:
     looks_back = False  # whether reading a span may mean reading much of what comes before it
     hands_over = False  # whether it has a part whose reader must hand batches over, for others to share in it
     size_is_known = True
+    chain: Chain | None = None  # if its batches are worked through record by record
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether a user's function is called for each record, so that one batch may be worth sharing."""
+        return bool(self.chain and self.chain.steps)
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
         raise NotImplementedError
@@ -89,6 +97,10 @@ class Plan:
     def annotate(self, error: BaseException, location: Location) -> None:
         error.add_note(self.describe(location))
 
+    def line_number(self, part: int, offset: int, deadline: float | None = None) -> int | None:
+        """None if it has no lines, cannot be read again, or would take until after that time.monotonic()."""
+        return None
+
     def notices(self) -> Notices:
         """What planning found doubtful."""
         return {}
@@ -99,7 +111,7 @@ class Plan:
     def cancel(self) -> None:
         """From another thread: end any read that is waiting for input, by an exception."""
 
-    # For a plan that `hands_over`.
+    # For a plan that `hands_over`, or has a chain.
 
     def pack(self, batch: Any) -> tuple[bytes, memoryview]:
         """What `unpack` needs to know of a batch, and its bytes."""
@@ -115,5 +127,5 @@ class Plan:
         return iter(())
 
     def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
-        """A plan that can read just `spans`, given what all the prepasses returned."""
+        """A plan that can read just `spans`, given what all the prepasses returned. It has no chain."""
         raise NotImplementedError

@@ -37,11 +37,11 @@ class Cursor:
         """None if those bytes are only blank lines or comments."""
         raise NotImplementedError
 
-    def line_number(self, offset: int) -> int | None:
-        return None
-
     def number_lines(self) -> None:
         """Tell each batch its first line, because they cannot be counted later. Called before any is read."""
+
+    def move_to(self, record: int) -> None:
+        """The next batch of a sequential part will begin there."""
 
 
 class Reader:
@@ -72,6 +72,9 @@ class Reader:
 
     def use_threads(self, threads: int) -> None:
         """This many may decode from now on."""
+
+    def number_lines(self) -> None:
+        """Many records' lines will be asked for. If counting them later would be slow, tell each batch its first."""
 
     def recount(self) -> None:
         """The caller has counted its progress again from the gaps."""
@@ -135,6 +138,7 @@ class SequentialReader(_CursorReader):
     def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:
         self.offset, self.stop = start, stop
         self._record = self._end = max(start, self._cursor.origin)
+        self._cursor.move_to(self._record)
 
     def read(self, run_bytes: int, batch_bytes: int) -> Any:
         buffer, source = self._cursor.buffer, self._cursor.source
@@ -156,6 +160,9 @@ class SequentialReader(_CursorReader):
 
     def use_threads(self, threads: int) -> None:
         self._cursor.source.use_threads(threads)
+
+    def number_lines(self) -> None:
+        self._cursor.number_lines()
 
     def recount(self) -> None:
         self.stored = 0  # a half-read part counts as unread

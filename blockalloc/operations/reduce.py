@@ -24,7 +24,7 @@ def reduce(
     with open_checkpoint(plan, settings, "reduce", {"fn": fn, "combine": combine}) as checkpoint:
         for partial in checkpoint.state or ():
             fold.add(partial)
-        with contextlib.closing(driver.run(plan, work, settings, checkpoint.gaps, checkpoint.entries)) as reports:
+        with contextlib.closing(driver.run(plan, work, settings, checkpoint.start)) as reports:
             for report in checkpoint.follow(reports, lambda: fold.partials):
                 for partial in report.values():
                     fold.add(partial)
@@ -32,5 +32,9 @@ def reduce(
         if values:
             return combine_checked(combine, *values) if len(values) == 2 else values[0]
         batch = plan.empty_batch()
+        if plan.chain:
+            from blockalloc.formats.chain import ChainBatch, RecordChain
+
+            batch = ChainBatch(RecordChain(plan.chain.steps, False, False).slice(0, batch, False))
         batch.state = settings.init() if settings.init else None
         return fn(batch)

@@ -5,12 +5,14 @@ import itertools
 import os
 import time
 from collections.abc import Iterator
-from typing import Generic, Self, final
+from typing import Any, Generic, Self, final
 
+from blockalloc.engine.badrecords import BadRecordPolicy, locate
 from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.blockmap import BlockMap
 from blockalloc.engine.claims import BlockClaims
 from blockalloc.engine.machine import visible_cpus
+from blockalloc.engine.messages import BadTally
 from blockalloc.engine.notices import Warner
 from blockalloc.engine.options import Settings
 from blockalloc.errors import StaleHandleError
@@ -33,6 +35,7 @@ class SharedSource(Generic[Record_co]):
         self._warner = Warner()
         self._warner.warn(plan.notices())
         self._plan = plan
+        self._on_error = settings.on_error
         self._batch_bytes = settings.batch_bytes
         self._blocks = BlockMap(plan, plan.gaps(), settings, max(2, visible_cpus()), ordered=False, open_ended=True)
         self._leftovers = Leftovers()
@@ -41,6 +44,7 @@ class SharedSource(Generic[Record_co]):
         batches, claims = BatchReader(self._plan, self._batch_bytes, True), BlockClaims(self._plan, self._blocks)
         batches.follow(claims, {})
         pass_number, pid = self._leftovers.current_pass(), os.getpid()
+        bad_records = BadRecordPolicy(self._plan, self._on_error)
         try:
             # Leftovers first, so that they cannot pile up, and again at the end.
             inheriting = True
@@ -50,11 +54,11 @@ class SharedSource(Generic[Record_co]):
                 if batches.advance():
                     if (batch := batches.read()) is not None:
                         began = time.perf_counter()
-                        yield batch
+                        yield from self._through_chain(batches.index, batch, bad_records)
                         batches.sizer.observe(batch.stop - batch.start, time.perf_counter() - began, 0)
                     self._warner.warn(batches.notices)
                 elif not (inheriting := self._inherit(claims, pass_number)):
-                    return
+                    return bad_records.warn()
         finally:
             batches.close()
             with contextlib.suppress(StaleHandleError):  # closed, so that nobody wants the rest
@@ -63,6 +67,27 @@ class SharedSource(Generic[Record_co]):
                     spans = [span for span in (batches.unread(), *spans) if span.start < span.stop]
                     for span, blocks in itertools.zip_longest(spans, runs):
                         self._leftovers.put(pass_number, span or _NOTHING, blocks or range(0))
+
+    def _through_chain(self, part: int, batch: Any, bad_records: BadRecordPolicy) -> Iterator[Batch[Record_co]]:
+        if (chain := self._plan.chain) is None:
+            yield batch
+            return
+        slice, tally = chain.slice(part, batch, True), BadTally()
+        records, outcome = slice.begin(None), slice.finish()
+        tally.add(part, batch.start, outcome)
+        bad_records.accept(tally, lambda: (0, 0))  # no one iterator can tell how the input begins
+        if records is not None:
+            yield records
+        if outcome.fatal:
+            self._plan.annotate(outcome.fatal.error, locate(outcome.fatal))
+            raise outcome.fatal.error
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._plan.chain is None:
+            return super().__reduce_ex__(protocol)
+        import cloudpickle
+
+        return _unpickle, (cloudpickle.dumps(vars(self)),)  # its functions may be lambdas
 
     def _inherit(self, claims: BlockClaims, pass_number: int) -> bool:
         if leftover := self._leftovers.take(pass_number):
@@ -84,3 +109,11 @@ class SharedSource(Generic[Record_co]):
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+
+def _unpickle(pickled: bytes) -> SharedSource[Any]:
+    import pickle
+
+    shared: SharedSource[Any] = SharedSource.__new__(SharedSource)
+    vars(shared).update(pickle.loads(pickled))
+    return shared

@@ -43,9 +43,7 @@ def write(plan: FilePlan, path: str, fn: Callable[[Any], Output], ordered: bool,
 
         try:
             with writer, writer.appender() as appender:
-                with contextlib.closing(
-                    driver.run(plan, work, settings, checkpoint.gaps, checkpoint.entries)
-                ) as reports:
+                with contextlib.closing(driver.run(plan, work, settings, checkpoint.start)) as reports:
                     for report in checkpoint.follow(reports, snapshot):
                         for data in report.values():
                             appender.write(data)
@@ -74,7 +72,7 @@ def _size(path: str) -> int | None:
 
 
 def _was_published(checkpoint: Checkpoint, target: str) -> bool:
-    if checkpoint.gaps or not checkpoint.state:
+    if checkpoint.start.gaps or not checkpoint.state:
         return False
     partial = os.path.join(os.path.dirname(target), checkpoint.state["name"])
     return _size(partial) is None and _size(target) == checkpoint.state["length"]

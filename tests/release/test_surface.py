@@ -15,6 +15,9 @@ from surface import describe
 RELEASED = json.loads((DATA / "release-0.1" / "surface.json").read_text())
 ADDED_SINCE = {
     "jsonl",
+    "BadRecord",
+    *(f"BadRecord.{name}" for name in ("path", "offset", "line", "data", "error")),
+    *(f"Source.{name}" for name in ("each", "filter", "iter", "__iter__", "count", "head")),
     "Batch.sep",
     "FormatWarning",
     *(f"FormatWarning is a {base}" for base in ("UserWarning", "Warning", "Exception", "BaseException")),

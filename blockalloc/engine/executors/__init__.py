@@ -8,6 +8,8 @@ from blockalloc.inputs.plan import Gap, Plan
 
 __all__ = ["Executor", "count_workers", "start_executor"]
 
+_FEW_RECORDS_BYTES = 64  # however few records there are, each may take minutes
+
 
 def count_workers(plan: Plan, gaps: list[Gap], settings: Settings) -> int:
     if settings.client is not None:
@@ -15,11 +17,11 @@ def count_workers(plan: Plan, gaps: list[Gap], settings: Settings) -> int:
     if settings.workers is not None:
         return max(1, settings.workers)
     most, blocks = default_workers(settings.threads), 0
+    shared_bytes = _FEW_RECORDS_BYTES if plan.has_steps else plan.block_bytes
+    shares = plan.hands_over or plan.has_steps
     for index, start, stop in plan.spans_of(gaps):
         part = plan.parts[index]
-        blocks += max(
-            part.count_blocks(start, stop, 1), plan.hands_over * part.likely_bytes(start, stop) // plan.block_bytes
-        )
+        blocks += max(part.count_blocks(start, stop, 1), part.likely_bytes(start, stop) // shared_bytes * shares)
         if blocks >= most:
             return most
     return blocks
@@ -31,7 +33,7 @@ def start_executor(job: Job, size: int, settings: Settings) -> Executor:
         from blockalloc.engine.executors.dask import DaskExecutor
 
         return DaskExecutor(job, size, settings.client)
-    if settings.workers == 0 or settings.threads:
+    if settings.in_caller:
         from blockalloc.engine.executors.local import InlineExecutor, ThreadExecutor
 
         return InlineExecutor(job, size) if settings.workers == 0 else ThreadExecutor(job, size)

@@ -23,6 +23,10 @@ class Executor:
         """Messages until every worker has finished the round or died, and None for each tick without any."""
         raise NotImplementedError
 
+    def kill(self, worker: int) -> None:
+        """Its death is then told like any other. Only processes are asked."""
+        raise NotImplementedError
+
     def close(self, finished: bool) -> None:
         """Release the workers. If the scan is not `finished`, the round has been told to stop."""
         raise NotImplementedError

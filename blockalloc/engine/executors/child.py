@@ -44,9 +44,7 @@ def main(descriptor: int, parent: int) -> None:
     with contextlib.suppress(EOFError):
         while True:
             _serve(channel, channel.receive())
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(AttributeError, OSError, ValueError):
-                    stream.flush()
+            _flush_streams()
             channel.send(EndJob(_new_module_files(known_modules)))
     os._exit(0)  # without waiting for threads that a function left behind
 
@@ -69,10 +67,18 @@ def _serve(channel: Channel, start: StartJob) -> None:
                 loading_job = False
             scanner = Scanner(job, start.worker, pickles=True)
         for message in scanner.run_round(round):
+            if isinstance(message, RoundOver) and message.outgrown:
+                _flush_streams()
             channel.send(to_wire(message))
             del message
     if scanner is not None:
         scanner.close()
+
+
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
 
 
 def _new_module_files(known: set[str]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import distributed
 
 from blockalloc.engine.batches import BatchReader
-from blockalloc.engine.executors.transport import RemoteFailure, load_job, to_wire
+from blockalloc.engine.executors.transport import load_job, to_wire
 from blockalloc.engine.gaps import Gaps
 from blockalloc.engine.job import Job
 from blockalloc.engine.messages import Failure, Message, Report
@@ -23,7 +23,7 @@ _MAX_RESULT_BYTES = 16 << 20
 class Outcome(NamedTuple):
     address: str
     thread: int
-    messages: list[Message | RemoteFailure]
+    messages: list[Message]
     rest: list[Span]
     entries: Entries | None = None
     kept: bool = False  # the first of `rest` is open on this worker

@@ -42,10 +42,16 @@ class ProcessExecutor(Executor):
         for index, message in self._listen(working):
             if isinstance(message, RoundOver):
                 working.remove(index)
+                if message.outgrown:
+                    self._workers.pop(index).kill()
             self._sound = True
             yield from_wire(message)
             self._sound = False
         self._sound = True
+
+    def kill(self, worker: int) -> None:
+        if worker in self._workers:
+            self._workers[worker].process.kill()
 
     def close(self, finished: bool) -> None:
         try:

@@ -1,16 +1,17 @@
 """Functions and exceptions on their way between processes."""
 
 import contextlib
+import copy
 import pickle
 import traceback
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from blockalloc.engine.job import Job
-from blockalloc.engine.messages import Failure, Message
+from blockalloc.engine.messages import Failure, Message, Report
 from blockalloc.errors import BlockallocError
-from blockalloc.inputs.plan import Location
 
 
 def dump_job(job: Job) -> bytes:
@@ -41,22 +42,20 @@ class WorkerTraceback(Exception):
     """Set as the cause of a worker's exception, to show where it was raised."""
 
 
-class RemoteFailure(NamedTuple):
-    """A Failure in a form that always arrives, since an exception may pickle and yet not unpickle."""
+class PackedError(NamedTuple):
+    """An exception in a form that always arrives, since one may pickle and yet not unpickle."""
 
     whole: bytes
     parts: bytes  # its type, arguments and attributes
     bare: bytes  # its type and message
     notes: list[str]
     traceback: str
-    location: Location | None
-    turn: tuple[int, int] | None
 
-    def restore(self) -> Failure:
+    def restore(self) -> BaseException:
         error = self._rebuild()
         error.__notes__ = list(self.notes)  # some exceptions' own pickling drops them
         error.__cause__ = WorkerTraceback("\n\n" + self.traceback.rstrip())
-        return Failure(error, self.location, self.turn)
+        return error
 
     def _rebuild(self) -> BaseException:
         with contextlib.suppress(Exception):
@@ -73,11 +72,25 @@ class RemoteFailure(NamedTuple):
         return BlockallocError(f"a worker raised an exception that cannot be sent here:\n{self.traceback}")
 
 
-def to_wire(message: Message) -> Message | RemoteFailure:
-    if not isinstance(message, Failure):
-        return message
-    error = message.error
+def to_wire(message: Message) -> Message:
+    return _with_errors(message, _pack)
 
+
+def from_wire(message: Message) -> Message:
+    return _with_errors(message, PackedError.restore)
+
+
+def _with_errors(message: Message, convert: Callable[[Any], Any]) -> Message:
+    if isinstance(message, Failure):
+        return message._replace(error=convert(message.error))
+    if isinstance(message, Report) and message.bad and message.bad.explained:
+        bad = copy.copy(message.bad)
+        bad.explained = [rejected._replace(error=convert(rejected.error)) for rejected in bad.explained]
+        return message._replace(bad=bad)
+    return message
+
+
+def _pack(error: BaseException) -> PackedError:
     def attempt(value: object) -> bytes:
         try:
             return _dumps(value)
@@ -90,16 +103,10 @@ def to_wire(message: Message) -> Message | RemoteFailure:
     except Exception:
         faithful = False
     summary = traceback.format_exception_only(error)[0].partition(": ")[2].rstrip()
-    return RemoteFailure(
+    return PackedError(
         whole if faithful else b"",
         attempt((type(error), error.args, vars(error))),
         attempt((type(error), (summary,), {})),
         list(map(str, getattr(error, "__notes__", ()))),
         "".join(traceback.format_exception(error)),
-        message.location,
-        message.turn,
     )
-
-
-def from_wire(message: Message | RemoteFailure) -> Message:
-    return message.restore() if isinstance(message, RemoteFailure) else message

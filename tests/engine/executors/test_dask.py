@@ -40,6 +40,20 @@ def client(tmp_path_factory):
         yield client
 
 
+def test_record_by_record(make, client):
+    paths = [make(DATA[:800_000] + b"x\n"), make(gzip.compress(b"y\n" + DATA[:80_000], 1), "packed")]
+    source, rejects = ba.lines(paths).each(int).filter(lambda n: n % 2), []
+    assert list(source.iter(client=client, on_error=rejects.append)) == [*range(1, 100_000, 2), *range(1, 10_000, 2)]
+    assert [(bad.line, bad.data, type(bad.error)) for bad in rejects] == [
+        (100_001, b"x\n", ValueError),
+        (1, b"y\n", ValueError),
+    ]
+    with pytest.warns(ba.FormatWarning, match="skipped 2"):
+        assert source.count(client=client, on_error="skip") == 55_000
+    with pytest.raises(ValueError, match="`timeout` cannot be used with `client`"):
+        source.count(client=client, timeout=1)
+
+
 def test_reduce_and_map(make, client):
     source = ba.lines([make(DATA), make(gzip.compress(DATA, 1), "packed"), make(b"0\n", "tiny")])
     stats, progress = ba.ScanStats(), []

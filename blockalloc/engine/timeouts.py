@@ -1,0 +1,34 @@
+"""The `timeout` option. Workers only say which call they are in, so a call that holds the GIL is seen too."""
+
+import time
+
+from blockalloc.engine.control import Activity, Control
+
+_POLL_SECONDS = 0.02
+_LONGEST_STEP_SECONDS = 0.25  # the workers were probably suspended too, if the caller was for longer
+
+
+class CallTimer:
+    """For one round."""
+
+    def __init__(self, control: Control, workers: int, seconds: float) -> None:
+        self.overdue: dict[int, Activity] = {}  # by worker
+        self._control = control
+        self._seconds = seconds
+        self._seen: list[tuple[Activity | None, float]] = [(None, 0.0)] * workers  # each with how long it has lasted
+        self._polled = time.monotonic()
+
+    def poll(self) -> list[int]:
+        """The workers whose call has just run out of time."""
+        step = (now := time.monotonic()) - self._polled
+        if step < _POLL_SECONDS:
+            return []
+        self._polled, late = now, []
+        for worker, (before, lasted) in enumerate(self._seen):
+            activity = self._control.activity(worker)
+            lasted = lasted + min(step, _LONGEST_STEP_SECONDS) if activity == before else 0.0
+            self._seen[worker] = activity, lasted
+            if activity and activity.call and lasted >= self._seconds and worker not in self.overdue:
+                self.overdue[worker] = activity
+                late.append(worker)
+        return late

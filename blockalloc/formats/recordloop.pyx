@@ -1,0 +1,209 @@
+"""The loop over one batch's records that calls a chain's functions, and meets the bad records."""
+
+cimport cython
+from libc.stdint cimport uint64_t
+from posix.time cimport clock_gettime, clockid_t, timespec
+
+from blockalloc.allocator.atomics cimport ba_store_relaxed
+from blockalloc.allocator.mapping cimport Mapping
+from blockalloc.formats.splitter cimport Records, byte_ptr
+
+from blockalloc.errors import shown
+
+
+cdef extern from *:
+    """
+    #ifdef CLOCK_MONOTONIC_COARSE
+    #define BA_CHEAP_CLOCK CLOCK_MONOTONIC_COARSE
+    #else
+    #define BA_CHEAP_CLOCK CLOCK_MONOTONIC
+    #endif
+    """
+    clockid_t BA_CHEAP_CLOCK
+
+
+cdef object END = object()
+
+
+cdef inline long long nanoseconds() noexcept:
+    cdef timespec now
+    clock_gettime(BA_CHEAP_CLOCK, &now)
+    return now.tv_sec * 1_000_000_000LL + now.tv_nsec
+
+
+@cython.final
+cdef class RecordLoop:
+    """An iterator of what `steps`, each a function and whether it filters, make of `records`.
+
+    Those lie in [start, stop) of their file, and have `record_bytes` each unless they are text. The loop may end
+    early, by lowering `stop`: once its time is up, or before a bad record that is not to be skipped.
+    """
+
+    cdef object records
+    cdef Records text                # the same, if they are text
+    cdef tuple functions
+    cdef bytes filters
+    cdef long long start, record_bytes, deadline
+    cdef readonly long long stop
+    cdef readonly long long offset   # of the latest record
+    cdef readonly long long following
+    cdef readonly bint in_hand       # the latest record is in a step, or is the one that was handed out last
+    cdef readonly long long given    # records that have come through the steps
+    cdef readonly long long first_good
+    cdef readonly list skipped       # the start and stop of each bad record
+    cdef readonly list errors        # for as many of those as were to be explained
+    cdef readonly object error       # of the record at `stop`
+    cdef readonly bint met_convicted
+    cdef bint skips
+    cdef Py_ssize_t explained
+    cdef dict convicted
+    cdef set left_out
+    cdef object peeked
+    cdef list settled                # reversed
+    cdef Mapping words
+    cdef uint64_t *watched
+    cdef uint64_t unwatched
+
+    def __cinit__(self, records, long long start, long long stop, long long record_bytes, steps):
+        self.records, self.text = records, records if isinstance(records, Records) else None
+        self.start, self.following, self.stop, self.record_bytes = start, start, stop, record_bytes
+        self.functions = tuple([function for function, _ in steps])
+        self.filters = bytes([filters for _, filters in steps])
+        self.first_good, self.peeked, self.watched = -1, END, &self.unwatched
+        self.skipped, self.errors = [], []
+
+    def skip_bad(self, Py_ssize_t explained):
+        """Leave bad records out, and keep the errors of the first `explained`. The others are cheaper."""
+        self.skips, self.explained = True, explained
+        self.spare_explanations()
+
+    def repeat(self, set left_out not None):
+        """Give what an earlier loop gave, which skipped these offsets. Any other error is raised as it comes."""
+        self.left_out = left_out
+
+    def watch(self, Mapping words not None, size_t index, dict convicted):
+        """Keep a word at 2 * offset + 1 while a record is in a step, and one higher after.
+
+        `convicted` has an error, by offset, for each record that no step may be given.
+        """
+        self.words, self.convicted = words, convicted or None
+        if self.functions:
+            self.watched = words.word(index)
+
+    def limit_time(self, double seconds):
+        self.deadline = nanoseconds() + <long long>(seconds * 1e9)
+
+    def end_here(self):
+        """The records that have not been read are left for another batch."""
+        self.stop = min(self.stop, self.following)
+
+    def peek(self):
+        """Whether there is a first record."""
+        self.peeked = self.compute()
+        self.in_hand = False
+        return self.peeked is not END
+
+    def settle(self, bint keep):
+        """Compute the rest, so that `stop` and the bad records are final. Returns what is still to be handed out."""
+        if self.settled is None:
+            rest = [] if self.peeked is END else [self.peeked]
+            self.peeked = END
+            while (record := self.compute()) is not END:
+                if keep:
+                    rest.append(record)
+            self.settled, self.watched = rest[::-1], &self.unwatched
+        return self.settled[::-1]
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.peeked is not END:
+            record, self.peeked, self.in_hand = self.peeked, END, True
+        elif self.settled is None:
+            record = self.compute()
+        else:
+            record = self.settled.pop() if self.settled else END
+        if record is END:
+            raise StopIteration
+        return record
+
+    cdef object compute(self):
+        # Ordering: relaxed. The watched word publishes nothing else, and is read on a timer or after a death.
+        cdef Py_ssize_t step
+        cdef bint wanted
+        while self.following < self.stop:
+            if self.deadline and self.following > self.start and nanoseconds() > self.deadline:
+                self.stop = self.following
+                break
+            self.in_hand = wanted = True
+            try:
+                try:
+                    record = next(self.records, END)
+                finally:
+                    self.find_record()
+                if record is END:
+                    self.following = self.stop
+                    break
+                if self.left_out is not None and self.offset in self.left_out:
+                    continue
+                if self.convicted is not None and self.offset in self.convicted:
+                    self.met_convicted, self.deadline = True, 1  # so that it is reported before the next death
+                    error = self.convicted[self.offset]
+                    raise type(error)(f"{error}: {shown(self.text.record())}" if self.text is not None else str(error))
+                ba_store_relaxed(self.watched, 2 * self.offset + 1)
+                for step in range(len(self.functions)):
+                    if not (<char *>self.filters)[step]:
+                        record = self.functions[step](record)
+                    elif not self.functions[step](record):
+                        wanted = False
+                        break
+            except Exception as error:
+                self.reject(error)
+                continue
+            finally:
+                ba_store_relaxed(self.watched, 2 * self.offset + 2)
+            if self.first_good < 0:
+                self.first_good = self.offset
+            if wanted:
+                self.given += 1
+                return record
+        self.in_hand = False
+        return END
+
+    cdef inline void find_record(self) noexcept:
+        if self.text is None:
+            self.offset, self.following = self.following, min(self.following + self.record_bytes, self.stop)
+        else:
+            self.offset = self.start + self.text.current
+            self.following = self.start + (self.text.at - <byte_ptr>self.text.view.buf)
+
+    cdef reject(self, error):
+        if self.left_out is not None:
+            if self.offset not in self.left_out:
+                raise unlike_an_end(error)
+        elif self.skips:
+            self.skipped.append((self.offset, self.record_stop()))
+            if len(self.errors) < self.explained:
+                self.errors.append(error)
+                self.spare_explanations()
+        else:
+            self.skipped.append((self.offset, self.record_stop()))
+            self.error, self.stop = unlike_an_end(error), self.offset
+
+    cdef long long record_stop(self) noexcept:
+        if self.text is None:
+            return self.following
+        return self.start + (self.text.record_end() - <byte_ptr>self.text.view.buf)
+
+    cdef void spare_explanations(self) noexcept:
+        if self.text is not None:
+            self.text.terse = len(self.errors) >= self.explained
+
+
+cdef unlike_an_end(error):
+    if not isinstance(error, StopIteration):
+        return error
+    replacement = RuntimeError("the function raised StopIteration")  # as a generator would
+    replacement.__cause__ = error
+    return replacement
