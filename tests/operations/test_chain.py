@@ -33,7 +33,7 @@ def test_every_operation(make, tmp_path, carrier):
     assert sorted(source.iter(ordered=False, **carrier)) == expected
     assert source.count(**carrier) == source.reduce(ba.Batch.count, operator.add, **carrier) == len(expected)
     assert source.reduce(max, max, **carrier) == expected[-1]
-    assert sum(source.map(list, **carrier), []) == expected
+    assert list(itertools.chain(*source.map(list, **carrier))) == expected
     by_digit = source.aggregate(lambda batch: ((n % 10, 1) for n in batch), operator.add, **carrier)
     assert dict(by_digit) == Counter(n % 10 for n in expected)
     source.write(tmp_path / "out", lambda batch: (f"{n}\n" for n in batch), **carrier)
@@ -142,7 +142,7 @@ def test_each_record_meets_the_function_once(make):
 def test_a_batch_can_be_iterated_twice(make):
     source = ba.lines(make(b"1\nx\n2\n3\n")).each(int)
     pairs = source.map(lambda batch: [(a, b) for a in batch for b in batch], on_error=lambda bad: None, workers=0)
-    assert sum(pairs, []) == list(itertools.product([1, 2, 3], repeat=2))
+    assert list(itertools.chain(*pairs)) == list(itertools.product([1, 2, 3], repeat=2))
 
 
 def test_a_function_sees_no_empty_batch_unless_there_is_no_record(make):
