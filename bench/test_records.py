@@ -41,7 +41,7 @@ def test_skipping_and_timeout(figures, size):
 
     def scan(path, **options):
         with warnings.catch_warnings(action="ignore"):
-            return ba.jsonl(path).each(lambda event: event["ms"]).reduce(max, max, **options)
+            return ba.jsonl(path).each(lambda event: event["ms"]).reduce(min, min, **options)
 
     contenders = {
         "clean": lambda: scan(clean),

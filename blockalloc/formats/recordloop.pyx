@@ -1,6 +1,9 @@
 """The loop over one batch's records that calls a chain's functions, and meets the bad records."""
 
 cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING
+from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport uint64_t
 from posix.time cimport clock_gettime, clockid_t, timespec
 
@@ -18,8 +21,15 @@ cdef extern from *:
     #else
     #define BA_CHEAP_CLOCK CLOCK_MONOTONIC
     #endif
+    #define BA_SAME(reference) (reference)
     """
     clockid_t BA_CHEAP_CLOCK
+    object take_reference "BA_SAME"(PyObject *reference)
+
+    # Declared by hand, so that a record's place can be noted between a failed read and its exception.
+    PyObject *PyIter_Next(object iterator)
+    PyObject *raise_pending "PyErr_Occurred"() except *
+    object PyObject_CallOneArg(PyObject *function, object argument)
 
 
 cdef object END = object()
@@ -128,41 +138,46 @@ cdef class RecordLoop:
             raise StopIteration
         return record
 
-    cdef object compute(self):
+    cdef inline object compute(self):
+        while True:
+            try:
+                return self.next_wanted()
+            except Exception as error:
+                ba_store_relaxed(self.watched, 2 * self.offset + 2)
+                self.reject(error)
+
+    cdef object next_wanted(self):
         # Ordering: relaxed. The watched word publishes nothing else, and is read on a timer or after a death.
-        cdef Py_ssize_t step
+        cdef Py_ssize_t step, steps = PyTuple_GET_SIZE(self.functions)
+        cdef char *filters = PyBytes_AS_STRING(self.filters)
+        cdef PyObject *read
         cdef bint wanted
         while self.following < self.stop:
             if self.deadline and self.following > self.start and nanoseconds() > self.deadline:
                 self.stop = self.following
                 break
             self.in_hand = wanted = True
-            try:
-                try:
-                    record = next(self.records, END)
-                finally:
-                    self.find_record()
-                if record is END:
-                    self.following = self.stop
-                    break
-                if self.left_out is not None and self.offset in self.left_out:
-                    continue
-                if self.convicted is not None and self.offset in self.convicted:
-                    self.met_convicted, self.deadline = True, 1  # so that it is reported before the next death
-                    error = self.convicted[self.offset]
-                    raise type(error)(f"{error}: {shown(self.text.record())}" if self.text is not None else str(error))
-                ba_store_relaxed(self.watched, 2 * self.offset + 1)
-                for step in range(len(self.functions)):
-                    if not (<char *>self.filters)[step]:
-                        record = self.functions[step](record)
-                    elif not self.functions[step](record):
-                        wanted = False
-                        break
-            except Exception as error:
-                self.reject(error)
+            read = PyIter_Next(self.records)
+            self.find_record()
+            if read == NULL:
+                raise_pending()
+                self.following = self.stop
+                break
+            record = take_reference(read)
+            if self.left_out is not None and self.offset in self.left_out:
                 continue
-            finally:
-                ba_store_relaxed(self.watched, 2 * self.offset + 2)
+            if self.convicted is not None and self.offset in self.convicted:
+                self.met_convicted, self.deadline = True, 1  # so that it is reported before the next death
+                error = self.convicted[self.offset]
+                raise type(error)(f"{error}: {shown(self.text.record())}" if self.text is not None else str(error))
+            ba_store_relaxed(self.watched, 2 * self.offset + 1)
+            for step in range(steps):
+                if not filters[step]:
+                    record = PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record)
+                elif not PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record):
+                    wanted = False
+                    break
+            ba_store_relaxed(self.watched, 2 * self.offset + 2)
             if self.first_good < 0:
                 self.first_good = self.offset
             if wanted:
