@@ -84,6 +84,19 @@ def documents(mebibytes: int) -> Path:
     return _kept(f"documents-{mebibytes}.jsonl", pieces)
 
 
+def unrepeated_documents() -> Path:
+    """Like `documents`, but from every installed package, since repeats would flatter long compressed members."""
+
+    def pieces() -> Iterator[bytes]:
+        folders = {sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")}
+        files = sorted({file for folder in folders for file in Path(folder).glob("**/*.py")})
+        text = "".join(dict.fromkeys(file.read_text(errors="replace") for file in files))
+        for at in range(0, min(len(text), 120_000_000), 900):
+            yield json.dumps({"id": at, "user": at % 997, "text": text[at : at + 900]}).encode() + b"\n"
+
+    return _kept("documents-unrepeated.jsonl", pieces)
+
+
 COMPRESSORS = {
     "gzip": "gzip",
     "BGZF": "bgzip -@2",

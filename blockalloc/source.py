@@ -1,9 +1,10 @@
 """lines(), csv(), jsonl(), records(), npy() and blocks(), and the Source that they return."""
 
 import copy
+import functools
 import operator
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeGuard, TypeVar, Unpack, final, overload
 
@@ -133,22 +134,55 @@ class Source(Generic[Record_co]):
         check_callable("fn", fn)
         return map_batches(self._plan(settings, ordered), fn, ordered, settings)
 
+    def save(
+        self,
+        path: PathLike,
+        fn: Callable[[Batch[Record_co]], Iterable[Any] | None] | None = None,
+        *,
+        by: Callable[[Any], object] | None = None,
+        shard_bytes: int | None = None,
+        header: Sequence[str] | bool | None = None,
+        excel: bool = False,
+        ordered: bool = True,
+        **options: Unpack[WriteOptions],
+    ) -> dict[str, int]:
+        """Write the records, or those that each `fn(batch)` returns. Returns the number of records in each file.
+
+        The name says the format (.jsonl, .ndjson, .csv, .tsv, else lines) and the codec (.gz, .zst, .bz2, .xz). "-" is
+        standard output. It may hold `{shard}`, for a new file after about `shard_bytes` of uncompressed output (1 GiB
+        by default); `{key}`, for `by(record)`; and `{input}`. No file appears unless the scan succeeds.
+
+        A CSV's `header` is by default the dicts' keys, or an unchanged source's own; False writes none. `excel` adds
+        a byte-order mark, and keeps text that looks like a formula as text.
+        """
+        from blockalloc.operations.save import save
+
+        settings = check_options("save", WriteOptions.__optional_keys__, options, ordered)
+        plan_for = functools.partial(self._plan_over, settings, ordered, fn is None and self._format.fallible)
+        arguments = os.fsdecode(path), fn, by, shard_bytes, header, excel, ordered
+        return save(self._inputs_for(settings), plan_for, *arguments, settings)
+
     def write(
         self,
         path: PathLike,
         fn: Callable[[Batch[Record_co]], "Output"],
         ordered: bool = True,
+        *,
+        compression: Literal["gzip", "zstd", "bz2", "xz"] | None = None,
+        shard_bytes: int | None = None,
         **options: Unpack[WriteOptions],
     ) -> None:
         """Write each `fn(batch)` to `path`, which appears whole and durable or is left as it was.
 
         `fn` returns a buffer, a str (written as UTF-8), an iterable of those, or None. Nothing is added between them.
+        With `compression` or `shard_bytes`, `path` may hold `{shard}` and `{input}` as for `save`.
         """
         from blockalloc.operations.write import write
 
         settings = check_options("write", WriteOptions.__optional_keys__, options, ordered)
         check_callable("fn", fn)
-        write(self._plan(settings, ordered), os.fsdecode(path), fn, ordered, settings)
+        plan_for = functools.partial(self._plan_over, settings, ordered, False)
+        write(self._inputs_for(settings), plan_for, os.fsdecode(path), fn, ordered, compression, shard_bytes, settings)
 
     def aggregate(
         self,
@@ -195,6 +229,9 @@ class Source(Generic[Record_co]):
         return source
 
     def _plan(self, settings: Settings, ordered: bool = False, by_record: bool = False) -> FilePlan:
+        return self._plan_over(settings, ordered, by_record, self._inputs_for(settings))
+
+    def _inputs_for(self, settings: Settings) -> Inputs:
         inputs = self._inputs
         if settings.client is not None:
             self._refuse_pipes("`client`")
@@ -207,6 +244,9 @@ class Source(Generic[Record_co]):
                 # A job that release 0.1 began is finished with the files that it began with.
                 unfiltered = unfiltered.without(settings.checkpoint)
                 inputs = unfiltered if count_stored_inputs(settings.checkpoint) == len(unfiltered.paths) else inputs
+        return inputs
+
+    def _plan_over(self, settings: Settings, ordered: bool, by_record: bool, inputs: Inputs) -> FilePlan:
         plan, skips = FilePlan(self._format, inputs, settings.batch_bytes, ordered), settings.on_error != "raise"
         if by_record or self._steps or (skips and self._format.fallible):
             from blockalloc.formats.chain import RecordChain

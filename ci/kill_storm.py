@@ -6,9 +6,13 @@ import contextlib
 import gzip
 import io
 import itertools
+import lzma
 import operator
 import random
+import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -20,8 +24,15 @@ import psutil
 
 import blockalloc as ba
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 LINES = 300_000
 OPTIONS = {"workers": 3, "retries": 100}  # a storm can hit one batch several times by chance
+FORMS = ["{key}-{shard:03}.jsonl.zst", "all.csv.gz", "{key}.csv", "p{shard:03}.jsonl.bz2", "{key}-{shard:03}.csv.xz"]
+UNPACKERS = {".gz": gzip.decompress, ".zst": zstd.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
 
 
 def by_key(lines: Iterable[bytes]) -> Counter[bytes]:
@@ -35,6 +46,64 @@ def slowly(fn: Callable[[ba.Batch[bytes]], object]) -> Callable[[ba.Batch[bytes]
 def written(source: ba.Source[bytes], path: Path) -> bytes:
     source.write(path, slowly(lambda batch: batch.data), **OPTIONS)
     return path.read_bytes()
+
+
+def parse_slowly(line: bytes) -> dict[str, int]:
+    number, value = map(int, line.split())
+    if number % 2000 == 0:
+        time.sleep(0.002)
+    return {"number": number, "value": value}
+
+
+def key_of(record: dict[str, int]) -> int:
+    return record["value"] % 5
+
+
+def save(source: ba.Source[bytes], template: str, **options: object) -> dict[str, int]:
+    by, shard_bytes = key_of if "{key}" in template else None, 400_000 if "{shard" in template else None
+    return source.each(parse_slowly).save(template, by=by, shard_bytes=shard_bytes, **OPTIONS, **options)
+
+
+def take_saved(folder: Path) -> dict[str, list[bytes]]:
+    """The lines of each key, which is the first character of a name. The folder is removed."""
+    found: dict[str, list[bytes]] = {}
+    for path in sorted(folder.iterdir()):
+        data = UNPACKERS.get(path.suffix, bytes)(path.read_bytes())
+        found.setdefault(path.name[0], []).extend(data.splitlines()[".csv" in path.name :])
+    shutil.rmtree(folder)
+    return found
+
+
+def saved_serially(lines: list[bytes], form: str) -> dict[str, list[bytes]]:
+    found: dict[str, list[bytes]] = {}
+    for number, value in map(bytes.split, lines):
+        line = b"%s,%s" % (number, value) if ".csv" in form else b'{"number":%s,"value":%s}' % (number, value)
+        found.setdefault(str(int(value) % 5) if "{key}" in form else form[0], []).append(line)
+    return found
+
+
+def kill_callers(kills: int, choose: random.Random, folder: Path, lines: list[bytes]) -> int:
+    """Each job is run again until it finishes. Returns the number of jobs."""
+    code = "import sys, kill_storm as k; k.save(k.ba.lines(sys.argv[3:]), sys.argv[1], checkpoint=sys.argv[2] or None)"
+    for jobs, form in enumerate(itertools.cycle(FORMS)):
+        if not kills:
+            return jobs
+        checkpoint = folder / "job" if jobs % 3 else ""
+        command = [sys.executable, "-c", code, folder / "saved" / form, checkpoint, folder / "packed", folder / "plain"]
+        while True:
+            with subprocess.Popen(command, cwd=Path(__file__).parent) as caller:
+                try:
+                    if caller.wait(choose.uniform(0.2, 4) if kills else None):
+                        raise SystemExit(f"kill storm: the rerun for {form} failed")
+                    break
+                except subprocess.TimeoutExpired:
+                    caller.kill()
+                    kills -= 1
+        for hidden in (folder / "saved").glob(".*"):  # a killed run's workers may have held it during the sweep
+            shutil.rmtree(hidden)
+        if take_saved(folder / "saved") != saved_serially(lines, form):
+            raise SystemExit(f"kill storm: {form} is wrong after its caller was killed")
+    raise AssertionError
 
 
 def numbers_and_rejects(source: ba.Source[bytes]) -> tuple[list[int], list[int | None]]:
@@ -63,7 +132,7 @@ class Storm(threading.Thread):
                 self.remaining -= 1
 
 
-def main(kills: int, seed: int, folder: Path) -> None:
+def main(kills: int, caller_kills: int, seed: int, folder: Path) -> None:
     choose = random.Random(seed)
     data = b"".join(b"%d %d\n" % (number, choose.randrange(10**9)) for number in range(LINES))
     (folder / "plain").write_bytes(data)
@@ -98,20 +167,29 @@ def main(kills: int, seed: int, folder: Path) -> None:
             sorted(totals.items()),
         ),
     }
+    for form in FORMS:
+        scans[form] = (
+            lambda form=form: save(source(), f"{folder}/saved/{form}") and take_saved(folder / "saved"),
+            saved_serially(lines, form),
+        )
     storm, finished = Storm(kills, seed), Counter[str]()
     storm.start()
-    while storm.is_alive():
-        for name, (scan, expected) in scans.items():
-            if scan() != expected:
-                raise SystemExit(f"kill storm: {name} gave a wrong answer with seed {seed}")
-            finished[name] += 1
+    for name, (scan, expected) in itertools.cycle(choose.sample(list(scans.items()), len(scans))):
+        if not storm.is_alive():
+            break
+        if scan() != expected:
+            raise SystemExit(f"kill storm: {name} gave a wrong answer with seed {seed}")
+        finished[name] += 1
     print(f"kill storm: {kills} kills, seed {seed}; all {finished.total()} scans gave the serial answer")
+    jobs = kill_callers(caller_kills, choose, folder, lines)
+    print(f"kill storm: {caller_kills} kills of the caller; all {jobs} jobs saved the serial answer")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--caller-kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(arguments.kills, arguments.seed, Path(scratch))
+        main(arguments.kills, arguments.caller_kills, arguments.seed, Path(scratch))

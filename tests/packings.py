@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import random
 import subprocess
 import sys
@@ -65,3 +66,14 @@ def noisy_lines(count):
     """Numbered lines of 40 bytes, which compress only to about half."""
     choose = random.Random(1)
     return b"".join(b"%06d %s\n" % (number, choose.randbytes(16).hex().encode()) for number in range(count))
+
+
+def unpack(codec, data):
+    assert data, "an empty file is not valid"
+    return {"gzip": gzip, "zstd": zstd, "bz2": bz2, "xz": lzma}[codec].decompress(data)
+
+
+def read_saved(path):
+    codec = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "xz"}.get(os.path.splitext(path)[1])
+    with open(path, "rb") as file:
+        return unpack(codec, file.read()) if codec else file.read()

@@ -9,11 +9,11 @@ import time
 from typing import Any
 
 from blockalloc.allocator import heldfile
-from blockalloc.errors import BlockallocError, FormatError
+from blockalloc.errors import BlockallocError, FormatError, shown
 from blockalloc.storage.staged import StagedFile, sweep_beside, sweepable_path, sync_folder
 
 _MAGIC = b"blockalloc checkpoint "
-_VERSION = 1
+_VERSION = 2  # every earlier one is read too
 _LOCK_ATTEMPTS = 5  # another process's sweep holds the lock for a moment
 
 
@@ -60,13 +60,16 @@ class CheckpointFile:
                 raise self._foreign()
             checksum, body = file.readline(128), file.read()
         version = title.removeprefix(_MAGIC).strip().decode(errors="replace")
-        if version.isdecimal() and version != str(_VERSION):
+        if version.isdecimal() and not 1 <= int(version) <= _VERSION:
             raise FormatError(
-                f"the checkpoint {self.path} has format version {version}, but this blockalloc reads version "
-                f"{_VERSION}; resume it with the blockalloc that wrote it"
+                f"the checkpoint {self.path} has format version {version}, but this blockalloc reads versions "
+                f"1 to {_VERSION}; resume it with the blockalloc that wrote it"
             )
-        if title + checksum != _preamble(body):
-            raise FormatError(f"the checkpoint {self.path} is corrupt (bad checksum); delete it to start again")
+        if not version.isdecimal() or title + checksum != _preamble(body, int(version)):
+            raise FormatError(
+                f"the checkpoint {self.path}, of format version {shown(title.removeprefix(_MAGIC))}, is corrupt (bad "
+                "checksum); delete it to start again"
+            )
         header, _, pickled = body.partition(b"\n")
         return json.loads(header), pickled
 
@@ -89,16 +92,18 @@ class CheckpointFile:
             sync_folder(self.path)
 
     def close(self) -> None:
-        if self._pid == os.getpid():
-            heldfile.unlink_if_same(self._lock_path, self._lock)
-        os.close(self._lock)
+        try:
+            if self._pid == os.getpid():
+                heldfile.unlink_if_same(self._lock_path, self._lock)
+        finally:
+            os.close(self._lock)
 
     def _foreign(self) -> FormatError:
         return FormatError(f"{self.path} exists and is not a blockalloc checkpoint; choose another path, or delete it")
 
 
-def _preamble(body: bytes) -> bytes:
-    return b"%s%d\n%s\n" % (_MAGIC, _VERSION, hashlib.sha256(body).hexdigest().encode())
+def _preamble(body: bytes, version: int = _VERSION) -> bytes:
+    return b"%s%d\n%s\n" % (_MAGIC, version, hashlib.sha256(body).hexdigest().encode())
 
 
 def count_stored_inputs(path: str) -> int | None:

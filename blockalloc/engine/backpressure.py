@@ -20,9 +20,10 @@ _HELPED_BATCHES = 4
 class Backpressure:
     """The caller's side, for one round. It pickles."""
 
-    def __init__(self, workers: int, claim_bytes: int, helping: bool) -> None:
+    def __init__(self, workers: int, claim_bytes: int, helping: bool, batch_scale: int) -> None:
         self.region = Region.create("backpressure", _WORDS_PER_ROW * (1 + workers))
-        self.result_allowance = _RESULT_BYTES // workers
+        # A long claim whose results did not fit would keep its worker waiting for its turn.
+        self.result_allowance = max(_RESULT_BYTES // workers, 2 * claim_bytes * (batch_scale > 1))
         self.claim_bytes = claim_bytes
         self.helping = helping
 
@@ -54,9 +55,7 @@ class Credit:
         self._claim_bytes = backpressure.claim_bytes
         self._max_input = (_MAX_CLAIMS - self._helping * _HELPED_BATCHES) * self._claim_bytes
         self._input = self._results = 0
-        self._helped: deque[tuple[tuple[int, int], int]] = (
-            deque()
-        )  # batches beyond its credit, and their results' bytes
+        self._helped = deque[tuple[tuple[int, int], int]]()  # batches beyond its credit, and their results' bytes
         self._borrowing = False
 
     def charge(self, report: Report) -> None:

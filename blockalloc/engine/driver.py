@@ -166,7 +166,8 @@ class _Driver:
         blocks = executor.map_blocks(shared, self._settings)
         handover, backpressure = self._new_handover(blocks, len(kept)), None
         if self._work.backpressure:
-            backpressure = Backpressure(self._workers, blocks.claim_bytes, self._work.ordered and bool(handover))
+            helping = self._work.ordered and bool(handover)
+            backpressure = Backpressure(self._workers, blocks.claim_bytes, helping, self._plan.batch_scale)
         control, entries = Control(self._workers), dict(self._gaps.entries)
         convicted = self._retries.convicted(self._gaps.holds)
         self._round = Round(blocks, control, backpressure, handover, kept, entries, self._deaths > 0, convicted)
@@ -201,7 +202,8 @@ class _Driver:
         from blockalloc.engine.handover import Handover
 
         try:
-            return Handover(self._workers, max(0, self._workers - blocks.most_claims - keepers), settings.batch_bytes)
+            idle = max(0, self._workers - blocks.most_claims - keepers)
+            return Handover(self._workers, idle, settings.batch_bytes, self._plan.batch_scale)
         except OSError as error:
             if not self._feeder:
                 return None  # each part's reader can scan it alone

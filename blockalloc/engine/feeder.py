@@ -30,7 +30,7 @@ class Feeder:
         self._batches = BatchReader(plan, batch_bytes, backpressure=True)
         self._batches.follow(Claims(plan, spans), {})
         # A worker reports once it holds RETAINED_BYTES, so at this limit something is always on its way back.
-        self._limit = 2 * RETAINED_BYTES * workers
+        self._limit = 2 * RETAINED_BYTES * workers * min(plan.batch_scale, 2)
         self._changed = threading.Condition()  # guards all that follows
         self._retained: dict[tuple[int, int], Parcel] = {}
         self._retained_bytes = 0

@@ -29,12 +29,13 @@ _LENGTH_BYTES = 8
 class Handover:
     """The queue of one round. It pickles for local workers. Rows are workers' numbers, and the next is the caller's."""
 
-    def __init__(self, workers: int, idle: int, batch_bytes: int | None) -> None:
+    def __init__(self, workers: int, idle: int, batch_bytes: int | None, batch_scale: int) -> None:
         """`idle` workers will find nothing to claim, so batches are queued for them before they have started."""
         self.workers, self.idle, self.cpus = workers, idle, visible_cpus()
         self.depth = 1 if batch_bytes and batch_bytes > _MAX_SLOT_BYTES else 2  # batches that wait for each helper
         self.nslots = self.depth * workers + 2
-        self.slot_bytes = min(max(batch_bytes or 0, _RUN_BYTES), _MAX_SLOT_BYTES) + _SLACK_BYTES
+        self.run_bytes = _RUN_BYTES * batch_scale
+        self.slot_bytes = min(max(batch_bytes or 0, self.run_bytes), _MAX_SLOT_BYTES) + _SLACK_BYTES
         if (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
             self.nslots = max(2, min(self.nslots, limit // self.slot_bytes))
         self.file = SharedFile.in_memory("handover")
@@ -125,7 +126,8 @@ class Helper(Producer):
         return ready < self._handover.depth * helpers
 
     def advertise(self, run_bytes: int, nbytes: int, seconds: float) -> None:
-        self.slots.advertise(min(run_bytes, _RUN_BYTES), min(ANYWHERE[0], 1 + int(seconds * 1e12 / nbytes)))
+        picoseconds = min(ANYWHERE[0], 1 + int(seconds * 1e12 / nbytes))
+        self.slots.advertise(min(run_bytes, self._handover.run_bytes), picoseconds)
 
     def take(self, part: int, start: int, notices: Notices) -> tuple[Parcel, Any] | None:
         """The earliest parcel that begins no later than this, with its batch."""
@@ -133,7 +135,7 @@ class Helper(Producer):
             return None
         self._source.slot, size = slot, self.slots.size(slot)
         self._buffer.attach(self._source)
-        self._buffer.load(0, max(size, _RUN_BYTES + _SLACK_BYTES))  # one size, so that its memory is reused
+        self._buffer.load(0, max(size, self._handover.run_bytes + _SLACK_BYTES))  # one size, so that it is reused
         end = size - _LENGTH_BYTES
         length = end - int.from_bytes(self._buffer.view(end, size))
         parcel = Parcel(*marshal.loads(self._buffer.view(length, end)), data=b"")  # type: ignore[misc]

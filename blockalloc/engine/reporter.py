@@ -110,12 +110,13 @@ class Reporter:
     def report(self, batches: BatchReader, credit: Credit | None) -> Report:
         began, self._unsound = perf_counter(), True
         results, pickled = self.collector.take(), False
+        held_bytes = self.collector.held_bytes
         if results and self._pickles and type(results[0]) not in PLAIN_TYPES:
             results, pickled = (dump_result(results[0]),), True
         self._close_span()
         metrics, result_bytes = self.meter.take(*batches.claims.tally()), sum(map(weigh, results))
         entries, notices = self._entries or None, batches.take_notices()
-        sizes = self._input_bytes, result_bytes + self._bad_bytes
+        sizes = self._input_bytes, result_bytes + held_bytes + self._bad_bytes
         report = Report(self._worker, self._spans, results, pickled, *sizes, metrics, entries, notices, self._bad)
         if credit is not None:
             credit.charge(report)

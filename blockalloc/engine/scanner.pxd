@@ -11,6 +11,7 @@ cdef class Scanner:
     cdef list _held
     cdef dict _convicted
     cdef long long _worker_memory
+    cdef double _slice_seconds
     cdef int _worker
     cdef bint _holding, _claiming, _outgrown
     cdef BatchReader _batches

@@ -41,6 +41,7 @@ class Scanner:
         self._helper: Helper | None = None
         self._should_stop: Callable[[], bool] | None = None
         self._chain = job.chain
+        self._slice_seconds = _SLICE_SECONDS * job.plan.batch_scale
         self._remainders = Remainders(job.plan)
         self._held = self._remainders.held
         self._convicted: dict[int, dict[int, Exception]] = {}
@@ -269,7 +270,7 @@ class Scanner:
         now = self._observe(outcome.stop - batch.start, called, shared)
         if outcome.stop < batch.stop:
             (parcel, batch), rest = split(self._batches.plan, parcel, batch, outcome.stop)
-            self._remainders.keep(*rest, int((batch.stop - batch.start) * _SLICE_SECONDS / (now - called)))
+            self._remainders.keep(*rest, int((batch.stop - batch.start) * self._slice_seconds / (now - called)))
         if parcel.start < parcel.stop:
             self._reporter.add_parcel(parcel, batch, began, now)
         if self._chain.skips:
@@ -285,7 +286,7 @@ class Scanner:
             self._control.watch(slice, self._convicted.get(index))
         try:
             timed = chain.steps and not self._job.batch_bytes
-            if (records := slice.begin(_SLICE_SECONDS if timed else None)) is not None:
+            if (records := slice.begin(self._slice_seconds if timed else None)) is not None:
                 records.state = self._state
                 self._reporter.collect(self._fn(records))
             return slice.finish()

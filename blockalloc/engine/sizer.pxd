@@ -7,6 +7,7 @@ cdef double _CALL_SECONDS, _FASTEST_CALL_SECONDS
 cdef class BatchSizer:
     cdef readonly long long run_bytes, batch_bytes, ahead_bytes
     cdef long long _full, _largest
+    cdef double _call_seconds
 
     @cython.locals(fitting="long long", largest="long long")
     cpdef observe(self, long long nbytes, double seconds, double load)

@@ -16,7 +16,7 @@ _AHEAD_BYTES = 384 << 10
 
 def full_run_bytes(plan: Plan, batch_bytes: int | None) -> int:
     if batch_bytes is None:
-        return _AUTOMATIC_BYTES
+        return _AUTOMATIC_BYTES * plan.batch_scale
     batch_bytes = min(batch_bytes, 1 << 60)
     # Leave room for the last record to overhang, or every other run would need a second, tiny batch.
     return batch_bytes - min(batch_bytes // 8, BLOCK_BYTES) if plan.overhangs else batch_bytes
@@ -29,6 +29,7 @@ class BatchSizer:
         self.batch_bytes = min(batch_bytes or 0, 1 << 60)  # 0: automatic
         self._largest = _AUTOMATIC_BYTES if backpressure else _FASTEST_BYTES  # credit is counted in full batches
         self._full = full_run_bytes(plan, batch_bytes)
+        self._call_seconds = _CALL_SECONDS * plan.batch_scale
         self.run_bytes = self._full if batch_bytes else _SMALLEST_BYTES
         self.ahead_bytes = 0  # a shorter run may be read together with those after it, up to this size
 
@@ -38,7 +39,7 @@ class BatchSizer:
             self.run_bytes = self._full
             self.ahead_bytes = _AHEAD_BYTES if seconds < _FASTEST_CALL_SECONDS else 0
             return
-        load = max(load, seconds / _CALL_SECONDS, 1e-6)
+        load = max(load, seconds / self._call_seconds, 1e-6)
         fitting = int(nbytes / load)
         largest = max(self._full, min(int(fitting * _FASTEST_CALL_SECONDS / _CALL_SECONDS), self._largest))
         if load > 1:

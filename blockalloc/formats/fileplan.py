@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from blockalloc.errors import BlockallocError, FormatError, WorkerLostError, shown
@@ -144,10 +144,10 @@ class FilePlan(Plan):
             if file := self.parts.input(index).file:
                 yield file if file.digest is not None else file._replace(digest=pin_digest(file))
 
-    def has_file(self, device: int, inode: int) -> bool:
-        if self.parts.catalog:
-            return self.parts.catalog.has_inode(device, inode)
-        return any(file.inode == (device, inode) for file in self.files())
+    def first_among(self, inodes: Container[tuple[int, int]]) -> tuple[int, int] | None:
+        """The device and inode of an input, if one is among these."""
+        ours = self.parts.catalog.inodes() if self.parts.catalog else (file.inode for file in self.files())
+        return next((inode for inode in ours if inode in inodes), None)
 
     def sizes(self) -> Sequence[int]:
         return self.parts.catalog.sizes if self.parts.catalog else super().sizes()
@@ -162,12 +162,12 @@ class FilePlan(Plan):
             reader.number_lines()
         return reader
 
-    def empty_batch(self) -> Batch[Any]:
-        if (layout := self._pipe_layouts.get(0)) is None:
-            cursor = self._cursor(0, ReadBuffer())
+    def empty_batch(self, part: int = 0) -> Batch[Any]:
+        if (layout := self._pipe_layouts.get(part)) is None:
+            cursor = self._cursor(part, ReadBuffer())
             cursor.source.close()
             layout = cursor.layout
-        return Batch(layout, memoryview(b""), self.parts[0].path, layout.start, {})
+        return Batch(layout, memoryview(b""), self.parts[part].path, layout.start, {})
 
     def locate(self, part: int, batch: Batch[Any]) -> Location:
         return Location(Span(part, batch.start, batch.stop), *record_in_hand(batch))

@@ -22,10 +22,10 @@ _CONVERT = "write one value on each line, as `jq -c '.[]'` does with an array"
 
 
 @functools.cache
-def _fast_parser() -> Callable[[bytes], Any]:
+def _fast_parser() -> tuple[Callable[[bytes], Any], type[Exception]]:
     import msgspec
 
-    return msgspec.json.Decoder().decode
+    return msgspec.json.Decoder().decode, msgspec.DecodeError
 
 
 class JsonlLayout(TextLayout):
@@ -34,7 +34,7 @@ class JsonlLayout(TextLayout):
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
         values = Values(self.newline, batch.buffer, None, None, "strict", batch.path, batch.start)
-        values.use_parsers(_fast_parser(), functools.partial(_parse_exactly, batch.path))
+        values.use_parsers(*_fast_parser(), functools.partial(_parse_exactly, batch.path))
         return values
 
     def count(self, batch: Batch[Any]) -> int:

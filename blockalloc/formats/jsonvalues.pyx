@@ -44,6 +44,19 @@ cdef bint too_deep(byte_ptr start, byte_ptr stop) noexcept nogil:
     return depth > MAX_DEPTH
 
 
+cdef bint is_irregular(byte_ptr at, byte_ptr stop) noexcept nogil:
+    # Whether it may have what only Python's json takes: NaN, Infinity, a surrogate, a byte-order mark, or UTF-16.
+    cdef unsigned char following
+    while at < stop:
+        following = at[1] if at + 1 < stop else 0
+        if at[0] == 0 or at[0] >= 0xED or (at[0] == 78 and following == 97) or (at[0] == 73 and following == 110):
+            return True
+        if at[0] == 92 and following == 117:  # \u
+            return True
+        at += 1
+    return False
+
+
 def nests_too_deeply(bytes data not None):
     return too_deep(data, <byte_ptr>data + len(data))
 
@@ -62,14 +75,17 @@ def count_values(Delimiter newline not None, const unsigned char[::1] data not N
 @cython.no_gc
 cdef class Values(Records):
     cdef Delimiter newline
-    cdef object fast, exact
+    cdef object fast, malformed, exact
 
     def __cinit__(self, Delimiter splitter not None, *rest):
         self.newline = splitter
 
-    def use_parsers(self, fast, exact):
-        """`fast(line)` is right or raises. `exact(line, offset, terse)` gets the lines that it cannot take."""
-        self.fast, self.exact = fast, exact
+    def use_parsers(self, fast, malformed, exact):
+        """`fast(line)` is right or raises. `exact(line, offset, terse)` gets the lines that it cannot take.
+
+        `malformed` is the type of its error for what is not standard JSON.
+        """
+        self.fast, self.malformed, self.exact = fast, malformed, exact
 
     def __iter__(self):
         return self
@@ -84,6 +100,7 @@ cdef class Values(Records):
         if self.at - start <= 2 * MAX_DEPTH or not too_deep(start, self.at):  # a shorter line cannot close as many
             try:
                 return self.fast(line)
-            except (ValueError, RecursionError):
-                pass
+            except (ValueError, RecursionError) as error:
+                if self.terse and type(error) is self.malformed and not is_irregular(start, self.at):
+                    raise
         return self.exact(line, self.origin + self.current, self.terse)

@@ -5,6 +5,7 @@ import os
 import stat
 import zlib
 from array import array
+from collections.abc import Iterator
 from typing import Any
 
 from blockalloc.inputs.files import InputFile, pin_digest, refuse_irregular
@@ -37,9 +38,8 @@ class Catalog:
         location = locate(path, self._folder, self._resolved)
         return InputFile(path, location, size, time - _EPOCH_SHIFT, self._digests.get(index), (device, inode))
 
-    def has_inode(self, device: int, inode: int) -> bool:
-        words = self._words
-        return inode in words[2::_WORDS] and (device, inode) in zip(words[1::_WORDS], words[2::_WORDS], strict=True)
+    def inodes(self) -> Iterator[tuple[int, int]]:
+        return zip(self._words[1::_WORDS], self._words[2::_WORDS], strict=True)
 
     def checksum(self) -> int:
         return zlib.crc32(self._words, zlib.crc32(self.sizes))

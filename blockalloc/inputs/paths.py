@@ -3,7 +3,8 @@
 import copy
 import os
 import stat
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from blockalloc.inputs.folders import list_files, misordered_pair
@@ -63,11 +64,29 @@ class Inputs:
         return inputs
 
     def without(self, file: str) -> "Inputs":
-        """Leave out the file with this real path, unless it is the only one. There must be no pipes."""
-        name, inputs = os.path.basename(file), copy.copy(self)
-        kept = [p for p in self.paths if not (p.endswith(name) and os.path.realpath(self.location(p)) == file)]
-        inputs.paths = kept or self.paths
+        """Leave out the file with this real path, unless it is the only one."""
+        name, paths = os.path.basename(file), enumerate(self.paths)
+        found = {
+            index for index, path in paths if path.endswith(name) and os.path.realpath(self.location(path)) == file
+        }
+        return self.leaving_out(found) if len(found) < len(self.paths) else self
+
+    def leaving_out(self, indexes: Collection[int]) -> "Inputs":
+        if not indexes:
+            return self
+        inputs, gone = copy.copy(self), sorted(indexes)
+
+        def moved(index: int) -> int:
+            return index - bisect_left(gone, index)
+
+        inputs.paths = [path for index, path in enumerate(self.paths) if index not in indexes]
+        inputs.pipes = {moved(index): pipe for index, pipe in self.pipes.items()}
+        inputs._listings = [(range(moved(place.start), moved(place.stop)), rest) for place, rest in self._listings]
         return inputs
+
+    def was_listed(self, index: int) -> bool:
+        """Whether a folder or a glob gave it."""
+        return any(index in place for place, _ in self._listings)
 
     def _add(self, given: Any) -> None:
         if not isinstance(given, str | bytes | os.PathLike) and hasattr(given, "read"):

@@ -47,6 +47,7 @@ class Plan:
     looks_back = False  # whether reading a span may mean reading much of what comes before it
     hands_over = False  # whether it has a part whose reader must hand batches over, for others to share in it
     size_is_known = True
+    batch_scale = 1  # automatic batches may be this many times as large, and as long, as usual
     chain: Chain | None = None  # if its batches are worked through record by record
 
     @property

@@ -1,20 +1,21 @@
-"""Source.write. Only the caller appends, so no worker's death can leave a hole."""
+"""Source.write."""
 
 import contextlib
 import functools
-import os
-import zlib
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from blockalloc.checkpoint import Checkpoint, open_checkpoint
-from blockalloc.engine import driver
+from blockalloc.engine.notices import warn_user
 from blockalloc.engine.options import Settings
-from blockalloc.errors import FileChangedError
+from blockalloc.errors import FormatWarning
 from blockalloc.formats.fileplan import FilePlan
-from blockalloc.operations.map import each_batch
-from blockalloc.storage.staged import StagedFile, sweep_beside, sync_folder
-from blockalloc.storage.writer import ParallelWriter, make_durable, resume_writer
+from blockalloc.formats.pieces import Whole
+from blockalloc.inputs.codecs import codec_for_name, detect_codec, named_codec
+from blockalloc.inputs.paths import Inputs
+from blockalloc.operations.output.files import Request, check_shard_bytes, write_files
+from blockalloc.operations.output.tops import Tops
+from blockalloc.storage.template import Template
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -22,81 +23,49 @@ if TYPE_CHECKING:
 Output: TypeAlias = "ReadableBuffer | str | Iterable[ReadableBuffer | str | None] | None"
 
 
-def write(plan: FilePlan, path: str, fn: Callable[[Any], Output], ordered: bool, settings: Settings) -> None:
-    target = os.path.realpath(path)
-    if target == settings.checkpoint:
-        raise ValueError(f"the checkpoint and the output are both {path}; give the checkpoint a path of its own")
-    work = each_batch(functools.partial(_bytes_from, fn), ordered)
-    operation = f"write({os.path.basename(target)!r}, ordered={bool(ordered)})"
-    _refuse_own_input(plan, path)
-    with open_checkpoint(plan, settings, operation, {"fn": fn}) as checkpoint:
-        if settings.checkpoint is None:
-            writer, name = ParallelWriter(path), ""
-        elif _was_published(checkpoint, target):
-            return
-        else:
-            name = checkpoint.state["name"] if checkpoint.state else _kept_name(settings.checkpoint, target)
-            writer = _resume(checkpoint, path, name)
+def write(
+    inputs: Inputs,
+    plan_for: Callable[[Inputs], FilePlan],
+    path: str,
+    fn: Callable[[Any], Output],
+    ordered: bool,
+    compression: str | None,
+    shard_bytes: int | None,
+    settings: Settings,
+) -> None:
+    literal = compression is None and shard_bytes is None  # as in release 0.1, a brace is then just a brace
+    codec, template = None if compression is None else named_codec(compression).name, Template(path, literal)
+    shard_bytes = check_shard_bytes(template, shard_bytes)
+    if "key" in template.fields:
+        raise ValueError("write() has no records to take a {key} from; use save() with `by`")
+    if literal and re.search(r"\{shard(:\w*)?\}", path):
+        warn_user(f"{path} is written as one file of just that name; pass `shard_bytes` to get shards", FormatWarning)
+    extras = "" if literal else f", {compression=}, {shard_bytes=}"
+    operation = f"write({str(template)!r}, ordered={bool(ordered)}{extras})"
 
-        def snapshot() -> dict[str, Any]:
-            return {"name": name, "length": make_durable(writer, appender)}
+    def prepare(plan: FilePlan) -> tuple[Callable[[Any], Any], Tops]:
+        return functools.partial(_one_piece, fn), Tops()
 
-        try:
-            with writer, writer.appender() as appender:
-                with contextlib.closing(driver.run(plan, work, settings, checkpoint.start)) as reports:
-                    for report in checkpoint.follow(reports, snapshot):
-                        for data in report.values():
-                            appender.write(data)
-                if name:
-                    checkpoint.record(snapshot())  # so that a kill just after publishing is recognised
-        except BaseException:
-            if name and checkpoint.state is None:
-                os.unlink(os.path.join(os.path.dirname(target), name))
-            raise
-
-
-def _refuse_own_input(plan: FilePlan, path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        found = os.stat(path)
-        if plan.has_file(found.st_dev, found.st_ino):
-            raise ValueError(f"the output {path} is one of the scan's inputs; write to a path outside them")
+    request = Request(operation, {"fn": fn}, template, codec, shard_bytes, ordered, False, inputs, plan_for, prepare)
+    written = write_files(request, settings)
+    if written and (named := codec_for_name(path)) and named.name != codec:
+        with contextlib.suppress(OSError), open(first := next(iter(written)), "rb") as file:
+            if detect_codec(file.read(16)) is not named:
+                remedy = f"pass `compression`={named.name!r}, or use save()"
+                warn_user(f"{first} is not {named.name} data, whatever its name says; {remedy}", FormatWarning)
 
 
-def _kept_name(checkpoint: str, target: str) -> str:
-    """The same on each try, so that starting again overwrites the abandoned output."""
-    return f".blockalloc-{zlib.crc32(os.fsencode(checkpoint)):08x}{zlib.crc32(os.fsencode(target)):08x}.partial"
+def _one_piece(fn: Callable[[Any], Output], batch: Any) -> list[Whole]:
+    return [Whole(data)] if (data := _bytes_from(fn, batch)) else []
 
 
-def _size(path: str) -> int | None:
-    return os.path.getsize(path) if os.path.exists(path) else None
-
-
-def _was_published(checkpoint: Checkpoint, target: str) -> bool:
-    if checkpoint.start.gaps or not checkpoint.state:
-        return False
-    partial = os.path.join(os.path.dirname(target), checkpoint.state["name"])
-    return _size(partial) is None and _size(target) == checkpoint.state["length"]
-
-
-def _resume(checkpoint: Checkpoint, path: str, name: str) -> ParallelWriter:
-    length = checkpoint.state["length"] if checkpoint.state else 0
-    partial = os.path.join(os.path.dirname(os.path.realpath(path)), name)
-    if (_size(partial) or 0) < length:
-        raise FileChangedError(
-            f"the checkpoint counts on {length} bytes of unfinished output in {partial}, which is missing or shorter; "
-            "delete the checkpoint to start again"
-        )
-    sweep_beside(path)
-    writer = resume_writer(StagedFile(path, kept_name=name), length)
-    sync_folder(partial)
-    return writer
-
-
-def _bytes_from(fn: Callable[[Any], Output], batch: Any) -> bytes:
+def _bytes_from(fn: Callable[[Any], Output], batch: Any) -> bytes | memoryview:
     result = fn(batch)
+    if type(result) is memoryview and result.readonly and result.format == "B" and result.strides == (1,):
+        return result
     if (data := _as_bytes(result)) is not None:
         return data
-    if not isinstance(result, Iterable) or isinstance(result, Mapping):
+    if not isinstance(result, Iterable) or isinstance(result, Mapping) or hasattr(result, "columns"):
         raise _not_writable(result)
     items: list[Any] = result if isinstance(result, list) else list(result)
     kinds = set(map(type, items))

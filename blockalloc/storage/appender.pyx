@@ -105,10 +105,3 @@ cdef class Appender:
         if self.flushing:
             raise RuntimeError("another thread is using this appender; call writer.appender() in each thread")
         return 0
-
-
-def flush(Appender appender not None):
-    """Append what is buffered, and leave the appender open."""
-    with cython.critical_section(appender):
-        appender.check_usable()
-        appender.flush_buffer()

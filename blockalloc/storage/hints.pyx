@@ -7,6 +7,7 @@ from posix.types cimport off_t
 cdef extern from "hints.h" nogil:
     int ba_fallocate(int fd, off_t offset, off_t length)
     int ba_start_writeback(int fd, off_t offset, off_t length)
+    int ba_sync_file_system(int fd)
 
 
 def fallocate(int fd, off_t offset, off_t length):
@@ -21,4 +22,11 @@ def start_writeback(int fd, off_t offset, off_t length):
     with nogil:
         while code == EINTR:
             code = errno if ba_start_writeback(fd, offset, length) else 0
+    return code
+
+
+def sync_file_system(int fd):
+    cdef int code
+    with nogil:
+        code = errno if ba_sync_file_system(fd) else 0
     return code

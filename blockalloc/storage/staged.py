@@ -13,23 +13,16 @@ _SWEEPABLE = re.compile(rf"{re.escape(_PREFIX)}[0-9a-f]{{16}}{re.escape(_SUFFIX)
 
 
 class StagedFile:
-    """A hidden file beside `target`. Its descriptor is opened before any write, so it hears of every writeback error.
+    """A hidden file beside `target`. Its descriptor is open before any write, so it hears of each writeback error."""
 
-    With `kept_name`, the file has that name, may already exist, and is never swept.
-    """
-
-    def __init__(self, target: str, *, private: bool = False, kept_name: str | None = None) -> None:
+    def __init__(self, target: str, *, private: bool = False) -> None:
         self.target = os.path.realpath(target)
         self._published = False
         folder = os.path.dirname(self.target)
-        mode = 0o600 if private else _mode_to_keep(target)
+        mode = 0o600 if private else mode_to_keep(target)
         creation_mode = 0o666 if mode is None else mode | 0o600  # other processes must be able to open it
         try:
-            if kept_name is None:
-                self.fd, self.path = heldfile.create_held(os.path.join(folder, _PREFIX), _SUFFIX, creation_mode)
-            else:
-                self.path = os.path.join(folder, kept_name)
-                self.fd = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, creation_mode)
+            self.fd, self.path = heldfile.create_held(os.path.join(folder, _PREFIX), _SUFFIX, creation_mode)
         except OSError as error:
             error.filename = target
             raise
@@ -78,7 +71,7 @@ def sync_folder(path: str) -> None:
         os.close(fd)
 
 
-def _mode_to_keep(target: str) -> int | None:
+def mode_to_keep(target: str) -> int | None:
     try:
         mode = os.stat(target).st_mode
     except FileNotFoundError:

@@ -7,7 +7,7 @@ from typing import Any, Self, final
 from blockalloc.allocator.extents import STATE_WORDS, Extents
 from blockalloc.allocator.region import Region
 from blockalloc.errors import BlockallocError, WorkerLostError, check_int
-from blockalloc.storage.appender import Appender, flush
+from blockalloc.storage.appender import Appender
 from blockalloc.storage.sink import ABANDONED, Sink
 from blockalloc.storage.staged import StagedFile, sweep_beside
 
@@ -26,18 +26,12 @@ class ParallelWriter:
     def __init__(self, path: str | bytes | os.PathLike[str], *, flush_after: int = FLUSH_AFTER) -> None:
         flush_after = check_int("flush_after", flush_after, 0)
         sweep_beside(target := os.fsdecode(path))
-        self._start(StagedFile(target), flush_after, None)
-
-    def _start(self, staged: StagedFile, flush_after: int, kept_length: int | None) -> None:
+        staged = StagedFile(target)
         self._owner = os.getpid()
         self._staged: StagedFile | None = staged
-        self._release = weakref.finalize(self, _release, staged, self._owner, kept_length is not None)
+        self._release = weakref.finalize(self, _release, staged, self._owner)
         self._path, self._target, self._flush_after = staged.path, staged.target, flush_after
         self._region = Region.create("writer", STATE_WORDS)
-        if kept_length is not None:
-            os.ftruncate(staged.fd, kept_length)
-            self._extents().reserve(kept_length)
-            self._extents().complete(kept_length)
 
     def appender(self) -> Appender:
         """A new appender, for one thread. Use it in a `with` block: one that is never closed forbids publishing."""
@@ -92,26 +86,5 @@ class ParallelWriter:
             raise OSError(failure, f"{os.strerror(failure)}; the output was left as it was", self._target)
 
 
-def resume_writer(staged: StagedFile, length: int) -> ParallelWriter:
-    """A writer that carries on after the first `length` bytes of a file that outlives a failure."""
-    writer = ParallelWriter.__new__(ParallelWriter)
-    writer._start(staged, FLUSH_AFTER, length)
-    return writer
-
-
-def make_durable(writer: ParallelWriter, appender: Appender) -> int:
-    """Sync all that the writer's only appender has been given, and return its length."""
-    assert writer._staged is not None
-    flush(appender)
-    writer._check_failure()
-    try:
-        os.fsync(writer._staged.fd)
-    except OSError as error:
-        writer._extents().fail(error.errno or ABANDONED)
-        error.filename = writer._target
-        raise
-    return writer._extents().written
-
-
-def _release(staged: StagedFile, owner: int, keep: bool) -> None:
-    staged.close(keep=keep or owner != os.getpid())
+def _release(staged: StagedFile, owner: int) -> None:
+    staged.close(keep=owner != os.getpid())

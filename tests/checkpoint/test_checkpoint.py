@@ -101,7 +101,7 @@ def flip_a_bit(path, state):
         (flip_a_bit, ba.FormatError, "corrupt"),
         (lambda path, state: os.truncate(state, 100), ba.FormatError, "corrupt"),
         (lambda path, state: state.write_bytes(b"precious\n"), ba.FormatError, "not a blockalloc checkpoint"),
-        (lambda path, state: state.write_bytes(b"blockalloc checkpoint 2\n"), ba.FormatError, "version 2"),
+        (lambda path, state: state.write_bytes(b"blockalloc checkpoint 3\n"), ba.FormatError, "version 3, but"),
     ],
 )
 def test_refusals_leave_the_file_as_it_is(make, change, error, words):

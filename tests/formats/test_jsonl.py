@@ -146,3 +146,21 @@ def test_arrays_of_objects_as_records(make):
         assert values(make(line)) == [ROWS[:2]]
     with pytest.raises(ba.FormatError, match="one JSON array"):
         values(make(line, "rows.json"))
+
+
+def test_skipping_keeps_every_line_that_json_takes(make):
+    odd = [
+        b"NaN",
+        b"[-Infinity]",
+        b"1e400",
+        b"9" * 400,
+        b'"\\ud800"',
+        b'"\xed\xa0\x80"',
+        b"\xef\xbb\xbf1",
+        b"-0",
+        b"1E+2",
+    ]
+    lines = [b"1", *(line + b"\n{broken" for line in odd * 3)]
+    with pytest.warns(ba.FormatWarning, match="skipped 27 "):
+        found = list(ba.jsonl(make(b"\n".join(lines))).iter(on_error="skip", workers=0))
+    assert repr(found) == repr([1, *map(json.loads, odd * 3)])

@@ -8,6 +8,7 @@ import pytest
 
 import blockalloc as ba
 
+from packings import unpack
 from support import CARRIERS, die, first_time, numbered, run_python
 
 DATA = numbered(400_000)
@@ -99,7 +100,7 @@ RESUMED = """
 
 
 @pytest.mark.parametrize(
-    ("ordered", "system_call", "nth"), [(True, "pwrite", 3), (False, "pwrite", 3), (True, "replace", "published")]
+    ("ordered", "system_call", "nth"), [(True, "replace", 3), (False, "replace", 3), (True, "replace", "published")]
 )
 def test_resume_after_kill(make, tmp_path, ordered, system_call, nth):
     arguments = make(DATA), (out := make(b"old", "out")), tmp_path / "state", ordered, system_call
@@ -131,3 +132,32 @@ def test_resume_after_an_exception_needs_the_unfinished_output(make, tmp_path):
     (tmp_path / "moved").rename(partial)
     write(10**9)
     assert (tmp_path / "out").read_bytes() == EVEN
+
+
+@pytest.mark.parametrize("compression", ["gzip", "zstd", "bz2", "xz"])
+def test_compressed_shards_are_cut_between_batches(make, tmp_path, compression):
+    ba.lines(make(DATA)).write(tmp_path / "o/{shard:02}", even, compression=compression, shard_bytes=400_000)
+    shards = [unpack(compression, path.read_bytes()) for path in sorted((tmp_path / "o").iterdir())]
+    assert b"".join(shards) == EVEN
+    assert len(shards) == 4
+    assert all(300_000 < len(shard) < 500_000 and shard.endswith(b"\n") for shard in shards)
+
+
+def test_a_name_changes_nothing(make, tmp_path):
+    source = ba.lines(make(b"a\n"))
+    for name, remedy in (("o.gz", "compression"), ("o-{shard}", "shard_bytes")):
+        with pytest.warns(ba.FormatWarning, match=remedy):
+            source.write(tmp_path / name, iter)
+        assert (tmp_path / name).read_bytes() == b"a\n"
+    source.write(tmp_path / "{a}}.gz", lambda batch: gzip.compress(batch.data))
+    assert gzip.decompress((tmp_path / "{a}}.gz").read_bytes()) == b"a\n"
+    with pytest.raises(FileNotFoundError, match="missing/out"):
+        source.write(tmp_path / "missing/out", iter)
+    with pytest.raises(ValueError, match="compression must be"):
+        source.write(tmp_path / "out", iter, compression="gz")
+
+
+def test_a_data_frame_is_not_its_column_names(make, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    with pytest.raises(TypeError, match="cannot write DataFrame"):
+        ba.lines(make(b"a\n")).write(tmp_path / "out", lambda batch: pandas.DataFrame({"id": [1]}), workers=0)

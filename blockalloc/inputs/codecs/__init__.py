@@ -19,3 +19,14 @@ def detect_codec(head: bytes) -> Codec | None:
 
 def compressed_suffixes() -> list[str]:
     return [suffix for codec in all_codecs() for suffix in codec.suffixes]
+
+
+def codec_for_name(path: str) -> Codec | None:
+    return next((codec for codec in all_codecs() if path.lower().endswith(codec.suffixes)), None)
+
+
+def named_codec(name: str) -> Codec:
+    for codec in all_codecs():
+        if codec.name == name:
+            return codec
+    raise ValueError(f"compression must be one of {', '.join(map(repr, _MODULES))} or None, not {name!r}")

@@ -1,6 +1,6 @@
 """What a compression format must say about itself."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from blockalloc.errors import FormatError
@@ -39,6 +39,10 @@ class Codec:
 
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
         """A decompressor for one member, and the error that it raises for bad data."""
+        raise NotImplementedError
+
+    def compressor(self) -> Callable[[Bytes], bytes]:
+        """What turns data into one member, at the level that the format's own program uses. It is for one thread."""
         raise NotImplementedError
 
     # The rest is optional.

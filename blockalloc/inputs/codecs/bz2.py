@@ -1,9 +1,9 @@
 """bzip2. It can be split into its blocks, which begin with a 48-bit mark at any bit."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 from blockalloc.inputs.buffer import ByteSource
-from blockalloc.inputs.codecs.base import Codec, Decompressor, Mark, Piece
+from blockalloc.inputs.codecs.base import Bytes, Codec, Decompressor, Mark, Piece
 
 _BLOCK_MARK, _END_MARK = 0x314159265359, 0x177245385090
 _MARK_BITS, _CRC_BITS = 48, 32
@@ -23,6 +23,11 @@ class Bz2(Codec):
         import bz2
 
         return bz2.BZ2Decompressor(), OSError
+
+    def compressor(self) -> Callable[[Bytes], bytes]:
+        import bz2
+
+        return bz2.compress
 
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece | None]:
         """Each block becomes a stream of its own, so that libbz2 checks it as usual.

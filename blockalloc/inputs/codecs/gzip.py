@@ -1,6 +1,7 @@
-"""gzip, with ISA-L. Only BGZF can be split, because its members state their size."""
+"""gzip: read with ISA-L, written with zlib-ng. It splits where members state their size, as BGZF's and ours do."""
 
 import functools
+import struct
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,11 @@ _READ_BYTES = 512 << 10
 _PIECE_BYTES = 2 << 20  # decoded
 _BGZF_MEMBER_BYTES = 1 << 16  # at most, stored or decoded
 _BGZF_HEADER_BYTES, _TRAILER_BYTES = 18, 8
+# No time, an unknown system, and one extra field, "BA", whose 4 bytes will give the member's stored size.
+_OWN_HEADER = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x08\0BA\x04\0"
+_OWN_HEADER_BYTES = len(_OWN_HEADER) + 4
+_OWN_MEMBER_BYTES = 16 << 20  # a member that claims more is not ours
+_LEVEL = 6
 
 
 @functools.cache
@@ -71,6 +77,13 @@ def _bgzf_size(header: Bytes) -> int:
     return 1 + header[16] + (header[17] << 8)
 
 
+def _stated_sizes(header: bytes) -> tuple[int, int]:
+    """The stored size of the member that begins so, or 0; and the most that it may hold, stored or decoded."""
+    if header.startswith(_OWN_HEADER):
+        return int.from_bytes(header[len(_OWN_HEADER) :], "little"), _OWN_MEMBER_BYTES
+    return _bgzf_size(header), _BGZF_MEMBER_BYTES
+
+
 class Gzip(Codec):
     name = "gzip"
     signatures = (b"\x1f\x8b",)
@@ -81,15 +94,25 @@ class Gzip(Codec):
         make, _, error = _library()
         return make(), error
 
+    def compressor(self) -> Callable[[Bytes], bytes]:
+        from zlib_ng import zlib_ng
+
+        def compress(data: Bytes) -> bytes:
+            deflated = zlib_ng.compress(data, _LEVEL, -zlib.MAX_WBITS)
+            size, trailer = _OWN_HEADER_BYTES + len(deflated) + _TRAILER_BYTES, (zlib_ng.crc32(data), len(data))
+            return b"".join([_OWN_HEADER, struct.pack("<I", size), deflated, struct.pack("<II", *trailer)])
+
+        return compress
+
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece]:
         (offset,) = start
-        while _bgzf_size(stored.read(offset, _BGZF_HEADER_BYTES)):
-            data, end, decoded = stored.read(offset, _READ_BYTES), 0, 0
+        while 0 < (first := _stated_sizes(bytes(stored.read(offset, _OWN_HEADER_BYTES)))[0]) <= _OWN_MEMBER_BYTES:
+            data, end, decoded = stored.read(offset, max(first, _READ_BYTES)), 0, 0
             while decoded < _PIECE_BYTES:
-                size = _bgzf_size(bytes(data[end : end + _BGZF_HEADER_BYTES]))
+                size, limit = _stated_sizes(bytes(data[end : end + _OWN_HEADER_BYTES]))
                 if size < _BGZF_HEADER_BYTES + _TRAILER_BYTES or end + size > len(data):
                     break
-                if (stated := int.from_bytes(data[end + size - 4 : end + size], "little")) > _BGZF_MEMBER_BYTES:
+                if (stated := int.from_bytes(data[end + size - 4 : end + size], "little")) > limit:
                     break
                 end, decoded = end + size, decoded + stated
             if not end:

@@ -3,11 +3,11 @@
 import itertools
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from blockalloc.inputs.buffer import ByteSource
-from blockalloc.inputs.codecs.base import Codec, Decompressor, Mark, Piece
+from blockalloc.inputs.codecs.base import Bytes, Codec, Decompressor, Mark, Piece
 from blockalloc.inputs.codecs.members import read_stored
 
 _MAGIC = b"\xfd7zXZ\x00"
@@ -34,6 +34,15 @@ class Xz(Codec):
         import lzma
 
         return lzma.LZMADecompressor(lzma.FORMAT_XZ), lzma.LZMAError
+
+    def compressor(self) -> Callable[[Bytes], bytes]:
+        import lzma
+
+        def compress(data: Bytes) -> bytes:
+            window = min(max(len(data), 4096), 8 << 20)  # setting up the preset's own costs more than a short member
+            return lzma.compress(data, filters=[{"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": window}])
+
+        return compress
 
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece]:
         """Each block becomes a stream of its own, so that liblzma checks it and its sizes as usual.

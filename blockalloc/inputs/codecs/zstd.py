@@ -1,12 +1,13 @@
 """Zstandard. It can be split wherever it has several frames."""
 
+import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from blockalloc.errors import FormatError
 from blockalloc.inputs.buffer import ByteSource
-from blockalloc.inputs.codecs.base import Codec, Decompressor, Mark, Piece
+from blockalloc.inputs.codecs.base import Bytes, Codec, Decompressor, Mark, Piece
 from blockalloc.inputs.codecs.members import read_stored
 
 _MAGIC = b"\x28\xb5\x2f\xfd"
@@ -33,6 +34,11 @@ class Zstd(Codec):
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
         zstd = _library()
         return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}), zstd.ZstdError
+
+    def compressor(self) -> Callable[[Bytes], bytes]:
+        zstd = _library()
+        context = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
+        return functools.partial(context.compress, mode=context.FLUSH_FRAME)
 
     def corrupt(self, path: str, cause: object) -> FormatError:
         if "dictionary" not in str(cause).lower():

@@ -1,0 +1,213 @@
+"""How records become bytes: as lines, JSON Lines or CSV. Reading the output gives equal records, or encoding fails."""
+
+import csv
+import datetime
+import decimal
+import functools
+import json
+import numbers
+import os
+import re
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from blockalloc.errors import FormatError
+from blockalloc.formats.jsonvalues import NESTING_LIMIT
+from blockalloc.formats.pieces import Encoder, JsonEncoder
+from blockalloc.formats.quoted import Dialect, Rows
+
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+_FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
+_NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
+_PLAIN_FIELDS = frozenset([str, int, float, bool, type(None)])
+_PRINTABLE_FIELDS = (str, numbers.Number, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
+
+
+def terminated(data: bytes | bytearray, terminator: bytes = b"\n") -> bytes:
+    return bytes(data) if data.endswith(terminator) else bytes(data) + terminator
+
+
+def _utf8(text: str, errors: str) -> bytes:
+    try:
+        return text.encode("utf-8", errors)
+    except UnicodeEncodeError as error:
+        raise FormatError(
+            f"save() cannot write {text[error.start]!a}, which UTF-8 does not have; replace it, or save as .jsonl"
+        ) from None
+
+
+class LineEncoder(Encoder):
+    def __init__(self, terminator: bytes, errors: str, multiline: bool) -> None:
+        self._terminator, self._errors, self._multiline = terminator, errors, multiline
+
+    def encode(self, record: Any, heading: Any) -> bytes:
+        terminator = self._terminator
+        if isinstance(record, bytes | bytearray):
+            return terminated(record, terminator)
+        if not isinstance(record, str):
+            raise TypeError(
+                f"save() cannot write {type(record).__name__} as a line; make it a str or bytes, end the path with "
+                ".jsonl or .csv, or use write() for binary data"
+            )
+        data = terminated(_utf8(record, self._errors), terminator)
+        if not self._multiline and data.find(terminator) < len(data) - len(terminator):
+            raise FormatError(
+                f"save() cannot write {record!r:.80} as one line, since it would be read as several; save as .jsonl, "
+                "or pass it as bytes, which are copied as they are"
+            )
+        return data
+
+
+class JsonLineEncoder(JsonEncoder):
+    def __init__(self) -> None:
+        super().__init__(_fast_json().encode)
+
+    def encode(self, record: Any, heading: Any) -> bytes:
+        """msgspec would write NaN as null, and bytes, sets and dates as what reads back as something else."""
+        if isinstance(record, bytes | bytearray):
+            return terminated(record)
+        value = _json_value(record, 0)
+        try:
+            return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+        except UnicodeEncodeError:
+            return json.dumps(value, separators=(",", ":")).encode() + b"\n"
+
+
+@functools.cache
+def _fast_json() -> Any:
+    import msgspec
+
+    return msgspec.json.Encoder()
+
+
+def _json_value(value: Any, depth: int) -> Any:
+    if isinstance(value, str) and re.search("[\ud800-\udbff][\udc00-\udfff]", value):
+        raise FormatError(f"save() cannot write {value!a:.80} as JSON, which would join its surrogates; mend it first")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if depth >= NESTING_LIMIT:
+        raise FormatError(f"save() cannot write a record that holds itself, or nests more than {NESTING_LIMIT} deep")
+    # Loops, since a comprehension would take a second frame at each level.
+    if isinstance(value, list | tuple):
+        items = []
+        for item in value:
+            items.append(_json_value(item, depth + 1))
+        return items
+    if isinstance(value, Mapping):
+        members = {}
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise TypeError(f"save() cannot write the key {key!r:.80} as JSON, whose keys are text; make it a str")
+            members[_json_value(key, depth)] = _json_value(item, depth + 1)
+        return members
+    if (native := _from_numpy(value)) is not value:
+        return _json_value(native, depth + 1)
+    raise TypeError(
+        f"save() cannot write {type(value).__name__} as JSON, since it would be read back as something else; convert "
+        "it to a dict, list, str or number"
+    )
+
+
+def _from_numpy(value: Any) -> Any:
+    dtype = getattr(value, "dtype", None)
+    return (
+        value.tolist() if type(value).__module__ == "numpy" and dtype is not None and dtype.kind not in "mM" else value
+    )
+
+
+class Heading(NamedTuple):
+    """What a CSV piece was encoded for. It travels, and is stored in checkpoints, as a plain tuple."""
+
+    names: tuple[str, ...] | None
+    sep: str
+    by_name: bool = False  # its rows were dicts, so its columns may be put in another order
+
+
+class CsvEncoder(Encoder):
+    def __init__(self, of_rows: Heading, header: tuple[str, ...] | None, excel: bool, errors: str) -> None:
+        """`header` is the user's, and empty for none at all. Without names from the user, dicts go by their keys."""
+        self._of_rows, self._given, self._prints_names = of_rows, bool(header), header != ()
+        self._excel, self._errors = excel, errors
+        self._headings: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        self._lines: list[str] = []
+        self._ending = "\r\n" if excel else "\n"
+        # Before Python 3.13, csv quotes a field with CR or LF only if the line terminator has it.
+        self._write_row = csv.writer(self, delimiter=of_rows.sep, lineterminator="\r\n").writerow
+
+    def write(self, line: str) -> None:
+        self._lines.append(line)
+
+    def begin(self, record: Any) -> tuple[Any, ...]:
+        if self._given or not isinstance(record, Mapping):
+            return tuple(self._of_rows)
+        if (names := tuple(record)) not in self._headings:
+            if not all(isinstance(name, str) for name in names):
+                raise TypeError(f"save() takes the CSV header from the keys {names!r:.200}, so each must be a str")
+            self._headings[names] = tuple(map(str.__str__, names)), self._of_rows.sep, True
+        return self._headings[names]
+
+    def encode(self, record: Any, heading: tuple[Any, ...]) -> bytes:
+        if type(record) is not list or heading[2]:
+            if isinstance(record, bytes | bytearray):
+                if self._excel:
+                    raise TypeError("with excel=True, save() must see each field; give it rows or dicts, not bytes")
+                return terminated(record)
+            record = self._fields(record, heading[0] or (), heading[2])
+        if not _PLAIN_FIELDS.issuperset(map(type, record)):
+            record = list(map(_csv_field, record))
+        if not record:
+            raise FormatError("save() cannot write a row with no fields, which reading would leave out; filter it out")
+        return self._line(map(_kept_as_text, record) if self._excel else record)
+
+    def top(self) -> bytes:
+        """What a file begins with."""
+        names = self._of_rows.names if self._prints_names else None
+        return BYTE_ORDER_MARK * self._excel + (self.encode(list(names), (None, "", False)) if names else b"")
+
+    def recode(self, data: bytes, written: Heading) -> bytes:
+        """Rows that were encoded for `written`, with this encoder's separator and order of columns."""
+        rows: Iterable[Any] = Rows(Dialect(written.sep, '"', None, None), data, "utf-8", None, self._errors, "", 0)
+        if written.names and self._of_rows.names and written.names != self._of_rows.names:
+            order = list(map(written.names.index, self._of_rows.names))
+            rows = ([row[index] for index in order] for row in rows)
+        return b"".join(map(self._line, rows))
+
+    def _line(self, fields: Iterable[Any]) -> bytes:
+        self._write_row(fields)
+        return _utf8(self._lines.pop()[:-2] + self._ending, self._errors)
+
+    def _fields(self, record: Any, names: tuple[str, ...], by_name: bool) -> Any:
+        if type(record) is not dict and not isinstance(record, Mapping):
+            if isinstance(row := _from_numpy(record), list | tuple) and not by_name:
+                return row
+            among = " among dicts" if by_name else ""
+            raise TypeError(f"save() cannot write {type(record).__name__} as a CSV row{among}; give it lists or dicts")
+        if tuple(record) == names:
+            return list(record.values())
+        if not (self._given or by_name):
+            raise TypeError("save() cannot write a dict among lists without knowing its columns; pass `header`")
+        if not record.keys() <= set(names) or (by_name and len(record) < len(names)):
+            raise other_columns(names, tuple(record))
+        return [record.get(name) for name in names]
+
+
+def other_columns(header: tuple[str, ...] | None, found: tuple[str, ...] | None) -> FormatError:
+    return FormatError(
+        f"save() cannot write the columns {found and list(found)!r:.200} under the header "
+        f"{header and list(header)!r:.200}. Pass every column as `header`, and a dict's missing ones are left empty"
+    )
+
+
+def _csv_field(value: Any) -> Any:
+    value = _from_numpy(value)
+    if value is None or isinstance(value, (*_PRINTABLE_FIELDS, uuid.UUID, os.PathLike)):
+        return value
+    raise TypeError(f"save() cannot write {type(value).__name__} as a CSV field; make it a str, or save as .jsonl")
+
+
+def _kept_as_text(field: Any) -> Any:
+    if isinstance(field, str):
+        return "'" + field if _FORMULA.match(field) and not _NUMBER.fullmatch(field) else field
+    return field if field is None or isinstance(field, numbers.Number) else _kept_as_text(str(field))

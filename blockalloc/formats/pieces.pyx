@@ -1,0 +1,148 @@
+"""The loop that sorts one batch's records by key, and turns them into bytes."""
+
+cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_GET_SIZE, PyByteArray_Resize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cpython.float cimport PyFloat_AS_DOUBLE
+from libc.math cimport isfinite
+from libc.string cimport memcmp, memcpy
+
+
+cdef enum:
+    PLAIN_DEPTH = 64
+
+
+@cython.final
+cdef class Piece:
+    """Whole records of one key, encoded."""
+
+    cdef readonly str key
+    cdef readonly bytearray data
+    cdef public Py_ssize_t records
+    cdef public object heading  # what its encoder needs at the top of a file
+
+    def __cinit__(self, str key not None):
+        self.key, self.data = key, bytearray()
+
+    cdef int add(self, const char *data, Py_ssize_t length) except -1:
+        cdef Py_ssize_t size = PyByteArray_GET_SIZE(self.data)
+        PyByteArray_Resize(self.data, size + length)
+        memcpy(PyByteArray_AS_STRING(self.data) + size, data, length)
+        return 0
+
+    cdef inline int add_bytes(self, bytes data) except -1:
+        return self.add(PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+
+
+@cython.final
+cdef class Whole:
+    """A piece that is all of a batch's output, and was not copied."""
+
+    cdef readonly str key
+    cdef readonly object data, records, heading
+
+    def __cinit__(self, data, records=0, heading=None):
+        self.key, self.data, self.records, self.heading = "", data, records, heading
+
+
+cdef class Encoder:
+    def begin(self, record):
+        """The heading of a piece whose first record this is."""
+        return None
+
+    def encode(self, record, heading):
+        """The record's bytes, with its terminator."""
+        raise NotImplementedError
+
+    cdef int add(self, record, Piece piece) except -1:
+        return piece.add_bytes(self.encode(record, piece.heading))
+
+
+@cython.final
+cdef class Copier(Encoder):
+    """Takes the bytes of the record that `loop` gave last, from a `buffer` that begins at offset `start`."""
+
+    cdef object loop, heading
+    cdef const unsigned char[::1] buffer
+    cdef Py_ssize_t start
+    cdef bytes terminator
+
+    def __cinit__(self, loop, buffer, Py_ssize_t start, bytes terminator not None, heading):
+        self.loop, self.buffer, self.start, self.terminator, self.heading = loop, buffer, start, terminator, heading
+
+    def begin(self, record):
+        return self.heading
+
+    cdef int add(self, record, Piece piece) except -1:
+        cdef Py_ssize_t first = <Py_ssize_t>self.loop.offset - self.start
+        cdef Py_ssize_t stop = <Py_ssize_t>self.loop.following - self.start, ending = len(self.terminator)
+        if not 0 <= first < stop <= self.buffer.shape[0]:
+            raise IndexError(f"bytes {first}-{stop} are not in the batch")
+        piece.add(<const char *>&self.buffer[first], stop - first)
+        if stop - first < ending or memcmp(&self.buffer[stop - ending], <char *>self.terminator, ending):
+            piece.add_bytes(self.terminator)
+        return 0
+
+
+cdef class JsonEncoder(Encoder):
+    """Gives `fast` the values that it writes exactly, and `encode` the rest."""
+
+    cdef object fast
+
+    def __init__(self, fast):
+        self.fast = fast
+
+    cdef int add(self, record, Piece piece) except -1:
+        if is_plain(record, 0):
+            try:
+                encoded = self.fast(record)
+            except ValueError:  # a lone surrogate, or an integer that is too long
+                pass
+            else:
+                piece.add_bytes(encoded)
+                return piece.add(b"\n", 1)
+        return Encoder.add(self, record, piece)
+
+
+cdef bint is_plain(value, int depth) except -1:
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return True
+    if kind is float:
+        return isfinite(PyFloat_AS_DOUBLE(value))
+    if depth == PLAIN_DEPTH:
+        return False
+    if kind is dict:
+        for key, item in (<dict>value).items():
+            if type(key) is not str or not is_plain(item, depth + 1):
+                return False
+        return True
+    if kind is list or kind is tuple:
+        for item in value:
+            if not is_plain(item, depth + 1):
+                return False
+        return True
+    return False
+
+
+def partition(records, Encoder encoder not None, by, names, Py_ssize_t limit):
+    """The records' pieces, those of each key in order. A piece ends once it holds `limit` bytes.
+
+    `names[key]` is the name of a str, and `names.of(key)` that of any key.
+    """
+    cdef dict growing = {}
+    cdef list pieces = []
+    cdef Piece piece = None
+    name = ""
+    for record in records:
+        if by is not None:
+            key = by(record)
+            name = names[key] if type(key) is str else names.of(key)
+            piece = growing.get(name)
+        if piece is None or PyByteArray_GET_SIZE(piece.data) >= limit:
+            growing[name] = piece = Piece(name)
+            piece.heading = encoder.begin(record)
+            pieces.append(piece)
+        encoder.add(record, piece)
+        piece.records += 1
+    return pieces

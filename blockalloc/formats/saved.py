@@ -1,0 +1,96 @@
+"""The format that `save` writes, given the path's name and what the records are."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from blockalloc.formats.base import Format
+from blockalloc.formats.batch import Batch, layout_of
+from blockalloc.formats.chain import ChainBatch, RecordChain
+from blockalloc.formats.csv import CsvFormat
+from blockalloc.formats.encoders import CsvEncoder, Heading, JsonLineEncoder, LineEncoder
+from blockalloc.formats.jsonl import JsonlFormat
+from blockalloc.formats.lines import LinesFormat
+from blockalloc.formats.pieces import Copier, Encoder, Whole, partition
+from blockalloc.inputs.chain import Step
+
+_KINDS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
+_UNWRITTEN = (
+    ".parquet",
+    ".orc",
+    ".avro",
+    ".arrow",
+    ".feather",
+    ".npy",
+    ".xlsx",
+    ".zip",
+    ".lz4",
+    ".br",
+    ".snappy",
+    ".7z",
+)
+
+
+def format_for_name(path: str) -> str:
+    if (suffix := os.path.splitext(path)[1].lower()) in _UNWRITTEN:
+        raise ValueError(f"save() cannot write {suffix}; use .jsonl, .csv, .tsv or .txt, then .gz, .zst, .bz2 or .xz")
+    return _KINDS.get(suffix, "lines")
+
+
+class SavedFormat:
+    def __init__(
+        self,
+        kind: str | None,
+        source: Format,
+        steps: tuple[Step, ...],
+        own_records: bool,
+        header: tuple[str, ...] | None,
+        excel: bool,
+    ) -> None:
+        """With no `kind`, it is the source's. An empty `header` is none at all."""
+        self._own_sep = kind is None
+        own_kind = "csv" if isinstance(source, CsvFormat) else "jsonl" if isinstance(source, JsonlFormat) else "lines"
+        self._kind = kind or own_kind
+        self.is_csv = self._kind in ("csv", "tsv")
+        if not self.is_csv and (header is not None or excel):
+            raise ValueError("`header` and `excel` are for CSV; end the path with .csv or .tsv, or leave them out")
+        unchanged = own_records and all(step.filters for step in steps)
+        self._copies = unchanged and isinstance(source, LinesFormat)
+        if self._copies and excel:
+            raise ValueError("with excel=True, save() must see each field; read the input with csv(), not lines()")
+        self._keeps_header = unchanged and isinstance(source, CsvFormat)
+        self._header, self._excel = header, excel
+        self._errors = "surrogateescape" if getattr(source, "errors", "") == "surrogateescape" else "strict"
+        self._multiline = isinstance(source, LinesFormat) and bool(source.start or source.group)
+        self._keeps_delimiter = isinstance(source, LinesFormat) and source.delimiter is not None
+
+    def pieces(
+        self, batch: Batch[Any], records: Iterable[Any], by: Callable[[Any], Any] | None, names: Any, limit: int
+    ) -> list[Any]:
+        """`records` are the batch's own, or what the user's function made of it."""
+        layout: Any = layout_of(batch.slice.source if isinstance(batch, ChainBatch) else batch)
+        encoder: Encoder
+        if self._copies:
+            terminator, heading = layout.newline.delimiter, tuple(self.heading_of_rows(batch)) if self.is_csv else None
+            if not isinstance(batch, ChainBatch):
+                if by is None and len(batch.buffer) <= limit and batch.buffer[-len(terminator) :] == terminator:
+                    return [Whole(batch.buffer, batch.count(), heading)]
+                records = batch = ChainBatch(RecordChain((), False, False).slice(0, batch, False))
+            source = batch.slice.source
+            encoder = Copier(batch.slice.loop, source.buffer, source.start, terminator, heading)
+        elif self.is_csv:
+            encoder = self.csv_encoder(self.heading_of_rows(batch))
+        elif self._kind == "jsonl":
+            encoder = JsonLineEncoder()
+        else:
+            terminator = layout.newline.delimiter if self._keeps_delimiter else b"\n"
+            encoder = LineEncoder(terminator, self._errors, self._multiline)
+        return partition(records, encoder, by, names, limit)
+
+    def heading_of_rows(self, batch: Batch[Any]) -> Heading:
+        sep = batch.sep if self._own_sep else "\t" if self._kind == "tsv" else ","
+        own = batch.header if self._keeps_header else None
+        return Heading(self._header or (tuple(own) if own else None), sep)
+
+    def csv_encoder(self, heading: Heading) -> CsvEncoder:
+        return CsvEncoder(heading, self._header, self._excel, self._errors)

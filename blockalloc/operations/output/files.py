@@ -1,0 +1,230 @@
+"""One scan into files, from finishing what a killed run left to publishing."""
+
+import contextlib
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from blockalloc.checkpoint import Checkpoint, open_checkpoint
+from blockalloc.engine import driver
+from blockalloc.engine.job import Work
+from blockalloc.engine.options import Settings
+from blockalloc.errors import check_int
+from blockalloc.formats.fileplan import FilePlan
+from blockalloc.inputs.paths import Inputs
+from blockalloc.operations.output.guards import OwnOutputs, own_input, refuse_leftovers
+from blockalloc.operations.output.ledger import MAX_FILES, Ledger, OutputFile
+from blockalloc.operations.output.packer import Packer
+from blockalloc.operations.output.tops import Tops
+from blockalloc.storage.spool import Spools
+from blockalloc.storage.staged import mode_to_keep, sweep_beside
+from blockalloc.storage.staging import Entry, Staging
+from blockalloc.storage.template import Place, Template, input_names
+
+_SHARD_BYTES = 1 << 30
+_PIECES_IN_A_SHARD = 8
+_FIELDS_OF = operator.attrgetter(*OutputFile.__slots__)
+
+
+class Request(NamedTuple):
+    """What `save` or `write` asks for."""
+
+    operation: str  # these two are for a checkpoint
+    functions: dict[str, Any]
+    template: Template
+    codec: str | None
+    shard_bytes: int | None
+    ordered: bool
+    saves: bool  # its pieces are cut between records, and its folders are made
+    inputs: Inputs
+    plan_for: Callable[[Inputs], FilePlan]
+    prepare: Callable[[FilePlan], tuple[Callable[[Any], Any], Tops]]  # gives the function from a batch to its pieces
+
+
+def check_shard_bytes(template: Template, shard_bytes: int | None) -> int | None:
+    if "shard" in template.fields:
+        return _SHARD_BYTES if shard_bytes is None else check_int("shard_bytes", shard_bytes, 1)
+    if shard_bytes is not None:
+        raise ValueError(f"shard_bytes needs {{shard}} in the path, as in 'out-{{shard:05}}', not {template.path!r}")
+    return None
+
+
+def piece_bytes(shard_bytes: int | None) -> int:
+    return max(1, (shard_bytes or 1 << 62) // _PIECES_IN_A_SHARD)
+
+
+def write_files(request: Request, settings: Settings) -> dict[str, int]:
+    template = request.template
+    if settings.checkpoint and settings.checkpoint.startswith(root := template.root.rstrip("/") + "/"):  # noqa: SIM102
+        if template.pattern().fullmatch(settings.checkpoint.removeprefix(root)):
+            raise ValueError(
+                f"the checkpoint and the output are both {template.path}; give the checkpoint its own path"
+            )
+    if not template.fields:
+        mode_to_keep(template.path)
+    with _folders_made(template.root, request.saves or bool(template.fields)), _naming(template.path):
+        sweep_beside(os.path.join(template.root, "output"))
+        finished = []
+        for abandoned in Staging.abandoned(template):
+            try:
+                abandoned.finish(entries := abandoned.journal() or [])
+                finished += entries
+            finally:
+                abandoned.close(keep=abandoned.half_published)
+        entries = _Run(request, settings).run(finished)
+    return {template.shown(entry.name): entry.records for entry in sorted(entries, key=lambda entry: entry.name)}
+
+
+@contextlib.contextmanager
+def _folders_made(root: str, wanted: bool) -> Iterator[None]:
+    """A failure takes them away again."""
+    missing, folder = [], root
+    while wanted and not os.path.exists(folder):
+        missing.append(folder)
+        folder = os.path.dirname(folder)
+    try:
+        if missing:
+            os.makedirs(root, exist_ok=True)
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for folder in missing:
+                os.rmdir(folder)
+        raise
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error.filename, str) and "/.blockalloc-" in error.filename:
+            error.filename = path
+            del error.filename2
+        raise
+
+
+class _Run:
+    def __init__(self, request: Request, settings: Settings) -> None:
+        self._request = request
+        self._settings = settings
+        self._template = request.template
+
+    def run(self, finished: list[Entry]) -> list[Entry]:
+        """`finished` has just been published for a killed run."""
+        request, settings = self._request, self._settings
+        self._staging = staging = Staging(self._template, settings.checkpoint)
+        try:
+            if (journal := staging.journal()) is not None:
+                staging.finish(journal)
+            published = {entry.name for entry in [*finished, *(journal or ())]}
+            self._own = OwnOutputs(self._template, request.inputs, published, request.saves)
+            self._plan = plan = request.plan_for(self._own.inputs)
+            with open_checkpoint(plan, settings, request.operation, request.functions) as checkpoint:
+                return journal if journal is not None and _is_complete(checkpoint) else self._scan(checkpoint)
+        except BaseException as error:
+            if staging.half_published:
+                error.add_note(f"Only some of {self._template.path} is published. Run the same call again to finish")
+            raise
+        finally:
+            staging.close(staging.half_published or bool(settings.checkpoint and os.path.exists(settings.checkpoint)))
+
+    def _scan(self, checkpoint: Checkpoint) -> list[Entry]:
+        request, settings, staging, plan = self._request, self._settings, self._staging, self._plan
+        fields, paths = self._template.fields, self._own.inputs.paths
+        self._inputs = input_names(list(map(self._own.inputs.location, paths))) if "input" in fields else [""]
+        self._check_before_work()
+        staging.start_afresh()
+        if (files := self._resume(checkpoint)) is None:
+            return []
+        token = staging.token((checkpoint.state or {}).get("token")) if settings.checkpoint else None
+        fn, tops = request.prepare(plan)
+        with contextlib.closing(Spools(staging.folder, staging.lock)) as spools:
+            most_files = MAX_FILES + len(self._inputs) - 1
+            ledger = Ledger(staging, spools, files, tops, request.codec, request.shard_bytes, most_files)
+
+            def snapshot() -> dict[str, Any]:
+                with self._writing():
+                    ledger.sync()
+                return {"files": list(map(_FIELDS_OF, files)), "token": token}
+
+            registry = None if settings.in_caller or settings.client is not None else spools.registry
+            allowance = None if request.saves or not request.shard_bytes else piece_bytes(request.shard_bytes)
+            work = Work(fn, functools.partial(Packer, request.codec, registry, allowance), None, True, request.ordered)
+            with contextlib.closing(driver.run(plan, work, settings, checkpoint.start)) as reports:
+                for report in checkpoint.follow(reports, snapshot):
+                    for packed in report.values():
+                        with self._writing():
+                            ledger.commit(report.spans[0].part if "input" in fields else 0, packed)
+            with self._writing():
+                ledger.add_empty(() if "key" in fields else range(len(self._inputs)))
+                ledger.sync()
+        if settings.checkpoint:
+            checkpoint.record(snapshot())
+        return self._publish(files)
+
+    def _publish(self, files: list[OutputFile]) -> list[Entry]:
+        request, settings, staging, template = self._request, self._settings, self._staging, self._template
+        places = [Place(self._inputs[file.part], file.key, file.shard) for file in files]
+        names = template.names(places, "key" in template.fields and staging.folds_case())
+        if template.fields:
+            existing = list(template.existing())
+            self._refuse_inputs(existing)
+            refuse_leftovers(template, existing, set(names), bool(settings.checkpoint))
+        with self._writing():
+            if request.codec:
+                from blockalloc.operations.output.repack import repack
+
+                repack(staging, files, request.codec, settings)
+            self._own.mark(staging.path(file.number) for file in files)
+            entries = [Entry(f.number, name, f.length, f.records) for f, name in zip(files, names, strict=True)]
+            staging.publish(entries, journalled=len(entries) > 1 or bool(settings.checkpoint))
+        return entries
+
+    def _check_before_work(self) -> None:
+        template = self._template
+        existing = list(template.existing()) if template.fields else [str(template)]
+        self._refuse_inputs(existing)
+        if template.fields == {"input"}:
+            refuse_leftovers(template, existing, {template.name(Place(name, "", 0)) for name in self._inputs}, False)
+
+    def _refuse_inputs(self, names: list[str]) -> None:
+        """Under whatever link."""
+        inodes = {}
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                found = os.stat(os.path.join(self._template.root, name))
+                inodes[found.st_dev, found.st_ino] = name
+        if inodes and (inode := self._plan.first_among(inodes.keys())):
+            raise own_input(self._template.shown(inodes[inode]))
+
+    def _resume(self, checkpoint: Checkpoint) -> list[OutputFile] | None:
+        """None if the output has been published."""
+        state = checkpoint.state or {"files": []}
+        if "files" in state:
+            files = [OutputFile(*fields) for fields in state["files"]]
+        else:  # format version 1: one file, beside the target
+            files, root = [OutputFile(0, 0, "", 0, None, state["length"])], self._template.root
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(os.path.join(root, state["name"]), self._staging.path(0))
+            if _is_complete(checkpoint) and not os.path.exists(self._staging.path(0)):
+                with contextlib.suppress(FileNotFoundError):
+                    if os.path.getsize(self._template.path) == state["length"]:
+                        return None
+        for file in files:
+            self._staging.cut_back(file.number, file.length)
+        return files
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            error.filename = error.filename or self._template.path
+            raise
+
+
+def _is_complete(checkpoint: Checkpoint) -> bool:
+    return checkpoint.state is not None and not checkpoint.start.gaps

@@ -1,0 +1,69 @@
+"""That an output never replaces an input, and never mixes with an earlier run's."""
+
+import contextlib
+import errno
+import hashlib
+import os
+from collections.abc import Collection, Iterable
+
+from blockalloc.inputs.paths import Inputs
+from blockalloc.storage.template import Template
+
+_MARK = "user.blockalloc.job"
+
+
+class OwnOutputs:
+    """A folder that is being read may hold this job's earlier outputs. A mark on each tells them from real inputs."""
+
+    def __init__(self, template: Template, inputs: Inputs, just_published: Collection[str], marks: bool) -> None:
+        matching, is_near = _matching_inputs(template, inputs)
+        self.inputs = inputs.leaving_out(matching.keys())
+        job = "\0".join([str(template), *map(os.path.basename, self.inputs.paths)]) if is_near and marks else None
+        self._mark = job and hashlib.sha256(os.fsencode(job)).hexdigest()[:32].encode()
+        for index, name in matching.items():
+            path = inputs.location(inputs.paths[index])
+            is_ours = name in just_published or (self._mark and _read_mark(path) == self._mark)
+            if not (is_ours and inputs.was_listed(index) and self.inputs.paths):
+                raise own_input(template.shown(name))
+
+    def mark(self, paths: Iterable[str]) -> None:
+        with contextlib.suppress(AttributeError, OSError):  # without extended attributes, a rerun is refused
+            for path in paths if self._mark else ():
+                os.setxattr(path, _MARK, self._mark or b"")
+
+
+def own_input(path: str) -> ValueError:
+    return ValueError(f"the output {path} is one of the scan's inputs; write to a path outside them")
+
+
+def _matching_inputs(template: Template, inputs: Inputs) -> tuple[dict[int, str], bool]:
+    """By index, the name that the template has for each; and whether an output could come to lie among the inputs."""
+    pattern, root = template.pattern(), template.root.rstrip("/") + "/"
+    matching, folders = {}, dict[str, str]()
+    for index, path in enumerate(inputs.paths):
+        if index not in inputs.pipes:
+            folder, _, name = inputs.location(path).rpartition("/")
+            if folder not in folders:
+                folders[folder] = os.path.realpath(folder or "/").rstrip("/") + "/"
+            if folders[folder].startswith(root) and pattern.fullmatch(name := folders[folder][len(root) :] + name):
+                matching[index] = name
+    common = os.path.commonpath(list(folders.values())) if folders else None
+    return matching, common is not None and os.path.commonpath([common, template.root]) in (common, template.root)
+
+
+def _read_mark(path: str) -> bytes | None:
+    try:
+        return os.getxattr(path, _MARK)
+    except (AttributeError, OSError):
+        return None
+
+
+def refuse_leftovers(template: Template, existing: Iterable[str], replaced: Collection[str], kept_work: bool) -> None:
+    if leftovers := sorted(name for name in existing if name not in replaced):
+        others = f" and {len(leftovers) - 1} more" if len(leftovers) > 1 else ""
+        raise FileExistsError(
+            errno.EEXIST,
+            f"Nothing was published, because an earlier file{others} would be left among the new {template.path}. Move "
+            f"or delete what matches that, or choose another folder{'; the checkpoint keeps the work' * kept_work}",
+            template.shown(leftovers[0]),
+        )

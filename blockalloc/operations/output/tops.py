@@ -1,0 +1,50 @@
+"""What output files begin with, and whether a piece fits under that. Only the caller knows which piece came first."""
+
+from typing import Any
+
+from blockalloc.formats.encoders import Heading, other_columns
+from blockalloc.formats.fileplan import FilePlan
+from blockalloc.formats.saved import SavedFormat
+
+
+class Tops:
+    """For a format that has no header."""
+
+    def first(self, heading: Any) -> Any:
+        """The heading of a file whose first piece has this one."""
+        return heading
+
+    def top(self, heading: Any) -> bytes:
+        return b""
+
+    def recode(self, data: bytes, written: Any, wanted: Any) -> bytes:
+        """A piece that was encoded for one heading, for another."""
+        raise NotImplementedError
+
+    def of_nothing(self, part: int) -> Any:
+        """The heading of a file that has no records."""
+        return None
+
+
+class CsvTops(Tops):
+    def __init__(self, saved: SavedFormat, plan: FilePlan) -> None:
+        self._saved = saved
+        self._plan = plan
+        self._orders: dict[frozenset[str], Any] = {}  # so that files with the same columns have the same header
+
+    def first(self, heading: Any) -> Any:
+        names, _, by_name = heading
+        return self._orders.setdefault(frozenset(names), heading) if by_name else heading
+
+    def top(self, heading: Any) -> bytes:
+        return self._saved.csv_encoder(Heading(*heading)).top()
+
+    def recode(self, data: bytes, written: Any, wanted: Any) -> bytes:
+        written, wanted = Heading(*written), Heading(*wanted)
+        by_name = written.by_name and set(written.names or ()) == set(wanted.names or ())
+        if written.names != wanted.names and not by_name:
+            raise other_columns(wanted.names, written.names)
+        return self._saved.csv_encoder(wanted).recode(data, written)
+
+    def of_nothing(self, part: int) -> Any:
+        return tuple(self._saved.heading_of_rows(self._plan.empty_batch(part)))

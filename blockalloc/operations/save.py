@@ -1,0 +1,114 @@
+"""Source.save."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from blockalloc.engine import driver
+from blockalloc.engine.job import Work
+from blockalloc.engine.options import Settings
+from blockalloc.errors import check_callable
+from blockalloc.formats.fileplan import FilePlan
+from blockalloc.formats.saved import SavedFormat, format_for_name
+from blockalloc.inputs.codecs import codec_for_name
+from blockalloc.inputs.paths import Inputs
+from blockalloc.operations.output.files import Request, check_shard_bytes, piece_bytes, write_files
+from blockalloc.operations.output.packer import Packer
+from blockalloc.operations.output.tops import CsvTops, Tops
+from blockalloc.storage.keys import KeyNames
+from blockalloc.storage.template import Template
+
+_KEYED_BATCH_SCALE = 8  # so that each key's piece of a batch is worth a system call and a compressed member
+
+
+def save(
+    inputs: Inputs,
+    plan_for: Callable[[Inputs], FilePlan],
+    path: str,
+    fn: Callable[[Any], Iterable[Any] | None] | None,
+    by: Callable[[Any], object] | None,
+    shard_bytes: int | None,
+    header: Sequence[str] | bool | None,
+    excel: bool,
+    ordered: bool,
+    settings: Settings,
+) -> dict[str, int]:
+    template, codec = Template(path), codec_for_name(path)
+    for name, function in (("fn", fn), ("by", by)):
+        if function is not None:
+            check_callable(name, function)
+    if (by is None) == ("key" in template.fields):
+        raise ValueError(f"`by` and {{key}} in the path go together, but only one was given for {path!r}")
+    shard_bytes, names = check_shard_bytes(template, shard_bytes), _check_header(header)
+    if not isinstance(excel, bool):
+        raise TypeError(f"excel must be True or False, not {excel!r}")
+    kind = None if path == "-" else format_for_name(os.path.splitext(path)[0] if codec else path)
+
+    def prepare(plan: FilePlan) -> tuple[Callable[[Any], Any], Tops]:
+        saved = SavedFormat(kind, plan.format, plan.chain.steps if plan.chain else (), fn is None, names, excel)
+        plan.batch_scale = _KEYED_BATCH_SCALE if by else 1
+        encode = functools.partial(_encode, saved, fn, by, KeyNames(), piece_bytes(shard_bytes))
+        return encode, CsvTops(saved, plan) if saved.is_csv else Tops()
+
+    if path == "-":
+        if settings.checkpoint:
+            raise ValueError("`checkpoint` cannot be used with standard output, which cannot be rewound; name a file")
+        plan = plan_for(inputs)
+        return {path: _print(plan, *prepare(plan), ordered, settings)}
+    operation = f"save({str(template)!r}, {shard_bytes=}, header={names}, {excel=}, ordered={bool(ordered)})"
+    functions, codec_name = {"fn": fn, "by": by}, codec.name if codec else None
+    request = Request(operation, functions, template, codec_name, shard_bytes, ordered, True, inputs, plan_for, prepare)
+    return write_files(request, settings)
+
+
+def _check_header(header: Any) -> tuple[str, ...] | None:
+    if header is None or header is True or header is False:
+        return () if header is False else None
+    names = tuple(header) if isinstance(header, Iterable) and not isinstance(header, str | bytes) else ()
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"header must be a list of column names, or False for none, not {header!r:.200}")
+    return tuple(map(str, names))
+
+
+def _encode(
+    saved: SavedFormat, fn: Callable[[Any], Any] | None, by: Any, names: KeyNames, limit: int, batch: Any
+) -> list[Any]:
+    records = batch if fn is None else fn(batch)
+    if records is None:
+        return []
+    if isinstance(records, str | bytes | Mapping) or not isinstance(records, Iterable) or hasattr(records, "columns"):
+        raise TypeError(
+            f"save() needs fn to return a batch's records, as a list or a generator, not {type(records).__name__}. For "
+            "one record at a time use each(); of a data frame, return its rows as dicts"
+        )
+    return saved.pieces(batch, records, by, names, limit)
+
+
+def _print(plan: FilePlan, encode: Callable[[Any], Any], tops: Tops, ordered: bool, settings: Settings) -> int:
+    """Only the caller writes, since standard output has no offsets."""
+    count, heading, stream = 0, None, sys.stdout
+
+    def emit(data: bytes) -> None:
+        stream.flush()
+        if not hasattr(stream, "buffer"):  # a notebook's
+            stream.write(data.decode(errors="backslashreplace"))
+            return
+        rest = memoryview(data)
+        while rest:  # with -u it is a raw file, which may take only some
+            rest = rest[stream.buffer.write(rest) or 0 :]
+        stream.buffer.flush()
+
+    work = Work(encode, functools.partial(Packer, None, None, None), None, True, ordered)
+    with contextlib.closing(driver.run(plan, work, settings)) as reports:
+        for report in reports:
+            for _, (written,), (records,), _, _, data in report.values():
+                if not count:
+                    emit(tops.top(heading := tops.first(written)))
+                emit(data if written == heading else tops.recode(data, written, heading))
+                count += records
+    if not count:
+        emit(tops.top(tops.of_nothing(0)))
+    return count
