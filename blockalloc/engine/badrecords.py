@@ -1,6 +1,7 @@
 """Bad records: counted by the workers, committed with their spans, and told to the user once."""
 
 import contextlib
+import re
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn, final
@@ -12,6 +13,8 @@ from blockalloc.inputs.chain import Rejected
 from blockalloc.inputs.plan import LINE_COUNT_SECONDS, Location, Plan, Span
 
 OnError = str | Callable[["BadRecord"], object]
+
+_SAID_ALREADY = r"^FormatError: .*?the record at byte \d+ (is not JSON \(.*?\)(?=:)|.*?(?=\. [A-Z]|$)).*"
 
 
 @final
@@ -71,9 +74,10 @@ class BadRecordPolicy:
             return
         line = first.line or self._plan.line_number(first.part, first.offset, time.monotonic() + LINE_COUNT_SECONDS)
         where = f"line {line} (byte {first.offset})" if line else f"byte {first.offset}"
+        cause = re.sub(_SAID_ALREADY, r"it \1", describe_error(first.error))
         warn_user(
             f"skipped {count} bad record{'s' * (count > 1)}. The first is in {self._plan.parts[first.part].path}, at "
-            f"{where}: {shown(first.data)} ({describe_error(first.error)}). Pass a function as `on_error` to get each",
+            f"{where}: {shown(first.data)} ({cause}). Pass a function as `on_error` to get each",
             FormatWarning,
         )
 

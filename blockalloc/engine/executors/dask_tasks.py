@@ -52,6 +52,7 @@ def scan(name: str, plan: Plan, spans: list[Span], entries: Entries, pickled_job
         forget(name)
         return Outcome("", thread, [], [])
     job, scanner = state.scanners.pop(thread) if thread in state.scanners else _start(pickled_job)
+    plan.chain = job.chain
     batches = state.readers.pop(spans[0], None) or BatchReader(plan, job.batch_bytes, job.work.backpressure)
     gaps, messages = Gaps(plan, spans, entries), list[Message]()
     result_bytes, deadline = 0, None

@@ -177,3 +177,14 @@ def test_worker_killed_mid_scan(make, tmp_path, client):
 def test_poison_record(make, client):
     with pytest.raises(ba.WorkerLostError, match="input, bytes 0-2"):
         ba.lines(make(b"a\n")).reduce(lambda batch: die(), max, client=client)
+
+
+def test_batches_that_end_early(client, make):
+    numbers = ba.lines(make(numbered(200))).each(int)
+    assert numbers.each(lambda n: time.sleep(0.03 * (n < 6))).count(client=client) == 200
+    assert sum(map(len, numbers.each(lambda n: b"x" * 100_000).iter(client=client))) == 200 * 100_000
+    delivered = []
+    with pytest.raises(ZeroDivisionError) as caught:
+        delivered.extend(numbers.filter(lambda n: 1 / (n - 5)).iter(client=client))
+    assert delivered == [0, 1, 2, 3, 4]
+    assert "line 6" in caught.value.__notes__[-1]
