@@ -90,8 +90,7 @@ def test_one_gzip_into_zstd_shards(figures):
         compr["zstd"] = lambda file, mode="rb", **_: zstd.ZstdFile(file, mode[0], level=3 if "w" in mode else None)
         writer = JsonlWriter(str(OUT / "o"), compression="zstd", max_file_size=32 << 20)
         steps = [JsonlReader(str(folder), add_file_path=False), LambdaFilter(lambda doc: odd(doc.metadata)), writer]
-        LocalPipelineExecutor(steps, logging_dir=str(OUT / "logs")).run()
-        return writer.stats["total"].total
+        return LocalPipelineExecutor(steps, logging_dir=str(OUT / "logs")).run().stats[-1]["total"].total
 
     contenders = {"blockalloc": lambda: ours(WORKERS), "no workers": lambda: ours(0)}
     peers = {name: lambda name=name: serial(name) for name in PARSERS} | {"datatrove": datatrove}

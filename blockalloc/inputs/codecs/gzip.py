@@ -1,4 +1,4 @@
-"""gzip: read with ISA-L, written with zlib-ng. It splits where members state their size, as BGZF's and ours do."""
+"""gzip: read with ISA-L, written with libdeflate. It splits where members state their size, as BGZF's and ours do."""
 
 import functools
 import struct
@@ -95,11 +95,11 @@ class Gzip(Codec):
         return make(), error
 
     def compressor(self) -> Callable[[Bytes], bytes]:
-        from zlib_ng import zlib_ng
+        import deflate
 
         def compress(data: Bytes) -> bytes:
-            deflated = zlib_ng.compress(data, _LEVEL, -zlib.MAX_WBITS)
-            size, trailer = _OWN_HEADER_BYTES + len(deflated) + _TRAILER_BYTES, (zlib_ng.crc32(data), len(data))
+            deflated = deflate.deflate_compress(data, _LEVEL)
+            size, trailer = _OWN_HEADER_BYTES + len(deflated) + _TRAILER_BYTES, (deflate.crc32(data), len(data))
             return b"".join([_OWN_HEADER, struct.pack("<I", size), deflated, struct.pack("<II", *trailer)])
 
         return compress

@@ -86,7 +86,7 @@ def repack(staging: Staging, files: list[OutputFile], codec: str, settings: Sett
 def _repack(codec: str, group: Any) -> None:
     compress = compressor(codec)
     for old, new in group.moves:
-        source = DecompressedSource(OpenFile.pin(old, old), named_codec(codec), True, {})
+        source = DecompressedSource(OpenFile.pin(old, old), named_codec(codec), False, {})
         with contextlib.closing(source), open(new, "wb") as output:
             for offset in itertools.count(0, MEMBER_BYTES):
                 data, at_end = source.fetch(offset, MEMBER_BYTES)
