@@ -80,3 +80,8 @@ def histogram(records: Any) -> Any:
     import numpy as np
 
     return np.bincount(records["kind"], minlength=256)
+
+
+class Holder:
+    def __init__(self, data: Any) -> None:
+        self.data = data

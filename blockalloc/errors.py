@@ -32,10 +32,15 @@ class ClosedError(StaleHandleError, ValueError):
     """Use after close(). Also a ValueError, as it is for files."""
 
 
+def printable(text: str) -> str:
+    """With nothing in it that a terminal would act on."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
 def shown(data: bytes, limit: int = 200) -> str:
-    """A record's first bytes for a message, with nothing in them that a terminal would act on."""
+    """A record's first bytes for a message."""
     text = data[:limit].rstrip(b"\r\n").decode(errors="backslashreplace")
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) + "..." * (len(data.rstrip(b"\r\n")) > limit)
+    return printable(text) + "..." * (len(data.rstrip(b"\r\n")) > limit)
 
 
 def check_int(name: str, value: Any, low: int, high: int | None = None) -> int:

@@ -1,8 +1,9 @@
-"""Kills workers at seeded random moments while scans run, and compares each answer with a serial read's."""
+"""Kills and stops workers, then kills callers, at seeded random moments. Each answer must be a serial read's."""
 
 import argparse
 import bz2
 import contextlib
+import functools
 import gzip
 import io
 import itertools
@@ -30,7 +31,8 @@ else:
     from backports import zstd
 
 LINES = 300_000
-OPTIONS = {"workers": 3, "retries": 100}  # a storm can hit one batch several times by chance
+# A storm can hit one batch several times by chance. The pause lets it hit `init` too.
+OPTIONS = {"workers": 3, "retries": 100, "init": functools.partial(time.sleep, 0.05)}
 FORMS = ["{key}-{shard:03}.jsonl.zst", "all.csv.gz", "{key}.csv", "p{shard:03}.jsonl.bz2", "{key}-{shard:03}.csv.xz"]
 UNPACKERS = {".gz": gzip.decompress, ".zst": zstd.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
 
@@ -117,6 +119,11 @@ def numbers_and_rejects(source: ba.Source[bytes]) -> tuple[list[int], list[int |
     return list(source.each(parse).iter(on_error=rejects.append, **OPTIONS)), [reject.line for reject in rejects]
 
 
+def resume(process: psutil.Process) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.resume()
+
+
 class Storm(threading.Thread):
     def __init__(self, kills: int, seed: int) -> None:
         super().__init__(daemon=True)
@@ -128,6 +135,9 @@ class Storm(threading.Thread):
             time.sleep(self.choose.uniform(0, 0.5))
             with contextlib.suppress(IndexError, psutil.NoSuchProcess):
                 alive = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+                if self.choose.random() < 0.3:
+                    (paused := self.choose.choice(alive)).suspend()
+                    threading.Timer(self.choose.uniform(0, 1.5), resume, [paused]).start()
                 self.choose.choice(alive).send_signal(signal.SIGKILL)
                 self.remaining -= 1
 

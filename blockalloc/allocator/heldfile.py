@@ -11,7 +11,7 @@ import os
 from collections.abc import Callable
 
 
-def hold(fd: int, *, exclusive: bool = False, without_locks: bool = True) -> bool:
+def hold(fd: int, path: str, *, exclusive: bool = False, without_locks: bool = True) -> bool:
     """Lock the file without waiting. False if someone else has it, or removed it before we did.
 
     Some network file systems have no locks; there the answer is `without_locks`.
@@ -24,7 +24,12 @@ def hold(fd: int, *, exclusive: bool = False, without_locks: bool = True) -> boo
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
             raise
         return without_locks
-    return os.fstat(fd).st_nlink > 0
+    if os.fstat(fd).st_nlink > 0:
+        return True
+    try:
+        return os.lstat(path).st_nlink == 0  # some file systems count no links at all
+    except FileNotFoundError:
+        return False
 
 
 def create_held(prefix: str, suffix: str, mode: int) -> tuple[int, str]:
@@ -33,7 +38,7 @@ def create_held(prefix: str, suffix: str, mode: int) -> tuple[int, str]:
         path = prefix + os.urandom(8).hex() + suffix
         fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW, mode)
         try:
-            if hold(fd):
+            if hold(fd, path):
                 return fd, path
         except BaseException:
             os.close(fd)
@@ -49,7 +54,7 @@ def unlink_if_same(path: str, fd: int) -> None:
             os.unlink(path)
 
 
-def sweep(folder: str, is_ours: Callable[[str], object]) -> None:
+def sweep(folder: str, is_ours: Callable[[str], object], remove: Callable[[str, int], None] = unlink_if_same) -> None:
     """Remove the files in `folder` whose names are ours and which nobody holds. Any doubt leaves a file alone."""
     try:
         names = os.listdir(folder)
@@ -60,7 +65,7 @@ def sweep(folder: str, is_ours: Callable[[str], object]) -> None:
         with contextlib.suppress(OSError):
             fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:
-                if hold(fd, exclusive=True, without_locks=False):
-                    unlink_if_same(path, fd)
+                if hold(fd, path, exclusive=True, without_locks=False):
+                    remove(path, fd)
             finally:
                 os.close(fd)

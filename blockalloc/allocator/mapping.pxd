@@ -12,6 +12,7 @@ cdef class Mapping:
     cdef uint64_t *word(self, size_t index) except NULL
     cpdef uint64_t load(self, size_t index) except? 0xBAD
     cpdef store(self, size_t index, uint64_t value)
+    cpdef bint compare_and_swap(self, size_t index, uint64_t expected, uint64_t value) except -1
 
 
 # Goes up in the child of every fork. An object that keeps the value it saw can tell that it is a copy.

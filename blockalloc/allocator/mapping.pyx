@@ -68,6 +68,6 @@ cdef class Mapping:
         """Write a word. Ordering: release."""
         ba_store_release(self.word(index), value)
 
-    def compare_and_swap(self, size_t index, uint64_t expected, uint64_t value):
+    cpdef bint compare_and_swap(self, size_t index, uint64_t expected, uint64_t value) except -1:
         """Write a word if it holds `expected`, and say whether it did. Ordering: acquire-release."""
         return ba_cas_acq_rel(self.word(index), &expected, value)

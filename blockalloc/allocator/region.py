@@ -144,7 +144,7 @@ class Region:
         except FileNotFoundError:
             raise self._gone() from None
         try:
-            if not heldfile.hold(fd):
+            if not heldfile.hold(fd, self.path):
                 raise self._gone()
             mapping = Mapping(fd, _HEADER_BYTES, *self._read_header(fd))
         except BaseException:

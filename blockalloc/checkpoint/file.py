@@ -10,11 +10,11 @@ from typing import Any
 
 from blockalloc.allocator import heldfile
 from blockalloc.errors import BlockallocError, FormatError, shown
-from blockalloc.storage.staged import StagedFile, sweep_beside, sweepable_path, sync_folder
+from blockalloc.storage.staged import StagedFile, check_file_system, sweep_beside, sync_folder
 
 _MAGIC = b"blockalloc checkpoint "
 _VERSION = 2  # every earlier one is read too
-_LOCK_ATTEMPTS = 5  # another process's sweep holds the lock for a moment
+_LOCK_ATTEMPTS = 5  # a scan that is ending removes the file that it had locked
 
 
 class CheckpointRefusedError(BlockallocError, ValueError):
@@ -27,7 +27,9 @@ class CheckpointFile:
     def __init__(self, path: str) -> None:
         self.path = path
         sweep_beside(path)
-        self._lock_path = sweepable_path(path, hashlib.sha256(os.fsencode(os.path.basename(path))).hexdigest())
+        folder, name = os.path.split(path)
+        check_file_system(path, folder)
+        self._lock_path = os.path.join(folder, f".blockalloc-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.tmp")
         self._pid = os.getpid()
         for _ in range(_LOCK_ATTEMPTS):
             try:
@@ -35,7 +37,7 @@ class CheckpointFile:
             except OSError as error:
                 error.filename = path
                 raise
-            if heldfile.hold(self._lock, exclusive=True):
+            if heldfile.hold(self._lock, self._lock_path, exclusive=True):
                 return
             os.close(self._lock)
             time.sleep(0.02)
@@ -49,7 +51,7 @@ class CheckpointFile:
             return None
         if not stat.S_ISREG(found.st_mode):
             raise self._foreign()
-        if found.st_uid != os.geteuid():
+        if found.st_uid != os.geteuid() and found.st_uid != self._owner_of_new_files():
             raise CheckpointRefusedError(
                 f"the checkpoint {self.path} belongs to another user, and loading it would run their code; "
                 "choose another path"
@@ -94,9 +96,15 @@ class CheckpointFile:
     def close(self) -> None:
         try:
             if self._pid == os.getpid():
-                heldfile.unlink_if_same(self._lock_path, self._lock)
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self._lock_path)
         finally:
             os.close(self._lock)
+
+    def _owner_of_new_files(self) -> int:
+        """A mount may map owners."""
+        with contextlib.closing(StagedFile(self.path, private=True)) as new:
+            return os.stat(new.path).st_uid
 
     def _foreign(self) -> FormatError:
         return FormatError(f"{self.path} exists and is not a blockalloc checkpoint; choose another path, or delete it")

@@ -18,6 +18,7 @@ from blockalloc.checkpoint.fingerprint import fingerprint
 from blockalloc.engine.badrecords import describe_error
 from blockalloc.engine.driver import Start
 from blockalloc.engine.gaps import Gaps
+from blockalloc.engine.machine import own_hash_seed
 from blockalloc.engine.messages import BadTally, Report
 from blockalloc.errors import FileChangedError
 from blockalloc.formats.fileplan import FilePlan
@@ -41,6 +42,7 @@ class SavedCheckpoint(Checkpoint):
             "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in plan.files()],
             "key": None if key is None else repr(key),
             "functions": fingerprint(functions) if key is None else {},
+            "hash_seed": own_hash_seed(),
         }
         self._file = CheckpointFile(path)
         try:
@@ -48,7 +50,8 @@ class SavedCheckpoint(Checkpoint):
                 self._check_same_scan(stored[0])
                 gaps = plan.resume([Span(*gap) for gap in stored[0]["gaps"]])
                 entries = {(part, start): tuple(entry) for part, start, *entry in stored[0].get("entries", ())}
-                self.start = Start(gaps, entries, _load_tally(stored[0].get("bad")))
+                self._header["hash_seed"] = seed = stored[0].get("hash_seed", own_hash_seed())
+                self.start = Start(gaps, entries, _load_tally(stored[0].get("bad")), seed)
                 self.state = _unpickle(stored[1], path)
             self._remaining, self._bad = Gaps(plan, *self.start[:2]), BadTally()
             self._bad.merge(self.start.bad or BadTally())

@@ -9,7 +9,6 @@ _DUE_PART, _DUE_START = range(2)  # in the caller's row
 _RELEASED_INPUT, _RELEASED_RESULTS = range(2)  # in a worker's
 _WORDS_PER_ROW = 16  # so that each row has its own cache lines
 
-_RESULT_BYTES = 64 << 20  # for all workers together
 _MIN_RESULT_BYTES = 4096  # what it costs to hold any result
 _FIRST_CLAIMS = 2  # so that a consumer who wants a few results pays for a few
 _MAX_CLAIMS = 16
@@ -20,10 +19,10 @@ _HELPED_BATCHES = 4
 class Backpressure:
     """The caller's side, for one round. It pickles."""
 
-    def __init__(self, workers: int, claim_bytes: int, helping: bool, batch_scale: int) -> None:
+    def __init__(self, workers: int, claim_bytes: int, helping: bool, batch_scale: int, result_bytes: int) -> None:
         self.region = Region.create("backpressure", _WORDS_PER_ROW * (1 + workers))
         # A long claim whose results did not fit would keep its worker waiting for its turn.
-        self.result_allowance = max(_RESULT_BYTES // workers, 2 * claim_bytes * (batch_scale > 1))
+        self.result_allowance = max(result_bytes // workers, 2 * claim_bytes * (batch_scale > 1))
         self.claim_bytes = claim_bytes
         self.helping = helping
 

@@ -1,5 +1,5 @@
 cdef class Collector:
-    cdef public bint full
+    cdef public bint full, portable
     cdef public double load
     cdef public long long held_bytes
 

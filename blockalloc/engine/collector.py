@@ -9,6 +9,7 @@ class Collector:
     def __init__(self) -> None:
         self.full = False  # whether they must be reported now
         self.load = 0.0  # how much the latest result added, where 1 is as much as one batch should
+        self.portable = False  # whether what is taken is safe for plain pickle, and may hold a SharedFile
         self.held_bytes = 0  # memory that what was taken last keeps in use elsewhere, until it is consumed
 
     def add(self, result: Any) -> None:

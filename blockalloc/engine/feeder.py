@@ -9,9 +9,10 @@ from collections.abc import Callable
 from blockalloc.engine.backpressure import Credit
 from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.claims import Claims
+from blockalloc.engine.control import Stretch
 from blockalloc.engine.handover import Producer
 from blockalloc.engine.job import Round
-from blockalloc.engine.machine import visible_cpus
+from blockalloc.engine.machine import usable_cpus
 from blockalloc.engine.messages import RETAINED_BYTES, Failure, Parcel, Report
 from blockalloc.engine.remainders import packed, split
 from blockalloc.inputs.buffer import Notices
@@ -35,20 +36,34 @@ class Feeder:
         self._retained: dict[tuple[int, int], Parcel] = {}
         self._retained_bytes = 0
         self._unsent: deque[Parcel] = deque()
+        self._withheld: list[tuple[int, int, int]] = []  # spans that a straggler may be working on
         self._producer: Producer | None = None
         self._finished = self._closed = False
         self._failure: Failure | None = None
         self._thread = threading.Thread(target=self._feed, name="blockalloc-feeder", daemon=True)
 
-    def start_round(self, round: Round) -> None:
+    def start_round(self, round: Round, held: list[Stretch]) -> None:
         assert round.handover
         credit = Credit(round.backpressure, 0) if self._ordered and round.backpressure else None
         with self._changed:
             self._producer = Producer(round.handover, self._workers, credit)
-            self._unsent = deque(self._retained[place] for place in sorted(self._retained))
-            self._send()
+            self._unsent, self._withheld = deque(), [parcel[:3] for parcel in self._retained.values()]
+            self.withhold(held)
         if self._thread.ident is None:
             self._thread.start()
+
+    def withhold(self, held: list[Stretch]) -> None:
+        """Of what was kept from earlier rounds, queue all that lies outside these stretches."""
+        with self._changed:
+            waiting, self._withheld = self._withheld, []
+            for place in sorted(self._retained, reverse=True):
+                part, start, stop = (parcel := self._retained[place])[:3]
+                if any(part == span[0] and span[1] <= start < span[2] for span in waiting):
+                    if any(first < (part, stop) and (part, start) < last for first, last in held):
+                        self._withheld.append(parcel[:3])
+                    else:
+                        self._unsent.appendleft(parcel)
+            self._send()
 
     def release(self, report: Report) -> None:
         with self._changed:
@@ -96,7 +111,7 @@ class Feeder:
         return [packed(self._plan, *half) for half in split(self._plan, parcel, batch, offset)]
 
     def _feed(self) -> None:
-        batches, threads = self._batches, min(visible_cpus(), self._workers)
+        batches, threads = self._batches, min(usable_cpus(), self._workers)
         try:
             with contextlib.closing(batches):
                 while self._wait(lambda: not self._unsent and self._retained_bytes < self._limit) and batches.advance():
@@ -132,5 +147,5 @@ class Feeder:
         except OSError as error:
             error.add_note("while handing a long batch of a pipe to the workers, which `ulimit -f` forbids")
             raise
-        if self._finished and not self._unsent:
+        if self._finished and not (self._unsent or self._withheld):
             self._producer.retire()

@@ -1,7 +1,7 @@
 """What remains to be done. A claim is not a completion: a scan is over only when the reported spans tile its input."""
 
 import operator
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
 from blockalloc.engine.messages import Report
@@ -42,19 +42,6 @@ class Gaps:
             return not self.is_done(part)
         return any(span.start <= offset < span.stop for span in self._spans[part])
 
-    def before(self, part: int, offset: int) -> list[Gap]:
-        gaps: list[Gap] = []
-        for gap in self.remaining():
-            if first_of(gap) >= (part, offset):
-                break
-            if isinstance(gap, Span):
-                gaps.append(gap._replace(stop=min(gap.stop, offset)) if gap.part == part else gap)
-            else:
-                gaps += filter(None, [range(gap.start, min(gap.stop, part))])
-                if part in gap and (whole := self._plan.whole(part)).start < offset:
-                    gaps.append(whole._replace(stop=offset))
-        return gaps
-
     def fill(self, report: Report) -> None:
         for span in report.spans:
             part, start, stop = span
@@ -78,3 +65,30 @@ class Gaps:
             return []
         self._untouched[index : index + 1] = filter(None, [range(parts.start, part), range(part + 1, parts.stop)])
         return self._spans.setdefault(part, [self._plan.whole(part)])
+
+
+def cut(plan: Plan, gaps: list[Gap], place: tuple[int, int]) -> tuple[list[Gap], list[Gap]]:
+    """What lies before that part and offset, and the rest. The gaps are in order."""
+    index, (part, offset) = bisect_left(gaps, place, key=first_of), place
+    before, after = gaps[:index], gaps[index:]
+    if before and isinstance(parts := before[-1], range) and part in parts:
+        before[-1:] = [*filter(None, [range(parts.start, part)]), plan.whole(part)]
+        after[:0] = filter(None, [range(part + 1, parts.stop)])
+    if before and isinstance(last := before[-1], Span) and last.part == part and offset < last.stop:
+        before[-1:] = [last._replace(stop=offset)] if last.start < offset else []
+        after.insert(0, last._replace(start=max(offset, last.start)))
+    return before, after
+
+
+def divide(
+    plan: Plan, gaps: list[Gap], stretches: Iterable[tuple[tuple[int, int], tuple[int, int]]]
+) -> tuple[list[Gap], list[Gap]]:
+    """What lies inside any of the stretches, and what lies outside them all."""
+    inside: list[Gap] = []
+    outside: list[Gap] = []
+    for start, stop in sorted(stretches):
+        before, gaps = cut(plan, gaps, start)
+        within, gaps = cut(plan, gaps, stop)
+        outside += before
+        inside += within
+    return inside, outside + gaps

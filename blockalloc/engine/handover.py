@@ -11,7 +11,7 @@ from typing import Any
 
 from blockalloc.allocator.region import Region
 from blockalloc.engine.backpressure import Credit
-from blockalloc.engine.machine import visible_cpus
+from blockalloc.engine.machine import usable_cpus
 from blockalloc.engine.messages import ANYWHERE, Parcel
 from blockalloc.engine.slots import HELPING, HELPING_DUE, PRODUCING, Slots, state_words
 from blockalloc.inputs.buffer import ByteSource, Notices, ReadBuffer
@@ -31,7 +31,7 @@ class Handover:
 
     def __init__(self, workers: int, idle: int, batch_bytes: int | None, batch_scale: int) -> None:
         """`idle` workers will find nothing to claim, so batches are queued for them before they have started."""
-        self.workers, self.idle, self.cpus = workers, idle, visible_cpus()
+        self.workers, self.idle, self.cpus = workers, idle, usable_cpus()
         self.depth = 1 if batch_bytes and batch_bytes > _MAX_SLOT_BYTES else 2  # batches that wait for each helper
         self.nslots = self.depth * workers + 2
         self.run_bytes = _RUN_BYTES * batch_scale

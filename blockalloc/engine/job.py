@@ -22,6 +22,7 @@ class Work(NamedTuple):
     report_seconds: float | None = None  # how long a worker may keep results to itself; None: until they are full
     backpressure: bool = False  # whether workers wait for the consumer
     ordered: bool = False
+    result_bytes: int = 64 << 20  # under backpressure: what all workers together may have in flight
 
 
 class Job(NamedTuple):

@@ -128,4 +128,10 @@ class Lost(NamedTuple):
     exit_code: int
 
 
-Message = Report | Failure | RoundOver | Lost
+class Suspended(NamedTuple):
+    """Said for a worker that a signal has stopped."""
+
+    worker: int
+
+
+Message = Report | Failure | RoundOver | Lost | Suspended

@@ -16,7 +16,7 @@ class ReorderBuffer:
         self._plan = plan
         self._later = plan.spans_of(gaps)
         self._due = next(self._later, None)
-        self._held: dict[tuple[int, int], tuple[Report, Backpressure]] = {}
+        self._held: dict[tuple[int, int], tuple[Report, Backpressure | None]] = {}
 
     def start_round(self, backpressure: Backpressure) -> None:
         self._backpressure = backpressure
@@ -28,21 +28,26 @@ class ReorderBuffer:
     def has_reached(self, turn: tuple[int, int]) -> bool:
         return self._due is None or self._due[:2] >= turn
 
-    def accept(self, report: Report) -> Iterator[Report]:
-        """The reports that are now due. `report` has one span."""
+    def accept(self, report: Report, charged: Backpressure | None) -> Iterator[Report]:
+        """The reports that are now due. `report` has one span, and was charged to its own round."""
         part, start, _ = report.spans[0]
-        if self._due and part != self._due.part and self._plan.parts[part].may_run_ahead(start):
+        if (
+            charged is self._backpressure
+            and self._due
+            and part != self._due.part
+            and self._plan.parts[part].may_run_ahead(start)
+        ):
             self._backpressure.release_input(report)  # so that only the size of its results holds its worker back
             report = report._replace(input_bytes=0)
-        self._held[part, start] = report, self._backpressure
+        self._held[part, start] = report, charged
 
         while self._due and (held := self._held.pop(self._due[:2], None)):
             report, charged = held
             part, stop = self._due.part, report.spans[0].stop
             self._due = Span(part, stop, self._due.stop) if stop < self._due.stop else next(self._later, None)
             if charged is self._backpressure:
-                charged.release_input(report)
-                charged.release_result(report)
+                self._backpressure.release_input(report)
+                self._backpressure.release_result(report)
             self._publish_due()
             yield report
 

@@ -9,7 +9,8 @@ from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.job import Job
 from blockalloc.engine.messages import ANYWHERE, RETAINED_BYTES, BadTally, Parcel, Report
 from blockalloc.engine.meter import Meter
-from blockalloc.engine.results import PLAIN_TYPES, dump_result, weigh
+from blockalloc.engine.results import PLAIN_TYPES, dump_result
+from blockalloc.engine.weights import Scale
 from blockalloc.inputs.buffer import Entry
 from blockalloc.inputs.chain import Outcome
 from blockalloc.inputs.plan import Entries, Span
@@ -27,6 +28,7 @@ class Reporter:
         self._worker = worker
         self._pickles = pickles
         self._heartbeat = job.heartbeat
+        self._most_bytes = job.work.result_bytes * job.work.backpressure  # a heavier result holds its worker back alike
         self._block_bytes = job.plan.block_bytes
 
         self._spans: list[Span] = []
@@ -92,7 +94,11 @@ class Reporter:
             self._first_explained = min(self._first_explained, rejected[:2])
             self._bad_bytes += len(rejected.data) + _ERROR_BYTES
         if outcome.urgent or self._bad_bytes >= RETAINED_BYTES:
-            self._next_report = 0
+            self.hurry()
+
+    def hurry(self) -> None:
+        """Report after this batch."""
+        self._next_report = 0
 
     def can_report(self) -> bool:
         return self._start < self._stop and not self._unsound
@@ -111,10 +117,11 @@ class Reporter:
         began, self._unsound = perf_counter(), True
         results, pickled = self.collector.take(), False
         held_bytes = self.collector.held_bytes
-        if results and self._pickles and type(results[0]) not in PLAIN_TYPES:
+        if results and self._pickles and not self.collector.portable and type(results[0]) not in PLAIN_TYPES:
             results, pickled = (dump_result(results[0]),), True
         self._close_span()
-        metrics, result_bytes = self.meter.take(*batches.claims.tally()), sum(map(weigh, results))
+        metrics = self.meter.take(*batches.claims.tally())
+        result_bytes = Scale().weigh(results[0], self._most_bytes) if results and self._most_bytes else 0
         entries, notices = self._entries or None, batches.take_notices()
         sizes = self._input_bytes, result_bytes + held_bytes + self._bad_bytes
         report = Report(self._worker, self._spans, results, pickled, *sizes, metrics, entries, notices, self._bad)

@@ -21,6 +21,7 @@ cdef class Scanner:
     @cython.locals(began=double, now=double, idle=double, busy=bint)
     cdef _scan(self)
     cdef _read(self)
+    cdef bint _hold(self, long long part, long long start, long long stop) except -1
     cdef bint _is_stopped(self) except -1
 
     @cython.locals(now=double)

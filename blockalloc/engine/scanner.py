@@ -71,7 +71,7 @@ class Scanner:
 
     def _join(self, round: Round) -> None:
         plan, work = self._job.plan, self._job.work
-        self._control = WorkerControl(round.control, self._worker)
+        self._control = WorkerControl(round.control, self._worker, plan)
         self._convicted = round.convicted
         self._credit = Credit(round.backpressure, self._worker) if round.backpressure else None
         if round.handover:
@@ -91,6 +91,8 @@ class Scanner:
                 began = perf_counter()
                 yield report
                 if report.spans:
+                    if self._control is not None:
+                        self._control.reported()
                     reporter.postpone(perf_counter() - began)
                 del report
         except GeneratorExit:
@@ -192,6 +194,8 @@ class Scanner:
             return True
         if self._credit is not None and not self._credit.allows(batches.index, batches.start):
             return False
+        if not self._hold(batches.index, batches.start, batches.stop):
+            return False
         if self._helper is not None:
             self._helper.set_blocked(False)
         self._holding, self._batch = False, None  # so that its memory can be reused
@@ -209,6 +213,8 @@ class Scanner:
             self._remainders.share(self._helper)
         parcel, batch, _ = self._held[0]
         if self._credit is not None and not self._credit.allows(parcel.part, parcel.start):
+            return False
+        if not self._hold(parcel.part, parcel.start, parcel.stop):
             return False
         if self._helper is not None:
             self._helper.set_blocked(False)
@@ -241,6 +247,8 @@ class Scanner:
             helper.set_holding(busy)
             return False
         parcel, batch = taken
+        if not self._hold(parcel.part, parcel.start, parcel.stop):
+            return False
         helper.set_holding(self._chain is not None)
         if batch is not None:
             self._batches.sizer.resume_from(batch.stop - batch.start)
@@ -254,6 +262,16 @@ class Scanner:
             self._helper.slots.wait(_LONGEST_PAUSE_SECONDS)
         else:  # for the consumer, who tells nobody
             sleep(min(50e-6 + idle / 4, _LONGEST_PAUSE_SECONDS))
+
+    def _hold(self, part: int, start: int, stop: int) -> bool:
+        """False if the round has ended, so that this span is another round's."""
+        if self._control is None:
+            return True
+        if not self._control.hold(part, start, stop):
+            return False
+        if self._control.full:
+            self._reporter.hurry()
+        return True
 
     def _is_stopped(self) -> bool:
         if self._control is not None:
@@ -290,8 +308,8 @@ class Scanner:
                 records.state = self._state
                 self._reporter.collect(self._fn(records))
             return slice.finish()
-        except BaseException:
-            location = self._batches.plan.locate(index, batch)
+        except BaseException as error:
+            location = self._batches.plan.locate(index, batch, error)
             self._location = location if slice.has_record_in_hand() else Location(location.span)
             raise
 
@@ -306,8 +324,8 @@ class Scanner:
         batch.state = self._state
         try:
             self._reporter.collect(self._fn(batch))
-        except BaseException:
-            self._location = self._batches.plan.locate(index, batch)
+        except BaseException as error:
+            self._location = self._batches.plan.locate(index, batch, error)
             raise
         return self._observe(stop - start, began, shared)
 

@@ -1,5 +1,6 @@
 """What the user's function is given."""
 
+import contextlib
 import functools
 import io
 import marshal
@@ -120,6 +121,21 @@ def record_in_hand(batch: Batch[Any]) -> tuple[int | None, bytes, int | None]:
     if (current := getattr(records, "current", -1)) < 0:
         return None, b"", None
     return batch.start + current, records.excerpt(_EXCERPT_BYTES), lines_at(batch, [batch.start + current])[0]
+
+
+def was_read_ahead(batch: Batch[Any], error: BaseException) -> bool:
+    """Whether the function that raised this holds the latest record as the last of several, any of which may be bad."""
+    with contextlib.suppress(Exception):  # it compares the user's values
+        records: Any = batch._iterator
+        start = batch.start + records.current
+        latest, trace = next(iter(narrow_batch(batch, start, start + len(records.record())))), error.__traceback__
+        while trace:
+            for held in trace.tb_frame.f_locals.values():
+                is_several = type(held) in (list, tuple) and len(held) > 1 and type(held[-1]) is type(latest)
+                if is_several and held[-1] == latest:
+                    return True
+            trace = trace.tb_next
+    return False
 
 
 def lines_at(batch: Batch[Any], offsets: list[int]) -> list[int | None]:

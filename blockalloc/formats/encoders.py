@@ -9,24 +9,21 @@ import numbers
 import os
 import re
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from blockalloc.errors import FormatError
 from blockalloc.formats.jsonvalues import NESTING_LIMIT
-from blockalloc.formats.pieces import Encoder, JsonEncoder
+from blockalloc.formats.pieces import Encoder, JsonEncoder, terminated
 from blockalloc.formats.quoted import Dialect, Rows
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
+_SEPARATOR = re.compile(r"[,;|\t\x01]")  # that a reader might detect in a file of one column
 _PLAIN_FIELDS = frozenset([str, int, float, bool, type(None)])
 _PRINTABLE_FIELDS = (str, numbers.Number, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
-
-
-def terminated(data: bytes | bytearray, terminator: bytes = b"\n") -> bytes:
-    return bytes(data) if data.endswith(terminator) else bytes(data) + terminator
 
 
 def _utf8(text: str, errors: str) -> bytes:
@@ -102,7 +99,7 @@ def _json_value(value: Any, depth: int) -> Any:
                 raise TypeError(f"save() cannot write the key {key!r:.80} as JSON, whose keys are text; make it a str")
             members[_json_value(key, depth)] = _json_value(item, depth + 1)
         return members
-    if (native := _from_numpy(value)) is not value:
+    if type(native := _from_numpy(value)) is not type(value):
         return _json_value(native, depth + 1)
     raise TypeError(
         f"save() cannot write {type(value).__name__} as JSON, since it would be read back as something else; convert "
@@ -135,6 +132,9 @@ class CsvEncoder(Encoder):
         self._ending = "\r\n" if excel else "\n"
         # Before Python 3.13, csv quotes a field with CR or LF only if the line terminator has it.
         self._write_row = csv.writer(self, delimiter=of_rows.sep, lineterminator="\r\n").writerow
+        self._write_quoted = csv.writer(
+            self, delimiter=of_rows.sep, lineterminator="\r\n", quoting=csv.QUOTE_ALL
+        ).writerow
 
     def write(self, line: str) -> None:
         self._lines.append(line)
@@ -159,7 +159,7 @@ class CsvEncoder(Encoder):
             record = list(map(_csv_field, record))
         if not record:
             raise FormatError("save() cannot write a row with no fields, which reading would leave out; filter it out")
-        return self._line(map(_kept_as_text, record) if self._excel else record)
+        return self._line(list(map(_kept_as_text, record)) if self._excel else record)
 
     def top(self) -> bytes:
         """What a file begins with."""
@@ -174,8 +174,10 @@ class CsvEncoder(Encoder):
             rows = ([row[index] for index in order] for row in rows)
         return b"".join(map(self._line, rows))
 
-    def _line(self, fields: Iterable[Any]) -> bytes:
-        self._write_row(fields)
+    def _line(self, fields: Sequence[Any]) -> bytes:
+        first = fields[0]
+        misleads = type(first) is str and (first[:1] == "\ufeff" or (len(fields) == 1 and _SEPARATOR.search(first)))
+        (self._write_quoted if misleads else self._write_row)(fields)
         return _utf8(self._lines.pop()[:-2] + self._ending, self._errors)
 
     def _fields(self, record: Any, names: tuple[str, ...], by_name: bool) -> Any:
@@ -196,12 +198,14 @@ class CsvEncoder(Encoder):
 def other_columns(header: tuple[str, ...] | None, found: tuple[str, ...] | None) -> FormatError:
     return FormatError(
         f"save() cannot write the columns {found and list(found)!r:.200} under the header "
-        f"{header and list(header)!r:.200}. Pass every column as `header`, and a dict's missing ones are left empty"
+        f"{header and list(header)!r:.200}. Pass every column as `header`, and a dict's missing ones are left empty. "
+        "Read a CSV with dicts=True, so that its columns are matched by name"
     )
 
 
 def _csv_field(value: Any) -> Any:
-    value = _from_numpy(value)
+    if type(value).__module__ == "numpy" and value.ndim == 0 and value.dtype.kind in "biufcmMU":
+        return str(value)
     if value is None or isinstance(value, (*_PRINTABLE_FIELDS, uuid.UUID, os.PathLike)):
         return value
     raise TypeError(f"save() cannot write {type(value).__name__} as a CSV field; make it a str, or save as .jsonl")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from blockalloc.errors import BlockallocError, FormatError, WorkerLostError, shown
 from blockalloc.formats.base import Format
-from blockalloc.formats.batch import Batch, Layout, pack_batch, record_in_hand, unpack_batch
+from blockalloc.formats.batch import Batch, Layout, pack_batch, record_in_hand, unpack_batch, was_read_ahead
 from blockalloc.formats.linenumbers import LineIndex
 from blockalloc.inputs.buffer import Notices, ReadBuffer
 from blockalloc.inputs.files import InputFile, OpenFile, pin_digest
@@ -169,20 +169,25 @@ class FilePlan(Plan):
             layout = cursor.layout
         return Batch(layout, memoryview(b""), self.parts[part].path, layout.start, {})
 
-    def locate(self, part: int, batch: Batch[Any]) -> Location:
-        return Location(Span(part, batch.start, batch.stop), *record_in_hand(batch))
+    def locate(self, part: int, batch: Batch[Any], error: BaseException) -> Location:
+        span, (record, excerpt, line) = Span(part, batch.start, batch.stop), record_in_hand(batch)
+        if record is None or _names(error, record):
+            return Location(span, record, excerpt, line)
+        return Location(span) if was_read_ahead(batch, error) else Location(span, record, excerpt, line, certain=False)
 
     def annotate(self, error: BaseException, location: Location) -> None:
-        span, record, excerpt, line = location
+        span, record, excerpt, line, certain = location
         if record is None:
             return error.add_note(self.describe(location))
         line = line or self.line_number(span.part, record, time.monotonic() + LINE_COUNT_SECONDS)
         where = f"line {line} (byte {record})" if line else f"the record (byte {record})"
-        if line and type(error) in (FormatError, TimeoutError, WorkerLostError) and f"at byte {record} " in str(error):
+        if line and _names(error, record):
             error.args = (
                 str(error).replace(f"the record at byte {record} ", f"the record at byte {record} (line {line}) "),
             )
-        error.add_note(f"{self.describe(location)}, at {where}: {shown(excerpt)}")
+        error.add_note(
+            f"{self.describe(location)}, {'at' if certain else 'having read up to'} {where}: {shown(excerpt)}"
+        )
 
     def line_number(self, part: int, offset: int, deadline: float | None = None) -> int | None:
         _, file, layout = self.parts.input(part)
@@ -255,6 +260,10 @@ class FilePlan(Plan):
         if not file:
             self._pipe_layouts[index] = cursor.layout
         return cursor
+
+
+def _names(error: BaseException, record: int) -> bool:
+    return type(error) in (FormatError, TimeoutError, WorkerLostError) and f"at byte {record} " in str(error)
 
 
 def _worth_inspecting(sizes: Sequence[int], inputs: Inputs) -> list[int]:

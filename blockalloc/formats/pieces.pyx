@@ -12,6 +12,15 @@ cdef enum:
     PLAIN_DEPTH = 64
 
 
+cpdef bytes terminated(data, bytes terminator=b"\n"):
+    """With as much of the terminator as it lacks."""
+    cdef bytes whole = bytes(data)
+    cdef Py_ssize_t present = len(terminator)
+    while not whole.endswith(terminator[:present]):
+        present -= 1
+    return whole + terminator[present:]
+
+
 @cython.final
 cdef class Piece:
     """Whole records of one key, encoded."""
@@ -80,7 +89,7 @@ cdef class Copier(Encoder):
             raise IndexError(f"bytes {first}-{stop} are not in the batch")
         piece.add(<const char *>&self.buffer[first], stop - first)
         if stop - first < ending or memcmp(&self.buffer[stop - ending], <char *>self.terminator, ending):
-            piece.add_bytes(self.terminator)
+            piece.add_bytes(terminated(self.buffer[first:stop], self.terminator)[stop - first:])
         return 0
 
 

@@ -16,18 +16,8 @@ from blockalloc.inputs.chain import Step
 
 _KINDS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
 _UNWRITTEN = (
-    ".parquet",
-    ".orc",
-    ".avro",
-    ".arrow",
-    ".feather",
-    ".npy",
-    ".xlsx",
-    ".zip",
-    ".lz4",
-    ".br",
-    ".snappy",
-    ".7z",
+    *(".parquet", ".orc", ".avro", ".arrow", ".feather", ".npy", ".xlsx"),
+    *(".zip", ".tar", ".tgz", ".7z", ".lz4", ".lzma", ".br", ".snappy"),
 )
 
 
@@ -58,7 +48,7 @@ class SavedFormat:
         self._copies = unchanged and isinstance(source, LinesFormat)
         if self._copies and excel:
             raise ValueError("with excel=True, save() must see each field; read the input with csv(), not lines()")
-        self._keeps_header = unchanged and isinstance(source, CsvFormat)
+        self._keeps_header = unchanged and isinstance(source, CsvFormat) and header != ()
         self._header, self._excel = header, excel
         self._errors = "surrogateescape" if getattr(source, "errors", "") == "surrogateescape" else "strict"
         self._multiline = isinstance(source, LinesFormat) and bool(source.start or source.group)
@@ -71,7 +61,8 @@ class SavedFormat:
         layout: Any = layout_of(batch.slice.source if isinstance(batch, ChainBatch) else batch)
         encoder: Encoder
         if self._copies:
-            terminator, heading = layout.newline.delimiter, tuple(self.heading_of_rows(batch)) if self.is_csv else None
+            terminator = layout.newline.delimiter
+            heading = tuple(self.heading_of_rows(batch)) if self.is_csv else None if terminator == b"\n" else terminator
             if not isinstance(batch, ChainBatch):
                 if by is None and len(batch.buffer) <= limit and batch.buffer[-len(terminator) :] == terminator:
                     return [Whole(batch.buffer, batch.count(), heading)]

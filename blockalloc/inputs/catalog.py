@@ -8,14 +8,14 @@ from array import array
 from collections.abc import Iterator
 from typing import Any
 
-from blockalloc.inputs.files import InputFile, pin_digest, refuse_irregular
+from blockalloc.inputs.files import InputFile, pin_digest, refuse_irregular, status_of
 from blockalloc.inputs.paths import Inputs, locate
 from blockalloc.inputs.sharedfile import SharedFile, is_collecting
 
 _PAGE_FILES = 256
 _NEWEST_FILES = 1000  # those that may still be written to get a digest, which tells an append from a rewrite
-_WORDS = 3  # for each file: its time, device and inode
-_EPOCH_SHIFT = 1 << 63  # a time may be negative
+_WORDS = 5  # for each file: its time, device, inode and status
+_EPOCH_SHIFT = 1 << 63  # a time or a digest may be negative
 
 
 class Catalog:
@@ -34,9 +34,10 @@ class Catalog:
                 self._digests[index] = pin_digest(self.file(index))
 
     def file(self, index: int) -> InputFile:
-        path, size, time, device, inode = self._row(index)
+        path, size, time, device, inode, ctime, attributes = self._row(index)
         location = locate(path, self._folder, self._resolved)
-        return InputFile(path, location, size, time - _EPOCH_SHIFT, self._digests.get(index), (device, inode))
+        status = ctime - _EPOCH_SHIFT, attributes - _EPOCH_SHIFT
+        return InputFile(path, location, size, time - _EPOCH_SHIFT, self._digests.get(index), (device, inode), status)
 
     def inodes(self) -> Iterator[tuple[int, int]]:
         return zip(self._words[1::_WORDS], self._words[2::_WORDS], strict=True)
@@ -51,13 +52,15 @@ class Catalog:
         for index, location in enumerate(locations):
             if index in pipes:
                 add_size(0)
-                add_words((0, 0, 0))
+                add_words([0] * _WORDS)
                 continue
             found = os.stat(location)
             if not is_regular(found.st_mode):
                 refuse_irregular(location, found.st_mode)
             add_size(found.st_size)
-            add_words((found.st_mtime_ns + _EPOCH_SHIFT, found.st_dev, found.st_ino))
+            ctime, attributes = status_of(found)
+            time = found.st_mtime_ns + _EPOCH_SHIFT
+            add_words((time, found.st_dev, found.st_ino, ctime + _EPOCH_SHIFT, attributes + _EPOCH_SHIFT))
 
     def _row(self, index: int) -> tuple[Any, ...]:
         return self._paths[index], self.sizes[index], *self._words[_WORDS * index : _WORDS * (index + 1)]

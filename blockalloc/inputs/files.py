@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn, Self
 
 from blockalloc.errors import FileChangedError, FormatError
 from blockalloc.inputs.buffer import ByteSource
-from blockalloc.inputs.pages import Pages, modified_ns
+from blockalloc.inputs.pages import Pages, times_ns
 
 _SAMPLE_BYTES = 4096
 _ADVICE_STEP = 512 << 10  # the kernel loads only about one readahead window for each piece of advice
@@ -23,9 +23,15 @@ class InputFile(NamedTuple):
     # Of its first and last bytes: tells an append from a rewrite, or from a reused inode number.
     digest: int | None  # None for one of very many files, until it is opened
     inode: tuple[int, int] | None  # with its device; None on another host, where the numbers differ
+    status: tuple[int, int] | None  # as `status_of` gives it; None on another host
 
     def for_other_hosts(self) -> "InputFile":
-        return self._replace(inode=None)
+        return self._replace(inode=None, status=None)
+
+
+def status_of(found: os.stat_result) -> tuple[int, int]:
+    """Its ctime, which no edit can hide from, and a digest of what else moves that."""
+    return found.st_ctime_ns, hash((found.st_mode, found.st_uid, found.st_gid, found.st_nlink))
 
 
 class OpenFile(ByteSource):
@@ -37,6 +43,8 @@ class OpenFile(ByteSource):
         self.name = file.path
         self.size = file.size
         self._advised = range(0)
+        ctime_ns, self._attributes = file.status or status_of(os.fstat(fd))
+        self._times = file.mtime_ns, ctime_ns
 
     @classmethod
     def pin(cls, path: str, location: str) -> Self:
@@ -47,7 +55,9 @@ class OpenFile(ByteSource):
             size = found.st_size
             _check_size(path, fd, size)
             inode = (found.st_dev, found.st_ino)
-            return cls(fd, InputFile(path, location, size, found.st_mtime_ns, _digest(fd, size), inode))
+            return cls(
+                fd, InputFile(path, location, size, found.st_mtime_ns, _digest(fd, size), inode, status_of(found))
+            )
         except BaseException:
             os.close(fd)
             raise
@@ -66,9 +76,11 @@ class OpenFile(ByteSource):
             if file.digest is None and found.st_size >= file.size:
                 _check_size(file.path, fd, file.size)
                 file = file._replace(digest=_digest(fd, file.size))
-            verify = verify or found.st_mtime_ns != file.mtime_ns
-            is_same = file.inode in (None, (found.st_dev, found.st_ino))
-            if not is_same or (verify and _digest(fd, file.size) != file.digest):
+            # Some file systems, such as sshfs, give a file another inode number from time to time.
+            moved = file.inode not in (None, (found.st_dev, found.st_ino))
+            replaced = moved and (found.st_size, found.st_mtime_ns) != (file.size, file.mtime_ns)
+            verify = verify or moved or found.st_mtime_ns != file.mtime_ns
+            if (replaced and found.st_size <= file.size) or (verify and _digest(fd, file.size) != file.digest):
                 raise _changed(file, "was truncated, rewritten or replaced")
             if file.size > _ADVICE_STEP and hasattr(os, "posix_fadvise"):
                 with contextlib.suppress(OSError):
@@ -88,8 +100,8 @@ class OpenFile(ByteSource):
             raise
         if not complete:
             raise _changed(self.file, "was truncated")
-        if modified_ns(self._fd) != self.file.mtime_ns:
-            self._check_only_appended()
+        if times_ns(self._fd) != self._times:
+            self._check_content()
         return offset + count >= self.size
 
     def advise(self, start: int, stop: int) -> None:
@@ -105,6 +117,20 @@ class OpenFile(ByteSource):
 
     def close(self) -> None:
         os.close(self._fd)
+
+    def _check_content(self) -> None:
+        file = self.file
+        for pause in (0, 0.05):  # the times are set just before what moved them
+            time.sleep(pause)
+            found = os.fstat(self._fd)
+            if found.st_mtime_ns != file.mtime_ns:
+                return self._check_only_appended()
+            ctime_ns, attributes = status_of(found)
+            explained = attributes != self._attributes or ctime_ns == self._times[1] or _was_renamed(file, found)
+            if explained and _digest(self._fd, file.size) == file.digest:
+                self._times, self._attributes = (file.mtime_ns, ctime_ns), attributes
+                return
+        raise _changed(file, "was edited with its modification time kept (or its metadata was set to what it was)")
 
     def _check_only_appended(self) -> None:
         file = self.file
@@ -142,6 +168,13 @@ def pin_digest(file: InputFile) -> int:
 def _check_size(path: str, fd: int, size: int) -> None:
     if (size and not os.pread(fd, 1, size - 1)) or (not size and os.pread(fd, 1, 0) and _size_of(fd) == 0):
         raise FormatError(f"{path} does not have the size it reports, like files in /proc; scan a copy of it")
+
+
+def _was_renamed(file: InputFile, found: os.stat_result) -> bool:
+    try:
+        return not os.path.samestat(os.stat(file.location), found)
+    except FileNotFoundError:
+        return True
 
 
 def _size_of(fd: int) -> int:

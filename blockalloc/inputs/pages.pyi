@@ -1,6 +1,6 @@
 from typing import Self, final
 
-def modified_ns(fd: int) -> int: ...
+def times_ns(fd: int) -> tuple[int, int]: ...
 
 @final
 class Pages:

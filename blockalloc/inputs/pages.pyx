@@ -9,6 +9,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memmove
 from posix.stat cimport fstat, struct_stat
 from posix.stdlib cimport posix_memalign
+from posix.time cimport timespec
 from posix.unistd cimport pread
 
 
@@ -16,12 +17,18 @@ cdef enum:
     LONG_COPY = 512 << 10  # decoding threads would wait for the GIL meanwhile
 
 
-def modified_ns(int fd):
-    """os.fstat(fd).st_mtime_ns at a fraction of its cost, since it follows every read."""
+def times_ns(int fd):
+    """st_mtime_ns and st_ctime_ns at a fraction of os.fstat's cost, since it follows every read."""
     cdef struct_stat found
     if fstat(fd, &found):
         PyErr_SetFromErrno(OSError)
-    return <object>found.st_mtim.tv_sec * 1_000_000_000 + found.st_mtim.tv_nsec
+    return nanoseconds(found.st_mtim), nanoseconds(found.st_ctim)
+
+
+cdef inline object nanoseconds(timespec time):
+    if -(1LL << 33) < time.tv_sec < 1LL << 33:
+        return time.tv_sec * 1_000_000_000LL + time.tv_nsec
+    return <object>time.tv_sec * 1_000_000_000 + time.tv_nsec
 
 
 @cython.final

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from blockalloc.errors import printable
 from blockalloc.inputs.buffer import Entry, Notices, ReadBuffer
 from blockalloc.inputs.chain import Chain
 from blockalloc.inputs.parts import Part
@@ -36,6 +37,7 @@ class Location(NamedTuple):
     record: int | None = None  # the offset of the text record in the function's hands
     excerpt: bytes = b""
     line: int | None = None  # of that record, if it cannot be counted later
+    certain: bool = True  # that this record is the cause; else it is only the last that the function had read
 
 
 class Plan:
@@ -85,7 +87,7 @@ class Plan:
             for gap in gaps
         )
 
-    def locate(self, part: int, batch: Any) -> Location:
+    def locate(self, part: int, batch: Any, error: BaseException) -> Location:
         """How far a function had got in `batch` when it failed."""
         return Location(Span(part, batch.start, batch.stop))
 
@@ -93,7 +95,8 @@ class Plan:
         """The words for a note on an exception."""
         index, start, stop = location.span
         part = self.parts[index]
-        return f"in {part.path}, bytes {start}-{stop}" if part.known_bytes(start, stop) else f"in {part.path}"
+        where = f"in {printable(part.path)}"
+        return f"{where}, bytes {start}-{stop}" if part.known_bytes(start, stop) else where
 
     def annotate(self, error: BaseException, location: Location) -> None:
         error.add_note(self.describe(location))

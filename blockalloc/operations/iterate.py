@@ -12,7 +12,8 @@ from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.claims import Claims
 from blockalloc.engine.notices import Warner
 from blockalloc.engine.options import Settings
-from blockalloc.engine.results import dump_result, load_results, weigh
+from blockalloc.engine.results import dump_result, load_results
+from blockalloc.engine.weights import Scale
 from blockalloc.formats.chain import ChainBatch
 from blockalloc.inputs.plan import Plan
 from blockalloc.operations.map import map_batches
@@ -38,7 +39,7 @@ def _gather(pickles: bool, batch: ChainBatch) -> bytes | _Groups:
     records, groups, size = iter(batch), _Groups(), 1
     while group := list(itertools.islice(records, size)):
         groups.append(dump_result(group) if pickles else group)
-        nbytes = len(groups[-1]) if pickles else weigh(group, 3)
+        nbytes = len(groups[-1]) if pickles else Scale().weigh(group, _RESULT_BYTES)
         groups.nbytes += nbytes
         size = max(1, min(4 * size, len(group) * _GROUP_BYTES // nbytes, _MAX_GROUP))
         if groups.nbytes > _RESULT_BYTES:

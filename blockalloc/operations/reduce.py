@@ -2,17 +2,25 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from blockalloc.checkpoint import open_checkpoint
 from blockalloc.engine import driver
 from blockalloc.engine.job import Work
+from blockalloc.engine.notices import warn_user
 from blockalloc.engine.options import Settings
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.operations.fold import Fold, combine_checked
+from blockalloc.operations.merge import merge
 
 _REPORT_SECONDS = 0.5  # about what a worker's death costs
+_MANY_KEYS = 1_000_000
+_ADVICE = (
+    f"reduce() has merged over {_MANY_KEYS:,} keys, which only the caller can do and must hold in memory. "
+    "aggregate(fn, operator.add) merges on every core, within a budget"
+)
 
 
 def reduce(
@@ -20,7 +28,7 @@ def reduce(
 ) -> Any:
     """`initial` holds the initial value, if there is one."""
     work = Work(fn, functools.partial(Fold, combine), _REPORT_SECONDS)
-    fold = Fold(combine)
+    fold, advising = Fold(combine), settings.workers != 0 and settings.client is None
     with open_checkpoint(plan, settings, "reduce", {"fn": fn, "combine": combine}) as checkpoint:
         for partial in checkpoint.state or ():
             fold.add(partial)
@@ -28,6 +36,9 @@ def reduce(
             for report in checkpoint.follow(reports, lambda: fold.partials):
                 for partial in report.values():
                     fold.add(partial)
+                    if advising and combine is merge and operator.length_hint(fold.partials[0]) > _MANY_KEYS:
+                        advising = False
+                        warn_user(_ADVICE, RuntimeWarning)
         values = [*initial, *fold.take()]
         if values:
             return combine_checked(combine, *values) if len(values) == 2 else values[0]

@@ -110,5 +110,5 @@ def _print(plan: FilePlan, encode: Callable[[Any], Any], tops: Tops, ordered: bo
                 emit(data if written == heading else tops.recode(data, written, heading))
                 count += records
     if not count:
-        emit(tops.top(tops.of_nothing(0)))
+        emit(tops.top(tops.of_nothing(None)))
     return count

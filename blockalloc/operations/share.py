@@ -11,7 +11,7 @@ from blockalloc.engine.badrecords import BadRecordPolicy, locate
 from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.blockmap import BlockMap
 from blockalloc.engine.claims import BlockClaims
-from blockalloc.engine.machine import visible_cpus
+from blockalloc.engine.machine import usable_cpus
 from blockalloc.engine.messages import BadTally
 from blockalloc.engine.notices import Warner
 from blockalloc.engine.options import Settings
@@ -37,7 +37,7 @@ class SharedSource(Generic[Record_co]):
         self._plan = plan
         self._on_error = settings.on_error
         self._batch_bytes = settings.batch_bytes
-        self._blocks = BlockMap(plan, plan.gaps(), settings, max(2, visible_cpus()), ordered=False, open_ended=True)
+        self._blocks = BlockMap(plan, plan.gaps(), settings, max(2, usable_cpus()), ordered=False, open_ended=True)
         self._leftovers = Leftovers()
 
     def __iter__(self) -> Iterator[Batch[Record_co]]:

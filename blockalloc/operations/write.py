@@ -67,18 +67,21 @@ def _bytes_from(fn: Callable[[Any], Output], batch: Any) -> bytes | memoryview:
         return data
     if not isinstance(result, Iterable) or isinstance(result, Mapping) or hasattr(result, "columns"):
         raise _not_writable(result)
-    items: list[Any] = result if isinstance(result, list) else list(result)
+    items: Any = result
+    if not isinstance(result, list):  # a generator may fill one buffer again and again
+        items = [item if type(item) is bytes or type(item) is str else _copied(item) for item in result]
     kinds = set(map(type, items))
     if kinds <= {bytes, bytearray}:
         return b"".join(items)
     if kinds == {str}:
         return "".join(items).encode()
-    pieces = []
-    for item in items:
-        if (data := _as_bytes(item)) is None:
-            raise _not_writable(item)
-        pieces.append(data)
-    return b"".join(pieces)
+    return b"".join(map(_copied, items))
+
+
+def _copied(item: Any) -> bytes:
+    if (data := _as_bytes(item)) is None:
+        raise _not_writable(item)
+    return data
 
 
 def _as_bytes(value: Any) -> bytes | None:

@@ -19,13 +19,13 @@ from typing import NamedTuple, Self
 from blockalloc.allocator import heldfile
 from blockalloc.errors import BlockallocError, FileChangedError
 from blockalloc.storage import hints
-from blockalloc.storage.staged import StagedFile, mode_to_keep, sync_folder
+from blockalloc.storage.staged import StagedFile, mode_to_keep, own_prefix, sync_folder
 from blockalloc.storage.template import Template
 
-_SWEEPABLE = re.compile(r"\.blockalloc-([0-9a-f]{8})[0-9a-f]{16}\.tmp")
 _JOURNAL_VERSION = 1
 _ORPHAN_SECONDS = 3  # a killed caller's workers exit well within this
 _FEW_FILES = 16
+_TURN_SECONDS = 30  # whoever holds the folder for longer is not one of us
 
 
 class Entry(NamedTuple):
@@ -41,6 +41,10 @@ def _digest(*texts: str) -> str:
     return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()
 
 
+def _kept_prefix(template: Template) -> str:
+    return f".blockalloc-{_digest(str(template))[:16]}"
+
+
 class Staging:
     """Locked from construction to close(). With a `checkpoint` it has the same name on each try, and is never swept."""
 
@@ -48,9 +52,9 @@ class Staging:
         self._template = template
         self._pid = os.getpid()
         self._renaming = True  # if it has a journal
-        name = checkpoint and f".blockalloc-{_digest(os.path.basename(checkpoint), str(template))[:24]}.partial"
+        name = checkpoint and f"{_kept_prefix(template)}{_digest(os.path.basename(checkpoint))[:16]}.partial"
         while True:
-            fresh = f".blockalloc-{_digest(str(template))[:8]}{os.urandom(8).hex()}.tmp"
+            fresh = f"{own_prefix(template.root)}{_digest(str(template))[:8]}{os.urandom(8).hex()}.tmp"
             self.folder = os.path.join(template.root, name or fresh)
             with contextlib.suppress(FileExistsError):
                 os.mkdir(self.folder, 0o700)
@@ -63,10 +67,10 @@ class Staging:
     def abandoned(cls, template: Template) -> Iterator[Self]:
         """Those of this template that killed runs left with a journal. Any without one are removed."""
         try:
-            names = os.listdir(template.root)
+            names, prefix = os.listdir(template.root), re.escape(own_prefix(template.root))
         except OSError:
             return
-        for found in filter(None, map(_SWEEPABLE.fullmatch, names)):
+        for found in filter(None, map(re.compile(prefix + r"([0-9a-f]{8})[0-9a-f]{16}\.tmp").fullmatch, names)):
             staging = cls.__new__(cls)
             staging._template, staging._pid, staging._renaming = template, os.getpid(), True
             staging.folder = os.path.join(template.root, found[0])
@@ -140,17 +144,34 @@ class Staging:
             raise BlockallocError(f"another version of blockalloc left {self.folder}; finish that job with it")
         return [Entry(*entry) for entry in journal["files"]]
 
+    @contextlib.contextmanager
+    def turn_to_publish(self) -> Iterator[None]:
+        """Two runs that renamed at once would leave a mixture. That is prevented where folders can be locked."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(PermissionError):
+                stack.callback(os.close, fd := os.open(self._template.root, os.O_RDONLY))
+                deadline = time.monotonic() + _TURN_SECONDS
+                while not _try_lock(fd) and time.monotonic() < deadline:
+                    time.sleep(0.02)
+            yield
+
     def publish(self, entries: list[Entry], journalled: bool) -> None:
         """The files are synced. Whatever is likely to fail is tried before any has its name."""
+        folders, owners = {os.path.dirname(self._target(entry)) for entry in entries}, dict[tuple[str, str], str]()
+        for folder in folders:
+            os.makedirs(folder, exist_ok=True)
+        real = {folder: os.path.realpath(folder) for folder in folders}
         for entry in entries:
             target, staged = self._target(entry), self.path(entry.number)
+            folder, name = os.path.split(target)
+            if (other := owners.setdefault((real[folder], name), entry.name)) != entry.name:
+                raise ValueError(f"the outputs {other} and {entry.name} are one file, through a link; remove that")
             if _size(staged) != entry.length:
                 raise FileChangedError(f"the unfinished output {staged} was changed or removed; run the scan again")
             if (mode := mode_to_keep(target)) is not None:
                 with contextlib.suppress(PermissionError):  # file systems without modes
                     os.chmod(staged, mode)
-        for folder in {os.path.dirname(self._target(entry)) for entry in entries}:
-            os.makedirs(folder, exist_ok=True)
+        self._cancel_other_journals()
         if journalled:
             with open(unfinished := self._journal_path + ".tmp", "w") as file:
                 json.dump({"version": _JOURNAL_VERSION, "files": entries}, file)
@@ -207,6 +228,14 @@ class Staging:
     def _journal_path(self) -> str:
         return f"{self.folder}/journal"
 
+    def _cancel_other_journals(self) -> None:
+        """What they have yet to rename is older than this output."""
+        with contextlib.suppress(PermissionError):
+            for name in os.listdir(root := self._template.root):
+                if name.startswith(_kept_prefix(self._template)) and name != os.path.basename(self.folder):
+                    with contextlib.suppress(FileNotFoundError):
+                        os.unlink(os.path.join(root, name, "journal"))
+
     def _remove(self) -> None:
         with contextlib.suppress(OSError):
             for name in sorted(os.listdir(self.folder), key=lambda name: (name != "journal", name == "lock")):
@@ -219,7 +248,7 @@ class Staging:
                 self.lock = os.open(f"{self.folder}/lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             except FileNotFoundError:
                 return False
-            if heldfile.hold(self.lock, exclusive=True, without_locks=without_locks):
+            if heldfile.hold(self.lock, f"{self.folder}/lock", exclusive=True, without_locks=without_locks):
                 return True
             os.close(self.lock)
             if time.monotonic() >= deadline:
@@ -229,6 +258,14 @@ class Staging:
     def _target(self, entry: Entry) -> str:
         path = os.path.join(self._template.root, entry.name)
         return os.path.realpath(path) if os.path.islink(path) else path
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def _size(path: str) -> int | None:

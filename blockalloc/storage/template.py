@@ -129,14 +129,15 @@ def input_names(locations: Sequence[str]) -> list[str]:
     """For {input}: each path below the folder that they have in common, without its suffixes."""
     paths = list(map(os.path.normpath, locations))
     common = len(os.path.commonpath(list(map(os.path.dirname, paths))).rstrip("/")) + 1
-    names, owners = [_stem(path[common:]) for path in paths], dict[str, str]()
-    for name, path in zip(names, paths, strict=True):
-        if (other := owners.setdefault(name, path)) != path:
-            raise ValueError(f"{other} and {path} would both be {name!r} as {{input}}; save them separately")
+    names, owners = [_stem(path[common:]) for path in paths], dict[str, int]()
+    for index, name in enumerate(names):
+        if (other := owners.setdefault(name, index)) != index:
+            raise ValueError(f"{paths[other]} and {paths[index]} would both be {name!r} as {{input}}; save them apart")
     return names
 
 
 def _stem(path: str) -> str:
     """Numbers stay, since they tell part.1 from part.2."""
     stem, suffix = os.path.splitext(os.path.splitext(path)[0] if codec_for_name(path) else path)
+    stem = re.sub(r"<(\w+)>$", r"\1", stem)  # a pipe's
     return stem + suffix if re.fullmatch(r"\.\d.*|\..*\d\d", suffix) else stem

@@ -9,7 +9,7 @@ from blockalloc.allocator.region import Region
 from blockalloc.errors import BlockallocError, WorkerLostError, check_int
 from blockalloc.storage.appender import Appender
 from blockalloc.storage.sink import ABANDONED, Sink
-from blockalloc.storage.staged import StagedFile, sweep_beside
+from blockalloc.storage.staged import StagedFile, check_file_system, sweep_beside
 
 FLUSH_AFTER = 4 << 20  # chosen by bench/test_writing.py
 EXTENT_BYTES = 1 << 20
@@ -26,6 +26,7 @@ class ParallelWriter:
     def __init__(self, path: str | bytes | os.PathLike[str], *, flush_after: int = FLUSH_AFTER) -> None:
         flush_after = check_int("flush_after", flush_after, 0)
         sweep_beside(target := os.fsdecode(path))
+        check_file_system(target, os.path.dirname(os.path.realpath(target)))
         staged = StagedFile(target)
         self._owner = os.getpid()
         self._staged: StagedFile | None = staged

@@ -71,7 +71,7 @@ def test_a_batchs_bytes_lose_the_bad_records_too(make):
 
 
 def test_only_records_are_skipped(make):
-    with pytest.raises(ZeroDivisionError, match="at line 2"):
+    with pytest.raises(ZeroDivisionError, match="up to line 2"):
         ba.jsonl(make(b"1\n0\n2\n")).each(abs).reduce(lambda batch: sum(1 / n for n in batch), max, on_error="skip")
     with pytest.raises(ba.FormatError, match="truncated"):
         ba.jsonl(make(gzip.compress(dirty(9000, ()))[:-20])).count(on_error="skip")

@@ -86,6 +86,17 @@ def test_headers(saved, make, tmp_path):
         both.save(out)
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+@pytest.mark.parametrize("records", [[{"tags": "x;y"}] * 3, [{"a;b": "1;2"}], [{"\ufeffa": "1", "b": "2"}]])
+def test_our_reader_is_not_misled(saved, make, records, suffix):
+    assert list(ba.csv(make(saved(records, "o" + suffix)), dicts=True).iter(workers=0)) == records
+
+
+def test_lines_of_two_endings_are_not_joined(make, tmp_path):
+    with pytest.raises(ba.FormatError, match="one file with"):
+        ba.lines([make(b"a\rb\r", "a"), make(b"c\n", "b")]).save(tmp_path / "out", workers=0)
+
+
 def test_excel(saved):
     row = ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1", " =1", "-5", "+1.5e3", -5, "a=b"]
     data = saved([row], "o.csv", header=["=h"], excel=True)
@@ -103,6 +114,7 @@ def test_lines(saved):
     [
         (b"a\r\n\nb", {}, b"a\r\n\nb\n"),
         (b"a\0b\nc", {"delimiter": b"\0"}, b"a\0b\nc\0"),
+        (b"a\n\nb\n", {"delimiter": b"\n\n"}, b"a\n\nb\n\n"),
         (b"caf\xe9\nb", {"encoding": "latin-1"}, b"caf\xe9\nb\n"),
         (b"\xff\n", {"encoding": "utf-8", "errors": "replace"}, b"\xff\n"),
         (b">a\n1\n>b\n2", {"start": ">", "encoding": "utf-8"}, b">a\n1\n>b\n2\n"),

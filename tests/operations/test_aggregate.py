@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import blockalloc as ba
+from blockalloc.engine.weights import Scale
 from blockalloc.operations.aggregate import partitions
 from blockalloc.operations.aggregate.table import Table
 
@@ -73,7 +74,9 @@ class Slotted:
 def test_large_values_are_spilled_in_small_steps(make, monkeypatch, wrap):
     sizes, add = [], partitions.PartitionStore.add
     monkeypatch.setattr(
-        partitions.PartitionStore, "add", lambda store, spill: sizes.append(spill.nbytes) or add(store, spill)
+        partitions.PartitionStore,
+        "add",
+        lambda store, spill: sizes.append(Scale().weigh(spill.frames)) or add(store, spill),
     )
     found = ba.lines(make(DATA[:400_000])).aggregate(
         lambda batch: ((line, wrap(bytes(1000))) for line in batch), max, memory=16 << 20, workers=0
@@ -107,7 +110,7 @@ EQUAL_KEYS = [
 def partition(key):
     table = Table(max, 1)
     table.add([(key, 0)])
-    return next(index for index, (keys, _) in enumerate(table.drain(4093, 0)) if keys)
+    return table.drain(4093, 0)[0][0]
 
 
 def test_equal_keys_share_a_partition_in_every_process():

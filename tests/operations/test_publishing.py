@@ -4,9 +4,11 @@ import contextlib
 import errno
 import itertools
 import os
+import random
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -276,3 +278,41 @@ def test_unfinished_output_is_not_taken_for_another_jobs(make, tmp_path):
             save(job, lambda batch, job=job: job * len(batch.buffer) if batch.start < 10**6 else 1 / 0)
     with pytest.raises(ba.FileChangedError, match="not the checkpoint's"):
         save("a", iter)
+
+
+def test_an_old_journal_never_overwrites_a_newer_output(make, tmp_path, monkeypatch):
+    def save(text, **options):
+        lines = ba.lines(tmp_path / "input").each(lambda line: line[:1] + text)
+        return lines.save(tmp_path / "o/{key}", by=lambda line: line[:1], workers=0, **options)
+
+    make(b"a\nb\n")
+    replace = os.replace
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="Only some"):
+        patch.setattr(os, "replace", lambda old, new: full_disk() if new.endswith("/b") else replace(old, new))
+        save(b" old", checkpoint=tmp_path / "job")
+    save(b" new")
+    with pytest.raises(ba.FileChangedError, match="delete the checkpoint"):
+        save(b" old", checkpoint=tmp_path / "job")
+    assert visible(tmp_path / "o") == {"a": b"a new\n", "b": b"b new\n"}
+
+
+def test_names_that_cannot_all_be_had_publish_nothing(make, tmp_path):
+    source = ba.lines([make(b"a\n", "in/a.txt"), make(b"b\n", "in/a/b.txt"), make(b"c\n", "in/0.txt")])
+    with pytest.raises(IsADirectoryError):
+        source.save(tmp_path / "o/{input}")
+    (tmp_path / "o/b").symlink_to("a")
+    with pytest.raises(ValueError, match="through a link"):
+        source.save(tmp_path / "o/{key}/x", by=bytes.strip)
+    assert (visible(tmp_path / "o"), hidden(tmp_path)) == ({}, [])
+
+
+def test_two_runs_publish_in_turn(make, tmp_path, monkeypatch):
+    source, replace = ba.lines(make(numbered(20))), os.replace
+
+    def save(text):
+        source.each(lambda line: line[:7] + text).save(tmp_path / "o/{key}", by=lambda line: line[:7], workers=0)
+
+    monkeypatch.setattr(os, "replace", lambda *paths: time.sleep(random.random() / 200) or replace(*paths))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(save, [b"a", b"b", b"c"]))
+    assert len({data[7:] for data in visible(tmp_path / "o").values()}) == 1

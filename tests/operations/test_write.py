@@ -33,6 +33,7 @@ def test_same_bytes_as_a_serial_loop(make, tmp_path, options):
     ("fn", "expected"),
     [
         (lambda batch: None, b""),
+        (lambda batch: (x.__setitem__(0, n) or x for x in [bytearray(1)] for n in b"abc"), b"abc"),
         (lambda batch: batch.buffer, b"a\n"),
         (lambda batch: batch, b"a\n"),
         (lambda batch: "é", "é".encode()),

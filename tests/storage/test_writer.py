@@ -181,7 +181,7 @@ def test_commit_syncs_the_file_then_renames_then_syncs_the_folder(tmp_path):
 def test_next_writer_sweeps_what_a_kill_left(tmp_path):
     with ba.ParallelWriter(tmp_path / "live"):
         run_python("w = ba.ParallelWriter(sys.argv[1]); os.kill(os.getpid(), 9)", tmp_path / "dead", returncode=-9)
-        assert len(os.listdir(tmp_path)) == 2
+        assert len(os.listdir(tmp_path)) == 4  # each has its data and its lock
         with ba.ParallelWriter(tmp_path / "next"):
             pass
     assert sorted(os.listdir(tmp_path)) == ["live", "next"]

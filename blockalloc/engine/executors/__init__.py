@@ -16,7 +16,7 @@ def count_workers(plan: Plan, gaps: list[Gap], settings: Settings) -> int:
         return max(1, int(sum(settings.client.nthreads().values())))
     if settings.workers is not None:
         return max(1, settings.workers)
-    most, blocks = default_workers(settings.threads), 0
+    most, blocks = default_workers(), 0
     shared_bytes = _FEW_RECORDS_BYTES if plan.has_steps else plan.block_bytes
     shares = plan.hands_over or plan.has_steps
     for index, start, stop in plan.spans_of(gaps):
@@ -27,7 +27,7 @@ def count_workers(plan: Plan, gaps: list[Gap], settings: Settings) -> int:
     return blocks
 
 
-def start_executor(job: Job, size: int, settings: Settings) -> Executor:
+def start_executor(job: Job, size: int, settings: Settings, hash_seed: int | None) -> Executor:
     """Each is imported only when it is wanted, since start-up time matters."""
     if settings.client is not None:
         from blockalloc.engine.executors.dask import DaskExecutor
@@ -39,4 +39,4 @@ def start_executor(job: Job, size: int, settings: Settings) -> Executor:
         return InlineExecutor(job, size) if settings.workers == 0 else ThreadExecutor(job, size)
     from blockalloc.engine.executors.processes import ProcessExecutor
 
-    return ProcessExecutor(job, size)
+    return ProcessExecutor(job, size, hash_seed)

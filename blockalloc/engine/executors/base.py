@@ -12,6 +12,8 @@ TICK_SECONDS = 0.05
 
 
 class Executor:
+    has_rounds = False  # whether it can lose workers, and so be asked for more rounds than the first
+
     def __init__(self, job: Job, size: int) -> None:
         self.job = job
         self.size = size
@@ -20,7 +22,11 @@ class Executor:
         return BlockMap(self.job.plan, gaps, settings, self.size, self.job.work.ordered)
 
     def run(self, round: Round) -> Iterator[Message | None]:
-        """Messages until every worker has finished the round or died, and None for each tick without any."""
+        """Messages until every worker has finished its round or died, and None for each tick without any."""
+        raise NotImplementedError
+
+    def join(self, worker: int, round: Round) -> None:
+        """During `run`: send a worker that is in no round, or its replacement, into this one."""
         raise NotImplementedError
 
     def kill(self, worker: int) -> None:

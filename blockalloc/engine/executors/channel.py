@@ -3,7 +3,9 @@
 import os
 import pickle
 import socket
+import threading
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from blockalloc.inputs.sharedfile import SharedFile, collecting, supplying
@@ -20,7 +22,9 @@ class Channel:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self.socket = connection
         self._files: list[SharedFile] = []  # of the message that is arriving
-        self._outbox: deque[tuple[memoryview, list[SharedFile]]] = deque()
+        self._outbox: deque[tuple[memoryview, Sequence[SharedFile]]] = deque()
+        self._sending = threading.RLock()  # any of a worker's threads may log
+        self._flushing = False
         self._frame = bytearray(_HEADER_BYTES)
         self._filled = 0
         self._in_header = True
@@ -30,12 +34,21 @@ class Channel:
         return bool(self._outbox)
 
     def send(self, message: Any) -> None:
-        body, files = collecting(pickle.dumps, message, pickle.HIGHEST_PROTOCOL)
+        self.send_bytes(*collecting(pickle.dumps, message, pickle.HIGHEST_PROTOCOL))
+
+    def send_bytes(self, body: bytes, files: Sequence[SharedFile] = ()) -> None:
+        """A long one is not copied."""
         header = len(body).to_bytes(_HEADER_BYTES, "little")
-        for piece in [header + body] if len(body) < 1 << 16 else [header, body]:
-            self._outbox.append((memoryview(piece), files))
-            files = []
-        self.flush()
+        with self._sending:
+            for piece in [header + body] if len(body) < 1 << 16 else [header, body]:
+                self._outbox.append((memoryview(piece), files))
+                files = ()
+            if not self._flushing:  # else a signal handler or a finaliser is logging
+                self._flushing = True
+                try:
+                    self.flush()
+                finally:
+                    self._flushing = False
 
     def flush(self) -> None:
         """Send what the socket will take. If the peer is gone, receiving will say so."""
@@ -57,14 +70,18 @@ class Channel:
 
     def receive(self) -> Any:
         """The next message. Raises BlockingIOError if it is not all here yet, and EOFError if it never will be."""
+        frame = self.receive_bytes()
+        files, self._files = self._files, []
+        return supplying(files, pickle.loads, frame) if files else pickle.loads(frame)
+
+    def receive_bytes(self) -> bytearray:
         while True:
             while self._filled < len(self._frame):
                 self._read_some()
             frame, self._filled, self._in_header = self._frame, 0, not self._in_header
             self._frame = bytearray(_HEADER_BYTES if self._in_header else int.from_bytes(frame, "little"))
             if self._in_header:
-                files, self._files = self._files, []
-                return supplying(files, pickle.loads, frame) if files else pickle.loads(frame)
+                return frame
 
     def _read_some(self) -> None:
         try:

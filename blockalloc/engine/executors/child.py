@@ -9,7 +9,10 @@ import sys
 import threading
 from typing import NamedTuple
 
+from blockalloc.engine.executors.ambient import apply_settings
 from blockalloc.engine.executors.channel import Channel
+from blockalloc.engine.executors.echo import Forwarder, Listeners
+from blockalloc.engine.executors.traces import Traces
 from blockalloc.engine.executors.transport import load_job, to_wire
 from blockalloc.engine.executors.watchdog import exit_when_orphaned
 from blockalloc.engine.messages import Failure, RoundOver
@@ -19,17 +22,27 @@ from blockalloc.inputs.sharedfile import SharedFile, supplying
 loading_job = False  # a module that starts a scan on import would otherwise start workers without end
 
 
+class Welcome(NamedTuple):
+    """A new worker's first message."""
+
+    environment: dict[str, str | None]  # what had to be different for its start
+    settings: dict[str, object]
+
+
 class StartJob(NamedTuple):
+    """The pickled job follows it."""
+
     worker: int
-    job: bytes
     files: list[SharedFile]  # that the job refers to
     argv: list[str]
+    listeners: Listeners
 
 
 class EndJob(NamedTuple):
     """Sent to end a job, and back once it has ended."""
 
     new_module_files: list[str]
+    as_new: bool = True
 
 
 def main(descriptor: int, parent: int) -> None:
@@ -40,32 +53,53 @@ def main(descriptor: int, parent: int) -> None:
     os.set_inheritable(descriptor, False)
     channel = Channel(socket.socket(fileno=descriptor))
     channel.socket.setblocking(True)
-    known_modules = set(sys.modules)
     with contextlib.suppress(EOFError):
+        _settle_in(channel.receive())
+        forwarder, traces = Forwarder(channel.send), Traces()
         while True:
-            _serve(channel, channel.receive())
+            start = channel.receive()
+            with forwarder.forwarding(start.listeners):
+                used_init = _serve(channel, start, forwarder, traces)
+            del start
             _flush_streams()
-            channel.send(EndJob(_new_module_files(known_modules)))
+            as_new = False
+            with contextlib.suppress(Exception):  # it looks at the user's objects
+                as_new = not (used_init or traces.are_left())
+            channel.send(EndJob(traces.module_files, as_new))
+            traces.module_files = []
     os._exit(0)  # without waiting for threads that a function left behind
 
 
-def _serve(channel: Channel, start: StartJob) -> None:
+def _settle_in(welcome: Welcome) -> None:
+    for name, value in welcome.environment.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    apply_settings(welcome.settings)
+
+
+def _serve(channel: Channel, start: StartJob, forwarder: Forwarder, traces: Traces) -> bool:
+    """Whether the job had an `init`, whose whole purpose is to change its process."""
     global loading_job
-    sys.argv = start.argv
+    sys.argv, pickled, scanner, used_init = start.argv, channel.receive_bytes(), None, False
     importlib.invalidate_caches()
-    scanner = None
     while not isinstance(round := channel.receive(), EndJob):
         if scanner is None:
             loading_job = True
             try:
-                job = supplying(start.files, load_job, start.job)
+                job = supplying(start.files, load_job, pickled)
             except BaseException as error:
                 channel.send(to_wire(Failure(error)))
                 channel.send(RoundOver(start.worker))
                 continue
             finally:
                 loading_job = False
-            scanner = Scanner(job, start.worker, pickles=True)
+            pickled = bytearray()
+            forwarder.configure()
+            with contextlib.suppress(Exception):
+                traces.note_loaded()
+            scanner, used_init = Scanner(job, start.worker, pickles=True), job.init is not None
         for message in scanner.run_round(round):
             if isinstance(message, RoundOver) and message.outgrown:
                 _flush_streams()
@@ -73,17 +107,10 @@ def _serve(channel: Channel, start: StartJob) -> None:
             del message
     if scanner is not None:
         scanner.close()
+    return used_init
 
 
 def _flush_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-
-
-def _new_module_files(known: set[str]) -> list[str]:
-    new = set(sys.modules) - known
-    known |= new
-    modules = [sys.modules.get(name) for name in new if name.partition(".")[0] not in sys.stdlib_module_names]
-    files = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
-    return [file for file in files if isinstance(file, str)]

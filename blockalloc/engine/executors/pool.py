@@ -13,10 +13,14 @@ import subprocess
 import sys
 import threading
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from blockalloc.engine.executors.ambient import capture_process, capture_settings
 from blockalloc.engine.executors.channel import Channel
-from blockalloc.engine.machine import visible_cpus
+from blockalloc.engine.executors.child import Welcome
+from blockalloc.engine.executors.traces import environment
+from blockalloc.engine.machine import own_hash_seed, usable_cpus
+from blockalloc.errors import BlockallocError
 
 IDLE_SECONDS = 10.0
 
@@ -30,28 +34,45 @@ _THREAD_LIMITS = (
 )  # fmt: skip
 
 
-class Inheritance(NamedTuple):
-    """What a process inherits. An idle worker is reused only if these have not changed."""
+_STARTING = "BLOCKALLOC_STARTING_WORKER"  # a worker removes this, so a process that has it is not running our code
 
-    environment: dict[str, str]
+
+class Inheritance(NamedTuple):
+    """What a worker gets from the caller. An idle one is reused only if this has not changed."""
+
+    environment: dict[Any, Any]
+    threads: int
+    hash_seed: int
     path: list[str]
-    folder_and_outputs: list[tuple[int, int] | None]
+    process: list[object]
+    settings: dict[str, object]
 
     @classmethod
-    def for_workers(cls, size: int) -> "Inheritance":
-        # Without a limit, every worker's BLAS would start a thread for every CPU.
-        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, visible_cpus() // size))
-        limits = dict.fromkeys(_THREAD_LIMITS, threads if threads.isdigit() else "1")
+    def for_workers(cls, size: int, hash_seed: int | None) -> "Inheritance":
+        if getattr(sys, "frozen", False) or not sys.executable or _STARTING in os.environ:
+            raise BlockallocError(
+                "worker processes need a Python interpreter, but this is a frozen or embedding program, as PyInstaller "
+                "makes, and starting one would run it again; pass threads=True or workers=0"
+            )
         path = [entry for entry in sys.path if isinstance(entry, str)]
-        return cls(limits | dict(os.environ), path, [_inode(place) for place in (".", 1, 2)])
+        threads, seed = max(1, usable_cpus() // size), own_hash_seed() if hash_seed is None else hash_seed
+        return cls(environment(), threads, seed, path, capture_process(), capture_settings())
 
-
-def _inode(place: str | int) -> tuple[int, int] | None:
-    try:
-        found = os.stat(place)
-    except OSError:
-        return None
-    return found.st_dev, found.st_ino
+    def start(self) -> tuple[list[str], dict[str, str], Welcome]:
+        """An interpreter's flags and environment, and the first message for it."""
+        given = {os.fsdecode(name): os.fsdecode(value) for name, value in self.environment.items()}
+        # Without a limit, every worker's BLAS would start a thread for every CPU.
+        threads = given.get("OMP_NUM_THREADS") or str(self.threads)
+        wanted = dict.fromkeys(_THREAD_LIMITS, threads if threads.isdigit() else "1") | given
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        flags += [f"-X{name}" if value is True else f"-X{name}={value}" for name, value in sys._xoptions.items()]
+        starting = dict(wanted)
+        if sys.flags.ignore_environment:  # which would ignore the seed too
+            flags = [new for flag in flags for new in {"-I": ["-s", "-P"], "-E": []}.get(flag, [flag])]
+            starting = {name: value for name, value in wanted.items() if not name.startswith("PYTHON")}
+        starting |= {"PYTHONHASHSEED": str(self.hash_seed), _STARTING: "1"}
+        restored = {name: wanted.get(name) for name in wanted | starting if wanted.get(name) != starting.get(name)}
+        return flags, starting, Welcome(restored, self.settings)
 
 
 class WorkerProcess:
@@ -60,24 +81,31 @@ class WorkerProcess:
         self.module_files: list[str] = []
         self.started_ns = time.time_ns()
         self.idle_since = 0.0
+        flags, variables, welcome = inheritance.start()
         ours, theirs = socket.socketpair()
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         command = [sys.executable, *flags, "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *inheritance.path]
         # The child inherits the mask, so a Ctrl-C that comes before its handler is set prints no second traceback.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=inheritance.environment
+                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=variables
             )
             ours.setblocking(False)
             self.channel = Channel(ours)
             _pool.everyone.add(self)
+            self.channel.send(welcome)
         except BaseException:
             ours.close()
             raise
         finally:
             theirs.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def is_suspended(self) -> bool:
+        try:
+            return os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+        except ChildProcessError:
+            return False
 
     def kill(self) -> int:
         """Kill and reap it, and return its exit code."""
@@ -102,7 +130,8 @@ class _Pool:
                 if not self._idle:
                     break
                 worker = self._idle.pop()
-            if worker.inheritance == inheritance and worker.process.poll() is None and not _has_stale_module(worker):
+            is_ready = worker.process.poll() is None and not worker.is_suspended()
+            if is_ready and worker.inheritance == inheritance and not _has_stale_module(worker):
                 return worker
             worker.kill()
         return WorkerProcess(inheritance)

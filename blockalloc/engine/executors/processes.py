@@ -10,43 +10,57 @@ from typing import Any
 
 from blockalloc.engine.executors import child, pool
 from blockalloc.engine.executors.base import TICK_SECONDS, Executor, grace_seconds
+from blockalloc.engine.executors.echo import Echo, Replayer
 from blockalloc.engine.executors.transport import dump_job, from_wire
 from blockalloc.engine.job import Job, Round
-from blockalloc.engine.messages import Lost, Message, RoundOver
+from blockalloc.engine.messages import Lost, Message, RoundOver, Suspended
 from blockalloc.errors import BlockallocError
 from blockalloc.inputs.sharedfile import collecting
 
+_INIT_GRACE_SECONDS = 1.0  # for a worker that is still in `init` at the end, and would not be kept anyway
+
 
 class ProcessExecutor(Executor):
-    def __init__(self, job: Job, size: int) -> None:
+    has_rounds = True
+
+    def __init__(self, job: Job, size: int, hash_seed: int | None) -> None:
         if child.loading_job:
             raise BlockallocError(
                 "a worker imported the module that defines the scan's function, and that module starts a scan of its "
                 "own on import. Move that scan into a function, or under `if __name__ == '__main__':`"
             )
         super().__init__(job, size)
+        self._inheritance = pool.Inheritance.for_workers(size, hash_seed)
         self._pickled_job, self._files = collecting(dump_job, job)
-        self._inheritance = pool.Inheritance.for_workers(size)
+        self._replayer = Replayer()
         self._workers: dict[int, pool.WorkerProcess] = {}
+        self._working: set[int] = set()
+        self._suspended: set[int] = set()  # as far as has been said in their rounds
         self._sound = True  # false once an interrupt may have left a channel in the middle of a message
 
     def run(self, round: Round) -> Iterator[Message | None]:
-        self._sound = False
         for index in range(self.size):
-            if index not in self._workers:
-                self._workers[index] = pool.take(self._inheritance)
-                start = child.StartJob(index, self._pickled_job, self._files, sys.argv)
-                self._workers[index].channel.send(start)
-            self._workers[index].channel.send(round)
-        working = set(self._workers)
-        for index, message in self._listen(working):
+            self.join(index, round)
+        self._sound = False
+        for index, message in self._listen(self._working):
             if isinstance(message, RoundOver):
-                working.remove(index)
+                self._working.remove(index)
                 if message.outgrown:
                     self._workers.pop(index).kill()
             self._sound = True
             yield from_wire(message)
             self._sound = False
+        self._sound = True
+
+    def join(self, worker: int, round: Round) -> None:
+        self._sound = False
+        if worker not in self._workers:
+            channel = self._workers.setdefault(worker, pool.take(self._inheritance)).channel
+            channel.send(child.StartJob(worker, self._files, sys.argv, self._replayer.listeners))
+            channel.send_bytes(self._pickled_job)  # which every worker's outbox shares
+        self._workers[worker].channel.send(round)
+        self._working.add(worker)
+        self._suspended.discard(worker)
         self._sound = True
 
     def kill(self, worker: int) -> None:
@@ -56,7 +70,8 @@ class ProcessExecutor(Executor):
     def close(self, finished: bool) -> None:
         try:
             if self._sound:
-                self._end_job(time.monotonic() + grace_seconds(finished))
+                grace = min(grace_seconds(finished), _INIT_GRACE_SECONDS) if self.job.init else grace_seconds(finished)
+                self._end_job(time.monotonic() + grace)
         finally:
             for worker in self._workers.values():
                 worker.process.kill()
@@ -65,11 +80,13 @@ class ProcessExecutor(Executor):
 
     def _end_job(self, deadline: float) -> None:
         leaving = {index for index, worker in self._workers.items() if worker.process.returncode is None}
+        self._suspended.clear()
         for index in leaving:
             self._workers[index].channel.send(child.EndJob([]))
         for index, message in self._listen(leaving):
-            if isinstance(message, child.EndJob):
-                leaving.remove(index)
+            if isinstance(message, child.EndJob | Suspended):
+                leaving.discard(index)
+            if isinstance(message, child.EndJob) and message.as_new:
                 self._workers[index].module_files += message.new_module_files
                 pool.put_back(self._workers.pop(index))
             if time.monotonic() > deadline:
@@ -86,22 +103,37 @@ class ProcessExecutor(Executor):
                 by_descriptor[channel.socket.fileno()] = index
             ready = {by_descriptor[descriptor] for descriptor, _ in poller.poll(1000 * TICK_SECONDS)}
             exited = set()
-            if time.monotonic() >= next_check:  # a child of the worker can hold its socket open after its death
+            if checking := time.monotonic() >= next_check:
+                # A child of the worker can hold its socket open after its death.
                 exited = {index for index in indexes if self._workers[index].process.poll() is not None}
                 next_check = time.monotonic() + TICK_SECONDS
-            if not ready:
-                yield -1, None
             for index in ready | exited:
-                channel = self._workers[index].channel
-                channel.flush()
-                try:
-                    message = channel.receive()
-                except (BlockingIOError, EOFError) as error:
-                    if isinstance(error, BlockingIOError) and index not in exited:
-                        continue
-                    indexes.remove(index)
-                    message = Lost(index, self._reap(index))
-                yield index, message
+                if (message := self._receive(index, index in exited)) is not None:
+                    if isinstance(message, Lost):
+                        indexes.remove(index)
+                    yield index, message
+            if checking:
+                for index in indexes - ready - self._suspended:
+                    if index in indexes and self._workers[index].is_suspended():
+                        self._suspended.add(index)
+                        yield index, Suspended(index)
+            if checking or not ready:
+                yield -1, None
+
+    def _receive(self, index: int, exited: bool) -> Any:
+        """None unless a whole message for the driver has come."""
+        channel, deadline = self._workers[index].channel, time.monotonic() + TICK_SECONDS / self.size
+        channel.flush()
+        try:
+            while isinstance(message := channel.receive(), Echo):
+                self._replayer.replay(message)
+                if time.monotonic() > deadline:
+                    return None
+        except BlockingIOError:
+            return Lost(index, self._reap(index)) if exited else None
+        except EOFError:
+            return Lost(index, self._reap(index))
+        return message
 
     def _reap(self, index: int) -> int:
         worker = self._workers[index]

@@ -14,7 +14,7 @@ from blockalloc.engine import driver
 from blockalloc.engine.executors import count_workers
 from blockalloc.engine.gaps import Gaps
 from blockalloc.engine.job import Work
-from blockalloc.engine.machine import available_memory
+from blockalloc.engine.machine import available_memory, usable_cpus
 from blockalloc.engine.options import Settings
 from blockalloc.engine.results import load_result
 from blockalloc.inputs.plan import Plan
@@ -32,11 +32,11 @@ def aggregate(
     plan: Plan, fn: Callable[[Any], Any], combine: Callable[[Any, Any], Any], memory: int | None, settings: Settings
 ) -> Generator[tuple[Any, Any], None, None]:
     workers = max(1, count_workers(plan, plan.gaps(), settings))
-    table_bytes = max(_MIN_TABLE_BYTES, int((memory or available_memory() // 4) * _TABLE_SHARE / workers))
-    fanout = max(_MIN_FANOUT, 4 * workers)
-    later_settings = Settings(
-        0 if settings.workers == 0 else workers, settings.threads, sync=False, retries=settings.retries
-    )
+    tables_bytes = int((memory or available_memory() // 4) * _TABLE_SHARE)
+    table_bytes = max(_MIN_TABLE_BYTES, tables_bytes // workers)
+    fanout = max(_MIN_FANOUT, 4 * min(workers, usable_cpus()))
+    later_workers = 0 if settings.workers == 0 else min(workers, fanout // 4)
+    later_settings = Settings(later_workers, settings.threads, sync=False, retries=settings.retries)
 
     with TapeSet() as tapes:
         store = PartitionStore(tapes)
@@ -48,7 +48,8 @@ def aggregate(
         level = 1
         while partitions := store.finish():
             refiner = functools.partial(Refiner, combine, table_bytes, fanout, level)
-            yield from _refine(partitions, Work(_unchanged, refiner, backpressure=True), later_settings, store)
+            work = Work(_unchanged, refiner, backpressure=True, result_bytes=max(tables_bytes // 2, 1 << 20))
+            yield from _refine(partitions, work, later_settings, store)
             level += 1
 
 

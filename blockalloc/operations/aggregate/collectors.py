@@ -1,10 +1,13 @@
 """What an aggregating worker keeps, and what it sends."""
 
-from collections.abc import Callable
+import os
+import tempfile
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from blockalloc.engine.collector import Collector
 from blockalloc.engine.results import dump_result, load_result
+from blockalloc.inputs.sharedfile import SharedFile
 from blockalloc.operations.aggregate.table import Table
 
 _FRAME_BYTES = 1 << 20  # in memory, about: a frame is unpickled at once
@@ -27,18 +30,21 @@ class Frame:
 class Spill(NamedTuple):
     parent: int  # the partition that was split; 0 for the input
     frames: list[tuple[int, bytes]]  # each with its partition
+    file: SharedFile | None  # with more frames, if one batch gave more than a table holds
+    filed: list[tuple[int, int]]  # the partition and length of each of those
 
-    @property
-    def nbytes(self) -> int:
-        return sum(len(pickled) for _, pickled in self.frames)
+    def take_frames(self) -> Iterator[tuple[int, bytes]]:
+        while self.frames:
+            yield self.frames.pop()
+        if self.file:
+            with open(self.file.fd, "rb", closefd=False) as file:
+                file.seek(0)
+                yield from ((partition, file.read(length)) for partition, length in self.filed)
+            self.file.close()
 
 
 class Final(NamedTuple):
     frames: list[bytes]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(map(len, self.frames))
 
 
 class Spiller(Collector):
@@ -46,30 +52,44 @@ class Spiller(Collector):
 
     def __init__(self, combine: Callable[[Any, Any], Any], table_bytes: int, fanout: int, level: int = 0) -> None:
         super().__init__()
+        self.portable = True
         self._table = Table(combine, table_bytes)
         self._fanout = fanout
         self._level = level
         self._parent = 0
         self._batch_allowance = max(table_bytes / 4, _FRAME_BYTES)
+        self._file: SharedFile | None = None
+        self._filed: list[tuple[int, int]] = []
+        self._filed_bytes = 0  # as they were in the table
 
     def add(self, result: Any) -> None:
-        before = self._table.estimate
-        self._table.add(result)
-        self.load = (self._table.estimate - before) / self._batch_allowance
-        self.full = self._table.is_full()
+        before = self._table.estimate + self._filed_bytes
+        self._table.add(result, self._overflow)
+        self.load = (self._table.estimate + self._filed_bytes - before) / self._batch_allowance
+        self.full = bool(self._file) or self._table.is_full()
 
     def take(self) -> tuple[Any, ...]:
-        self.full = False
-        return (Spill(self._parent, self._frames(self._fanout)),)
+        spill = Spill(self._parent, list(self._frames(self._fanout)), self._file, self._filed)
+        self.full, self._file, self._filed, self._filed_bytes = False, None, [], 0
+        return (spill,)
 
-    def _frames(self, fanout: int) -> list[tuple[int, bytes]]:
+    def _overflow(self) -> None:
+        """Nothing can be reported in the middle of a batch, so the table waits in a file."""
+        if self._file is None:
+            with tempfile.TemporaryFile() as new:
+                self._file = SharedFile(os.dup(new.fileno()))
+        self._filed_bytes += self._table.estimate
+        with open(self._file.fd, "wb", closefd=False) as file:
+            self._filed += [(partition, file.write(pickled)) for partition, pickled in self._frames(self._fanout)]
+
+    def _frames(self, fanout: int) -> Iterator[tuple[int, bytes]]:
         step = max(1, len(self._table) * _FRAME_BYTES // max(1, self._table.estimate))
-        partitions, frames = self._table.drain(fanout, self._level), []
+        partitions = self._table.drain(fanout, self._level)
         while partitions:
-            keys, values = partitions.pop()
-            for at in range(0, len(keys), step):
-                frames.append((len(partitions), dump_result((keys[at : at + step], values[at : at + step]))))
-        return frames
+            partition, keys, values = partitions.pop()
+            while keys:
+                yield partition, dump_result((keys[-step:], values[-step:]))
+                del keys[-step:], values[-step:]
 
 
 class Refiner(Spiller):

@@ -65,8 +65,7 @@ class PartitionStore:
 
     def add(self, spill: Spill) -> None:
         children = self._writing.setdefault(spill.parent, {})
-        while spill.frames:
-            child, pickled = spill.frames.pop()
+        for child, pickled in spill.take_frames():
             if child not in children:
                 children[child] = self._tapes.create()
             # There may be thousands of tapes, so none keeps a buffer.

@@ -19,7 +19,7 @@ from blockalloc.operations.output.ledger import MAX_FILES, Ledger, OutputFile
 from blockalloc.operations.output.packer import Packer
 from blockalloc.operations.output.tops import Tops
 from blockalloc.storage.spool import Spools
-from blockalloc.storage.staged import mode_to_keep, sweep_beside
+from blockalloc.storage.staged import check_file_system, mode_to_keep, sweep_beside
 from blockalloc.storage.staging import Entry, Staging
 from blockalloc.storage.template import Place, Template, input_names
 
@@ -66,6 +66,7 @@ def write_files(request: Request, settings: Settings) -> dict[str, int]:
         mode_to_keep(template.path)
     with _folders_made(template.root, request.saves or bool(template.fields)), _naming(template.path):
         sweep_beside(os.path.join(template.root, "output"))
+        check_file_system(template.path, template.root)
         finished = []
         for abandoned in Staging.abandoned(template):
             try:
@@ -117,16 +118,22 @@ class _Run:
         request, settings = self._request, self._settings
         self._staging = staging = Staging(self._template, settings.checkpoint)
         try:
-            if (journal := staging.journal()) is not None:
-                staging.finish(journal)
+            journal = staging.journal()
             published = {entry.name for entry in [*finished, *(journal or ())]}
             self._own = OwnOutputs(self._template, request.inputs, published, request.saves)
             self._plan = plan = request.plan_for(self._own.inputs)
             with open_checkpoint(plan, settings, request.operation, request.functions) as checkpoint:
-                return journal if journal is not None and _is_complete(checkpoint) else self._scan(checkpoint)
+                if journal is None or not _is_complete(checkpoint):
+                    return self._scan(checkpoint)
+                with staging.turn_to_publish():
+                    staging.finish(journal)
+                return journal
         except BaseException as error:
             if staging.half_published:
-                error.add_note(f"Only some of {self._template.path} is published. Run the same call again to finish")
+                error.add_note(
+                    f"Only some of {self._template.path} is published. Run the same call again to finish, or delete "
+                    f"{staging.folder} to give up the rest"
+                )
             raise
         finally:
             staging.close(staging.half_published or bool(settings.checkpoint and os.path.exists(settings.checkpoint)))
@@ -159,7 +166,7 @@ class _Run:
                         with self._writing():
                             ledger.commit(report.spans[0].part if "input" in fields else 0, packed)
             with self._writing():
-                ledger.add_empty(() if "key" in fields else range(len(self._inputs)))
+                ledger.add_empty(() if "key" in fields else range(len(self._inputs)), "input" in fields)
                 ledger.sync()
         if settings.checkpoint:
             checkpoint.record(snapshot())
@@ -169,18 +176,19 @@ class _Run:
         request, settings, staging, template = self._request, self._settings, self._staging, self._template
         places = [Place(self._inputs[file.part], file.key, file.shard) for file in files]
         names = template.names(places, "key" in template.fields and staging.folds_case())
-        if template.fields:
-            existing = list(template.existing())
-            self._refuse_inputs(existing)
-            refuse_leftovers(template, existing, set(names), bool(settings.checkpoint))
         with self._writing():
             if request.codec:
                 from blockalloc.operations.output.repack import repack
 
                 repack(staging, files, request.codec, settings)
-            self._own.mark(staging.path(file.number) for file in files)
+            self._own.mark((staging.path(file.number), file.length) for file in files)
             entries = [Entry(f.number, name, f.length, f.records) for f, name in zip(files, names, strict=True)]
-            staging.publish(entries, journalled=len(entries) > 1 or bool(settings.checkpoint))
+            with staging.turn_to_publish() if template.fields else contextlib.nullcontext():
+                if template.fields:
+                    existing = list(template.existing())
+                    self._refuse_inputs(existing)
+                    refuse_leftovers(template, existing, set(names), bool(settings.checkpoint))
+                staging.publish(entries, journalled=len(entries) > 1 or bool(settings.checkpoint))
         return entries
 
     def _check_before_work(self) -> None:

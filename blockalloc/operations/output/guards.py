@@ -22,18 +22,26 @@ class OwnOutputs:
         self._mark = job and hashlib.sha256(os.fsencode(job)).hexdigest()[:32].encode()
         for index, name in matching.items():
             path = inputs.location(inputs.paths[index])
-            is_ours = name in just_published or (self._mark and _read_mark(path) == self._mark)
+            is_ours = name in just_published or (
+                self._mark and _read_mark(path) == self._mark_for(os.stat(path).st_size)
+            )
             if not (is_ours and inputs.was_listed(index) and self.inputs.paths):
                 raise own_input(template.shown(name))
 
-    def mark(self, paths: Iterable[str]) -> None:
+    def mark(self, files: Iterable[tuple[str, int]]) -> None:
+        """Each is a path and a length."""
         with contextlib.suppress(AttributeError, OSError):  # without extended attributes, a rerun is refused
-            for path in paths if self._mark else ():
-                os.setxattr(path, _MARK, self._mark or b"")
+            for path, length in files if self._mark else ():
+                os.setxattr(path, _MARK, self._mark_for(length))
+
+    def _mark_for(self, length: int) -> bytes:
+        return b"%s %d" % (self._mark, length)
 
 
 def own_input(path: str) -> ValueError:
-    return ValueError(f"the output {path} is one of the scan's inputs; write to a path outside them")
+    return ValueError(
+        f"the output {path} is one of the scan's inputs; write elsewhere, or move it if it is an old output"
+    )
 
 
 def _matching_inputs(template: Template, inputs: Inputs) -> tuple[dict[int, str], bool]:

@@ -82,11 +82,11 @@ class Ledger:
         self._unsynced.update(table[::3])
         self._spools.write(array("q", table), packed.data)
 
-    def add_empty(self, parts: Sequence[int]) -> None:
+    def add_empty(self, parts: Sequence[int], by_input: bool) -> None:
         """A valid file for each of these that has none."""
         for part in parts:
             if not self._open.get(part):
-                file = self._add(part, "", self._tops.of_nothing(part), None)
+                file = self._add(part, "", self._tops.of_nothing(part if by_input else None), None)
                 if not file.length:
                     self._append(file, b"")
 

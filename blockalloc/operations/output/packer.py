@@ -22,10 +22,6 @@ class Packed(NamedTuple):
     lengths: list[int]
     data: Spooled | bytes
 
-    @property
-    def nbytes(self) -> int:
-        return 100 * len(self.keys) + (0 if isinstance(self.data, Spooled) else len(self.data))
-
 
 def compressor(codec: str | None) -> Callable[[Any], Any]:
     if codec is None:

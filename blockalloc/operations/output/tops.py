@@ -2,9 +2,13 @@
 
 from typing import Any
 
+from blockalloc.errors import FormatError
 from blockalloc.formats.encoders import Heading, other_columns
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.saved import SavedFormat
+
+LF = b"\n"
+_TRIED_INPUTS = 100  # for a header, since some may be empty
 
 
 class Tops:
@@ -18,11 +22,14 @@ class Tops:
         return b""
 
     def recode(self, data: bytes, written: Any, wanted: Any) -> bytes:
-        """A piece that was encoded for one heading, for another."""
-        raise NotImplementedError
+        """A piece that was encoded for one heading, for another. That of copied lines is their terminator."""
+        raise FormatError(
+            f"save() cannot put lines that end with {written or LF!r} in one file with those that end with "
+            f"{wanted or LF!r}; put {{input}} in the path, or give them one ending with each()"
+        )
 
-    def of_nothing(self, part: int) -> Any:
-        """The heading of a file that has no records."""
+    def of_nothing(self, part: int | None) -> Any:
+        """The heading of a file that has no records, for one input or for all."""
         return None
 
 
@@ -46,5 +53,8 @@ class CsvTops(Tops):
             raise other_columns(wanted.names, written.names)
         return self._saved.csv_encoder(wanted).recode(data, written)
 
-    def of_nothing(self, part: int) -> Any:
-        return tuple(self._saved.heading_of_rows(self._plan.empty_batch(part)))
+    def of_nothing(self, part: int | None) -> Any:
+        for tried in range(min(len(self._plan.parts), _TRIED_INPUTS)) if part is None else [part]:
+            if (heading := self._saved.heading_of_rows(self._plan.empty_batch(tried))).names:
+                break
+        return tuple(heading)

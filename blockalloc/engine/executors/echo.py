@@ -1,0 +1,267 @@
+"""A worker's log records, warnings and printing, sent to wherever the caller's go.
+
+Each is sent at once, so that it survives a crash, and so that a worker cannot get far ahead of a slow handler.
+"""
+
+import contextlib
+import io
+import logging
+import os
+import pickle
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TextIO
+
+from blockalloc.engine.executors.errors import PackedError, pack_error
+from blockalloc.engine.results import PLAIN_TYPES
+
+_STREAMS = {"stdout": 1, "stderr": 2}
+_REMEMBERED_WARNINGS = 10_000
+
+Filter = tuple[str, Any, tuple[str, str], Any, int]  # as in warnings.filters, but the category is named
+
+
+class Listeners(NamedTuple):
+    """What the caller wants to hear."""
+
+    disable: int
+    loggers: dict[str, tuple[int, bool, bool, list[tuple[str, str]]]]  # level, disabled, propagate, handlers
+    filters: list[Filter]
+    redirected: list[str]  # streams that are not the descriptors which a worker inherits
+
+
+class Echo(NamedTuple):
+    kind: str
+    details: Any
+
+
+def _identity(handler: logging.Handler) -> tuple[str, str]:
+    return type(handler).__qualname__, getattr(handler, "baseFilename", "")
+
+
+def _loggers() -> Iterator[tuple[str, logging.Logger]]:
+    yield "", logging.root
+    for name, logger in list(logging.root.manager.loggerDict.items()):
+        if isinstance(logger, logging.Logger):
+            yield name, logger
+
+
+class Replayer:
+    """The caller's side, for one scan."""
+
+    def __init__(self) -> None:
+        self._shown: set[tuple[Any, ...]] = set()
+        self.listeners = Listeners(
+            logging.root.manager.disable,
+            {
+                name: (logger.level, logger.disabled, logger.propagate, list(map(_identity, logger.handlers)))
+                for name, logger in _loggers()
+                if not name or logger.level or logger.disabled or logger.handlers or not logger.propagate
+            },
+            [
+                (action, _source(text), (category.__module__, category.__name__), _source(module), line)
+                for action, text, category, module, line in list[Any](warnings.filters)
+            ],
+            [name for name, descriptor in _STREAMS.items() if _is_redirected(getattr(sys, name), descriptor)],
+        )
+
+    def replay(self, echo: Echo) -> None:
+        if echo.kind == "log":
+            self._log(*echo.details)
+        elif echo.kind == "warning":
+            self._warn(*echo.details)
+        elif stream := getattr(sys, echo.kind):
+            stream.write(echo.details)
+
+    def _log(self, fields: dict[str, Any], pickled: dict[str, bytes], error: PackedError | None, handled: bool) -> None:
+        record = logging.LogRecord.__new__(logging.LogRecord)
+        vars(record).update(fields)
+        for name, value in pickled.items():
+            with contextlib.suppress(Exception):
+                setattr(record, name, pickle.loads(value))
+        if error:
+            record.exc_info = type(restored := error.restore()), restored, None
+        logger = logging.getLogger(record.name)
+        if not handled or logger.hasHandlers():
+            logger.handle(record)
+
+    def _warn(self, packed: PackedError, filename: str, line: int, once: bool) -> None:
+        warning = packed.restore()
+        if once:
+            if (key := (type(warning), str(warning), filename, line)) in self._shown:
+                return
+            if len(self._shown) < _REMEMBERED_WARNINGS:
+                self._shown.add(key)
+        shown = warning if isinstance(warning, Warning) else UserWarning(str(warning))
+        warnings.showwarning(shown, type(shown), filename, line)
+
+
+def _source(pattern: Any) -> tuple[str, int] | None:
+    if pattern is None:
+        return None
+    return (re.escape(pattern) + r"\Z", 0) if isinstance(pattern, str) else (pattern.pattern, pattern.flags)
+
+
+def _is_redirected(stream: Any, descriptor: int) -> bool:
+    try:
+        return stream is not None and (type(stream) is not io.TextIOWrapper or stream.fileno() != descriptor)
+    except (OSError, ValueError):
+        return True
+
+
+class _ByName(type):
+    """A category that is known by its name, so that no filter makes a worker import anything."""
+
+    def __subclasscheck__(cls, category: type) -> bool:
+        return any((base.__module__, base.__name__) == (cls.__module__, cls.__name__) for base in category.__mro__)
+
+
+class _Pattern:
+    """It is compiled only if a warning comes."""
+
+    def __init__(self, source: tuple[str, int]) -> None:
+        self.pattern, self.flags = source
+
+    def match(self, text: str) -> re.Match[str] | None:
+        return re.match(self.pattern, text, self.flags)
+
+
+class _Stream(io.TextIOBase):
+    """Whole lines, so that those of different workers do not mix."""
+
+    def __init__(self, name: str, original: TextIO, send: Callable[[Echo], bool]) -> None:
+        self._name, self._original, self._send = name, original, send
+        self._pending = ""
+
+    def write(self, text: str) -> int:
+        self._pending += text
+        if "\n" in text or len(self._pending) > 1 << 16:
+            self.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        text, self._pending = self._pending, ""
+        if text and not self._send(Echo(self._name, text)):
+            self._original.write(text)
+
+    def fileno(self) -> int:
+        return self._original.fileno()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
+class Forwarder:
+    """A worker's side. Handlers of its own, such as `init` may add, are called too."""
+
+    def __init__(self, send: Callable[[Echo], None]) -> None:
+        self._send_to_caller = send
+        self._pid = os.getpid()
+        self._listeners: Listeners | None = None
+        self._placeholder = logging.NullHandler()  # stands for the caller's, so that basicConfig does nothing
+        self._categories: dict[tuple[str, str], type] = {}
+        self._call_handlers, self._show_warning = logging.Logger.callHandlers, warnings.showwarning
+        logging.Logger.callHandlers = lambda logger, record: self._log(logger, record)  # type: ignore[assignment,method-assign]
+
+    @contextlib.contextmanager
+    def forwarding(self, listeners: Listeners) -> Iterator[None]:
+        self._listeners, originals = listeners, {name: getattr(sys, name) for name in listeners.redirected}
+        streams = {name: _Stream(name, original, self._send) for name, original in originals.items()}
+        vars(sys).update(streams)
+        self.configure()
+        try:
+            yield
+        finally:
+            for stream in streams.values():
+                stream.flush()
+            vars(sys).update(originals)
+            self._listeners = None
+            for name in listeners.loggers:
+                logger = logging.getLogger(name)
+                logger.removeHandler(self._placeholder)
+                logger.level, logger.disabled, logger.propagate = logging.NOTSET, False, True
+
+    def configure(self) -> None:
+        """Called again after the job's imports, which may set levels or filters that the caller has since changed."""
+        listeners = self._listeners
+        assert listeners
+        for name, (level, disabled, propagate, handlers) in listeners.loggers.items():
+            logger = logging.getLogger(name)
+            logger.level, logger.disabled, logger.propagate = level, disabled, propagate
+            if handlers:
+                logger.addHandler(self._placeholder)
+        logging.disable(listeners.disable)  # which also clears what loggers remember of their levels
+        warnings.resetwarnings()
+        warnings.filters[:] = [  # type: ignore[index]
+            (action, text and _Pattern(text), self._category(name), module and _Pattern(module), line)
+            for action, text, name, module, line in listeners.filters
+        ]
+        warnings.showwarning = self._warn
+
+    def _category(self, name: tuple[str, str]) -> type:
+        if name not in self._categories:
+            self._categories[name] = _ByName(name[1], (Warning,), {"__module__": name[0]})
+        return self._categories[name]
+
+    def _send(self, echo: Echo) -> bool:
+        if self._listeners is None or os.getpid() != self._pid:
+            return False
+        self._send_to_caller(echo)
+        return True
+
+    def _log(self, logger: logging.Logger, record: logging.LogRecord) -> None:
+        if (listeners := self._listeners) is None or os.getpid() != self._pid:
+            return self._call_handlers(logger, record)
+        handled, owner = False, logger
+        while True:
+            for handler in owner.handlers:
+                callers = listeners.loggers.get(owner.name if owner.parent else "", (0, 0, 0, ()))[3]
+                if handler is not self._placeholder and _identity(handler) not in callers:
+                    handled = True
+                    if record.levelno >= handler.level:
+                        handler.handle(record)
+            if not (owner.propagate and owner.parent):
+                break
+            owner = owner.parent
+        try:
+            self._send(Echo("log", (*_portable(record), handled)))
+        except Exception:
+            self._placeholder.handleError(record)
+
+    def _warn(
+        self, message: Any, category: Any, filename: str, lineno: int, file: Any = None, line: Any = None
+    ) -> None:
+        warning = message if isinstance(message, Warning) else category(message)
+        once = _action(warning, filename, lineno) not in ("always", "all")
+        if not self._send(Echo("warning", (pack_error(warning), filename, lineno, once))):
+            self._show_warning(message, category, filename, lineno, file, line)
+
+
+def _portable(record: logging.LogRecord) -> tuple[dict[str, Any], dict[str, bytes], PackedError | None]:
+    """Its arguments are formatted here, since they may not pickle. An `extra` that does not is sent as its repr."""
+    fields, pickled, error = vars(record) | {"msg": record.getMessage(), "args": (), "exc_info": None}, {}, None
+    if record.exc_info and record.exc_info[1] is not None:
+        fields["exc_text"] = record.exc_text or logging.Formatter().formatException(record.exc_info)
+        error = pack_error(record.exc_info[1])
+    if not PLAIN_TYPES.issuperset(type(value) for name, value in fields.items() if name != "args"):
+        for name, value in fields.items():
+            if name != "args" and type(value) not in PLAIN_TYPES:
+                fields[name] = repr(value)
+                with contextlib.suppress(Exception):
+                    pickled[name] = pickle.dumps(value)
+    return fields, pickled, error
+
+
+def _action(warning: Warning, filename: str, line: int) -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename != filename:
+        frame = frame.f_back
+    name, filters = frame.f_globals.get("__name__", ""), list[Any](warnings.filters)
+    for action, text, category, module, number in filters:
+        in_module = module is None or (module == name if isinstance(module, str) else module.match(name))
+        applies = issubclass(type(warning), category) and in_module and number in (0, line)
+        if applies and (text is None or text.match(str(warning))):
+            return str(action)
+    return "default"

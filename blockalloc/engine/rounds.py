@@ -1,0 +1,202 @@
+"""Which worker is in which round. A death ends the round, and the next begins without waiting for anybody.
+
+A worker that is still in an earlier round is a straggler. What it holds is left out of the later ones, and it joins the
+latest when it is back.
+"""
+
+import contextlib
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from blockalloc.engine.backpressure import Backpressure
+from blockalloc.engine.blockmap import BlockMap
+from blockalloc.engine.control import Activity, Control, Holdings, Place, Stretch
+from blockalloc.engine.executors import Executor
+from blockalloc.engine.gaps import Gaps, cut, divide
+from blockalloc.engine.job import Round
+from blockalloc.engine.options import Settings
+from blockalloc.engine.progress import Progress
+from blockalloc.engine.reorder import ReorderBuffer
+from blockalloc.engine.retries import RetryPolicy
+from blockalloc.inputs.plan import Gap, Plan, Span, first_of
+
+if TYPE_CHECKING:
+    from blockalloc.engine.feeder import Feeder
+    from blockalloc.engine.handover import Handover
+
+_READERS_SECONDS = 0.3  # for a compressed file's reader to say where it stopped, which saves decoding up to there
+
+
+class Rounds:
+    latest: Round
+    limit: Place | None = None  # nothing from here on is wanted any more
+
+    def __init__(
+        self,
+        plan: Plan,
+        settings: Settings,
+        executor: Executor,
+        gaps: Gaps,
+        retries: RetryPolicy,
+        progress: Progress,
+        reorder: ReorderBuffer | None,
+        feeder: "Feeder | None",
+    ) -> None:
+        self._plan = plan
+        self._settings = settings
+        self._executor = executor
+        self._workers = executor.size
+        self._gaps = gaps
+        self._retries = retries
+        self._progress = progress
+        self._reorder = reorder
+        self._feeder = feeder
+        self._open: list[Round] = []
+        self._members: dict[int, Round] = {}
+        self._received: Counter[int] = Counter()  # by worker: its reports in its round
+        self._stragglers: dict[int, Holdings] = {}
+        self._keepers: dict[int, list[tuple[int, int]]] = {}  # by part: where workers stopped in it, and who
+        self._next_at: float | None = None  # once the latest round has ended
+        self._stopped = False
+
+    def begin(self) -> Round:
+        """The first, which has every worker."""
+        self._members = dict.fromkeys(range(self._workers), self._new_round(after_death=False))
+        return self.latest
+
+    def of(self, worker: int) -> Round:
+        return self._members.get(worker) or self.latest
+
+    def activity(self, worker: int) -> Activity | None:
+        return self._members[worker].control.activity(worker) if worker in self._members else None
+
+    def count_report(self, worker: int) -> None:
+        self._received[worker] += 1
+
+    def end(self) -> None:
+        """Another round is needed, because some of this one's work may never be reported."""
+        if self._next_at is not None or self._stopped:
+            return
+        control = self.latest.control
+        control.stop()
+        for worker, round in self._members.items():
+            if round is self.latest:
+                self._stragglers[worker] = control.holdings(worker)
+        self._next_at = time.monotonic() + _READERS_SECONDS * (self._plan.hands_over and not self._feeder)
+
+    def stop(self, finished: bool = False) -> None:
+        """For good. Workers that are left to find the end of a round tell the sync table of it."""
+        self._stopped, self._next_at = True, None
+        for round in self._open:
+            if not (finished and len(self._open) == 1):
+                round.control.stop()
+
+    def leave(self, worker: int, kept: Place | None) -> None:
+        """It has finished its round, or died. It can carry on from `kept` more cheaply than others."""
+        self._members.pop(worker, None)
+        self._received.pop(worker, None)
+        holdings = self._stragglers.pop(worker, None)
+        if holdings and self._next_at is None and not self._stopped and self._rejoin(worker, holdings):
+            return
+        if kept:
+            self._keepers.setdefault(kept[0], []).append((kept[1], worker))
+
+    def advance(self) -> None:
+        """Begin the next round, if it is time."""
+        if self._next_at is None:
+            return
+        if time.monotonic() < self._next_at and any(round is self.latest for round in self._members.values()):
+            return
+        if any(self._received[worker] < holdings.sent for worker, holdings in self._stragglers.items()):
+            return  # those reports are in its socket already
+        self._next_at = None
+        round = self._new_round(after_death=True)
+        for worker in range(self._workers):
+            if worker not in self._members:
+                self._join(worker, round)
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            while self._open:
+                stack.callback(self._open.pop().close)
+
+    def _rejoin(self, worker: int, holdings: Holdings) -> bool:
+        """It takes along whatever it held and did not finish, unless others are idle and could share that."""
+        unfinished = divide(self._plan, self._wanted(), holdings.stretches)[0]
+        unfinished = divide(self._plan, unfinished, self._held())[1]
+        if unfinished and len(self._members) < self._workers - 1:
+            self.end()
+            return False
+        if self._feeder:
+            self._feeder.withhold(self._held())
+        spans = [span for span in self._plan.spans_of(unfinished) if self._is_claimable(span)]
+        self._join(worker, self.latest._replace(kept={worker: spans}))
+        return True
+
+    def _is_claimable(self, span: Span) -> bool:
+        return self._plan.parts[span.part].count_blocks(span.start, span.stop, 1) > 0
+
+    def _join(self, worker: int, round: Round) -> None:
+        self._members[worker] = self.latest
+        self._executor.join(worker, round)
+
+    def _wanted(self) -> list[Gap]:
+        gaps = self._gaps.remaining()
+        return cut(self._plan, gaps, self.limit)[0] if self.limit else gaps
+
+    def _held(self) -> list[Stretch]:
+        return [stretch for holdings in self._stragglers.values() for stretch in holdings.stretches]
+
+    def _new_round(self, after_death: bool) -> Round:
+        for round in self._open[:]:
+            if not any(round is used for used in self._members.values()):
+                self._open.remove(round)
+                round.close()
+        plan, work, workers = self._plan, self._executor.job.work, self._workers
+        self._progress.recount(self._gaps.remaining())
+        kept, shared = self._share_out(divide(plan, self._wanted(), self._held())[1])
+        blocks = self._executor.map_blocks(shared, self._settings)
+        handover, backpressure = self._new_handover(blocks, len(kept)), None
+        if work.backpressure:
+            helping = work.ordered and bool(handover)
+            backpressure = Backpressure(workers, blocks.claim_bytes, helping, plan.batch_scale, work.result_bytes)
+        entries, convicted = dict(self._gaps.entries), self._retries.convicted(self._gaps.holds)
+        self.latest = Round(blocks, Control(workers), backpressure, handover, kept, entries, after_death, convicted)
+        self._open.append(self.latest)
+        if self._reorder and backpressure:
+            self._reorder.start_round(backpressure)
+        if self._feeder:
+            self._feeder.start_round(self.latest, self._held())
+        return self.latest
+
+    def _share_out(self, gaps: list[Gap]) -> tuple[dict[int, list[Span]], list[Gap]]:
+        """A gap goes to the worker that stopped nearest before it, if one kept its place there; else to anybody."""
+        keepers, self._keepers = self._keepers, {}
+        kept: dict[int, list[Span]] = {}
+        shared = []
+        for gap in gaps:
+            part, start = first_of(gap)
+            behind = [keeper for keeper in keepers.get(part, ()) if keeper[0] <= start]
+            if behind and isinstance(gap, Span):
+                kept.setdefault(max(behind)[1], []).append(gap)
+            else:
+                shared.append(gap)
+        return kept, shared
+
+    def _new_handover(self, blocks: BlockMap, keepers: int) -> "Handover | None":
+        settings = self._settings
+        shares = self._plan.hands_over or self._plan.has_steps
+        among_workers = shares and self._workers > 1 and settings.steal and settings.client is None
+        if not (among_workers or self._feeder):
+            return None
+        from blockalloc.engine.handover import Handover
+
+        try:
+            idle = max(0, self._workers - blocks.most_claims - keepers)
+            return Handover(self._workers, idle, settings.batch_bytes, self._plan.batch_scale)
+        except OSError as error:
+            if not self._feeder:
+                return None  # each part's reader can scan it alone
+            error.add_note("while setting aside memory for a pipe's batches, which `ulimit -f` limits too")
+            raise
