@@ -24,7 +24,7 @@ from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.fixed import BlocksFormat, NpyFormat, RecordsFormat
 from blockalloc.formats.lines import LinesFormat, Pattern
 from blockalloc.inputs.chain import Step
-from blockalloc.inputs.paths import Inputs, PathLike, Paths
+from blockalloc.inputs.paths import Inputs, PathLike, Paths, StorageOptions
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -57,10 +57,11 @@ class Source(Generic[Record_co]):
     """
 
     _steps: tuple[Step, ...] = ()
+    _shards: tuple[tuple[int, int], ...] = ()
 
-    def __init__(self, paths: Paths, format: Format) -> None:
+    def __init__(self, paths: Paths, format: Format, storage_options: StorageOptions = None) -> None:
         self._format = format
-        self._inputs = Inputs(paths, format.structured)
+        self._inputs = Inputs(paths, format.structured, storage_options)
 
     def each(self, fn: Callable[[Record_co], Result]) -> "Source[Result]":
         """A Source whose records are `fn(record)`. Nothing runs until it is scanned, and then in the workers."""
@@ -73,6 +74,17 @@ class Source(Generic[Record_co]):
     def filter(self, fn: Callable[[Record_co], object]) -> "Source[Any]":
         """A Source of the records for which `fn` is true."""
         return self._then(Step(fn, filters=True))
+
+    def shard(self, index: int, count: int) -> "Source[Record_co]":
+        """One of `count` disjoint stretches of the input, from 0. In order and joined, they are this source's records.
+
+        They depend only on the files' names and sizes, so that jobs which share nothing else agree on them.
+        """
+        count = check_int("count", count, 1)
+        self._refuse_pipes("shard()")
+        source = copy.copy(self)
+        source._shards = (*self._shards, (check_int("index", index, 0, count - 1), count))
+        return source
 
     def iter(self, ordered: bool = True, **options: Unpack[MapOptions]) -> Generator[Record_co, None, None]:
         """A lazy iterator of the records. Workers run only a little ahead of it, and stop when it is closed."""
@@ -214,12 +226,14 @@ class Source(Generic[Record_co]):
 
     def __fingerprint__(self) -> object:
         paths = [(path, self._inputs.location(path)) for path in self._inputs.paths]
-        return {"_format": self._format, "_paths": paths} | ({"_steps": self._steps} if self._steps else {})
+        shards = {"_shards": self._shards} if self._shards else {}
+        return {"_format": self._format, "_paths": paths} | ({"_steps": self._steps} if self._steps else {}) | shards
 
     def __repr__(self) -> str:
         paths = self._inputs.paths
         others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
         steps = "".join(".filter(...)" if step.filters else ".each(...)" for step in self._steps)
+        steps += "".join(f".shard{shard}" for shard in self._shards)
         return f"<Source {self._format.options}{steps} of {paths[0]!r}{others}>"
 
     def _then(self, step: Step) -> "Source[Any]":
@@ -247,7 +261,12 @@ class Source(Generic[Record_co]):
         return inputs
 
     def _plan_over(self, settings: Settings, ordered: bool, by_record: bool, inputs: Inputs) -> FilePlan:
-        plan, skips = FilePlan(self._format, inputs, settings.batch_bytes, ordered), settings.on_error != "raise"
+        if self._shards:
+            from blockalloc.inputs.shards import take_shard
+
+            inputs = take_shard(inputs, self._shards)
+        plan = FilePlan(self._format, inputs, settings.batch_bytes, ordered, one_host=settings.client is None)
+        skips = settings.on_error != "raise"
         if by_record or self._steps or (skips and self._format.fallible):
             from blockalloc.formats.chain import RecordChain
 
@@ -258,8 +277,8 @@ class Source(Generic[Record_co]):
     def _refuse_pipes(self, feature: str) -> None:
         for pipe in self._inputs.pipes.values():
             raise ValueError(
-                f"{feature} cannot be used with {pipe.name}, a pipe or an open file, which only this process can read, "
-                "and only once; save it to a file and pass that path"
+                f"{feature} cannot be used with {pipe.name}, a pipe, an open file or a URL without ranges, which only "
+                "this process can read, from its start; save it to a file and pass that path"
             )
 
 
@@ -273,6 +292,7 @@ def lines(
     errors: str = "strict",
     start: Pattern | None = None,
     group: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Source[bytes]: ...
 @overload
 def lines(
@@ -284,6 +304,7 @@ def lines(
     errors: str = "strict",
     start: Pattern | None = None,
     group: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Source[str]: ...
 def lines(
     paths: Paths,
@@ -294,17 +315,19 @@ def lines(
     errors: str = "strict",
     start: Pattern | None = None,
     group: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Source[Any]:
     """Text records, each with its terminator: bytes, or str if `encoding` is given. Files may be compressed.
 
-    `paths` is a path, a glob, a folder, "-", a pipe, an open binary file or a list of those. Lines end with
-    `delimiter`: by default LF, or CR in a file that has no LF. The first `skip` lines of each file are left out.
+    `paths` is a path, a glob, a folder, a URL, "-", a pipe, an open binary file or a list of those. A URL is opened
+    by fsspec, with `storage_options`. Lines end with `delimiter`:
+    by default LF, or CR in a file that has no LF. The first `skip` lines of each file are left out.
     `errors` is as for bytes.decode.
 
     A record is one line, or `group` lines, or runs from a line that the regular expression `start` matches up to the
     next such line.
     """
-    return Source(paths, LinesFormat(delimiter, encoding, skip, errors, start, group))
+    return Source(paths, LinesFormat(delimiter, encoding, skip, errors, start, group), storage_options)
 
 
 @overload
@@ -320,6 +343,7 @@ def csv(
     escape: str | EllipsisType | None = ...,
     comment: str | None = None,
     dicts: Literal[False] = False,
+    storage_options: StorageOptions = None,
 ) -> Source[list[str]]: ...
 @overload
 def csv(
@@ -334,6 +358,7 @@ def csv(
     escape: str | EllipsisType | None = ...,
     comment: str | None = None,
     dicts: Literal[True],
+    storage_options: StorageOptions = None,
 ) -> Source[dict[str, str]]: ...
 @overload
 def csv(
@@ -348,6 +373,7 @@ def csv(
     escape: str | EllipsisType | None = ...,
     comment: str | None = None,
     dicts: bool,
+    storage_options: StorageOptions = None,
 ) -> Source[Any]: ...
 def csv(
     paths: Paths,
@@ -361,6 +387,7 @@ def csv(
     escape: str | EllipsisType | None = ...,
     comment: str | None = None,
     dicts: bool = False,
+    storage_options: StorageOptions = None,
 ) -> Source[Any]:
     """Rows as csv.reader gives them, without the empty ones; with `dicts`, as dicts by the header. May be compressed.
 
@@ -370,26 +397,28 @@ def csv(
     """
     from blockalloc.formats.csv import CsvFormat
 
-    return Source(paths, CsvFormat(sep, header, encoding, skip, errors, quote, escape, comment, dicts))
+    return Source(paths, CsvFormat(sep, header, encoding, skip, errors, quote, escape, comment, dicts), storage_options)
 
 
-def jsonl(paths: Paths) -> Source[Any]:
+def jsonl(paths: Paths, *, storage_options: StorageOptions = None) -> Source[Any]:
     """The value that json.loads gives for each line that is not blank. Files may be compressed."""
     from blockalloc.formats.jsonl import JsonlFormat
 
-    return Source(paths, JsonlFormat())
+    return Source(paths, JsonlFormat(), storage_options)
 
 
-def records(paths: Paths, dtype: "DTypeLike", *, offset: int = 0) -> Source[Any]:
+def records(
+    paths: Paths, dtype: "DTypeLike", *, offset: int = 0, storage_options: StorageOptions = None
+) -> Source[Any]:
     """Binary records of one NumPy `dtype`, from byte `offset` of each file. Use `batch.array`."""
-    return Source(paths, RecordsFormat(dtype, offset))
+    return Source(paths, RecordsFormat(dtype, offset), storage_options)
 
 
-def npy(paths: Paths) -> Source[Any]:
+def npy(paths: Paths, *, storage_options: StorageOptions = None) -> Source[Any]:
     """The rows of .npy files. Use `batch.array`."""
-    return Source(paths, NpyFormat())
+    return Source(paths, NpyFormat(), storage_options)
 
 
-def blocks(paths: Paths, block_size: int = 8192) -> Source[memoryview]:
+def blocks(paths: Paths, block_size: int = 8192, *, storage_options: StorageOptions = None) -> Source[memoryview]:
     """Raw bytes, in blocks of `block_size`. A file's last block may be shorter."""
-    return Source(paths, BlocksFormat(block_size))
+    return Source(paths, BlocksFormat(block_size), storage_options)

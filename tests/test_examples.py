@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+import blockalloc as ba
+
 import postgres
 from support import ROOT, numbered
 
@@ -44,5 +46,18 @@ def test_demo(make):
     assert "3 lines, 4 words, 1 times ERROR" in example("demo.py", make(b"ERROR x\nb\nc")).stdout
 
 
-def test_share_epochs(make):
-    assert example("share_epochs.py", make(numbered(50_000))).stdout.count(": 50000 samples") == 3
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_torch_dataset(make, monkeypatch, start):
+    """PyTorch is large, so only `ci/torch` installs it."""
+    data = pytest.importorskip("torch.utils.data")
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    from torch_dataset import Records
+
+    source = ba.jsonl(path := make(b"".join(b"%d\n" % number for number in range(20_000))))
+    options = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": start}
+    loaders = [data.DataLoader(Records(source, rank, 2), 500, **options) for rank in range(2)]
+    assert next(iter(loaders[0]))[0] == 0
+    for _ in range(3):
+        assert sorted(n for loader in loaders for batch in loader for n in batch.tolist()) == list(range(20_000))
+    assert start == "spawn" or example("torch_dataset.py", path).stdout.count(": 20000 samples") == 3

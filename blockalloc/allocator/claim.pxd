@@ -1,6 +1,6 @@
 # The state of a parallel scan. A *position* is a place in scan order; its block is (position + startblock) % nblocks.
 #
-# Invariant: each position below nblocks is in exactly one place. It is beyond the counter, or in one worker's unread
+# Invariant: each position below numblocks is in exactly one place. It is beyond the counter, or in one worker's unread
 # range, or in the hands of a worker that has just claimed or stolen it, or already returned to one caller.
 
 from libc.stdint cimport int64_t, uint64_t
@@ -25,7 +25,7 @@ cdef struct SharedScan:  # ParallelBlockTableScanDescData; all zero is a scan th
     uint64_t pass_number     # goes up at each reinitialize
     uint64_t slots_taken
     uint64_t padding[12]
-    uint64_t phs_nallocated  # the counter; overshoots nblocks by at most one chunk a worker
+    uint64_t phs_nallocated  # the counter; overshoots numblocks by at most one chunk a worker
     uint64_t counter_padding[15]
     Slot slots[<int>STEAL_SLOTS]  # only the first ScanSettings.nslots of them exist
 
@@ -38,6 +38,8 @@ cdef struct ScanSettings:  # fixed at creation; each worker has a private copy
     uint64_t ramp_down
     uint64_t nslots  # 0: no stealing
     uint64_t sync_key
+    uint64_t numblocks   # how many positions there are: nblocks, unless the scan is of a range
+    uint64_t startblock  # plus 1 if it was given, else 0
 
 
 cdef struct WorkerState:  # ParallelBlockTableScanWorkerData
@@ -47,7 +49,7 @@ cdef struct WorkerState:  # ParallelBlockTableScanWorkerData
     uint64_t startblock
     uint64_t pass_number
     uint64_t chunk_size
-    uint64_t claim_stop    # one past the last position of the latest claim; may overhang nblocks
+    uint64_t claim_stop    # one past the last position of the latest claim; may overhang numblocks
     uint64_t *slot         # where the unread range is kept if others may steal from it
     uint64_t next          # the unread range otherwise
     uint64_t stop

@@ -51,7 +51,7 @@ cdef bint table_block_parallelscan_startblock_init(WorkerState *worker) noexcept
     # Join the scan, choosing its start block if nobody has. False if the shared start block is out of range.
     # The caller has zeroed `worker`, and set its shared, sync_table and scan.
     cdef SharedScan *shared = worker.shared
-    cdef uint64_t proposal = 0, unset = 0, index
+    cdef uint64_t proposal = worker.scan.startblock - (worker.scan.startblock != 0), unset = 0, index
 
     # Ordering: relaxed for the start block, which is a single word, set once.
     spin_lock_acquire(&shared.phs_mutex)
@@ -156,23 +156,23 @@ cdef uint64_t next_run_in_new_chunk(WorkerState *worker, uint64_t limit, uint64_
 
 cdef inline bint claim(WorkerState *worker, uint64_t *first, uint64_t *stop) noexcept nogil:
     # Reserve the next chunk of positions; False once none are left.
-    cdef uint64_t nblocks = worker.scan.nblocks
+    cdef uint64_t numblocks = worker.scan.numblocks
     if worker.counter_spent:
         return False
-    if worker.claim_stop > nblocks:
-        first[0] = nblocks  # the latest chunk overhangs the end, so position nblocks is this worker's
+    if worker.claim_stop > numblocks:
+        first[0] = numblocks  # the latest chunk overhangs the end, so position numblocks is this worker's
     else:
         # Ordering: relaxed. Additions to one word form a single sequence, so no two workers get the same position.
         # Sizes are below 2^32 and a worker overshoots once, so the counter cannot wrap.
         resize_chunk(worker)
         first[0] = ba_fetch_add_relaxed(&worker.shared.phs_nallocated, worker.chunk_size)
         worker.claim_stop = first[0] + worker.chunk_size
-    if first[0] >= nblocks:
+    if first[0] >= numblocks:
         worker.counter_spent = True
-        if first[0] == nblocks:
+        if first[0] == numblocks:
             report_start(worker)
         return False
-    stop[0] = min(worker.claim_stop, nblocks)
+    stop[0] = min(worker.claim_stop, numblocks)
     worker.claims += 1
     return True
 
@@ -182,7 +182,7 @@ cdef inline void resize_chunk(WorkerState *worker) noexcept nogil:
     cdef uint64_t remaining, doubled
     if scan.divisor:
         # Ordering: relaxed. A stale counter only makes the share a little larger.
-        remaining = scan.nblocks - min(ba_load_relaxed(&worker.shared.phs_nallocated), scan.nblocks)
+        remaining = scan.numblocks - min(ba_load_relaxed(&worker.shared.phs_nallocated), scan.numblocks)
         worker.chunk_size = max(<uint64_t>1, min(remaining // scan.divisor, scan.max_size))
     elif scan.ramp_down and worker.claims:
         doubled = min(2 * worker.chunk_size, scan.max_size)
@@ -195,9 +195,9 @@ cdef inline void resize_chunk(WorkerState *worker) noexcept nogil:
 
 cdef inline bint near_end(WorkerState *worker, uint64_t size) noexcept nogil:
     # Whether the last position of this worker's previous chunk is within 64 chunks of the end.
-    # The subtraction saturates, since a caller's chunk size may exceed nblocks / 64.
-    cdef uint64_t window = min(PARALLEL_SEQSCAN_RAMPDOWN_CHUNKS * size, worker.scan.nblocks)
-    return worker.claim_stop - 1 > worker.scan.nblocks - window
+    # The subtraction saturates, since a caller's chunk size may exceed numblocks / 64.
+    cdef uint64_t window = min(PARALLEL_SEQSCAN_RAMPDOWN_CHUNKS * size, worker.scan.numblocks)
+    return worker.claim_stop - 1 > worker.scan.numblocks - window
 
 
 cdef bint steal(WorkerState *worker, uint64_t *first, uint64_t *stop) noexcept nogil:
@@ -231,14 +231,14 @@ cdef uint64_t count_unread(WorkerState *worker) noexcept nogil:
 
 
 cdef inline uint64_t range_length(WorkerState *worker, uint64_t unread) noexcept nogil:
-    cdef uint64_t first = unread >> 32, stop = min(unread & UINT32_MAX, worker.scan.nblocks)
+    cdef uint64_t first = unread >> 32, stop = min(unread & UINT32_MAX, worker.scan.numblocks)
     return stop - first if first < stop else 0
 
 
 cdef inline uint64_t run_length(WorkerState *worker, uint64_t first, uint64_t stop, uint64_t limit) noexcept nogil:
     # How many of the positions [first, stop) form one run: at most `limit`, and none past the wrap to block 0.
     cdef uint64_t wrap = worker.scan.nblocks - worker.startblock
-    stop = min(stop, wrap if first < wrap else worker.scan.nblocks)
+    stop = min(stop, worker.scan.numblocks, wrap if first < wrap else stop)
     return min(stop - first, limit) if first < stop else 0
 
 

@@ -15,6 +15,8 @@ class ParallelScan:
     def __init__(
         self,
         nblocks: int,
+        startblock: int | None = None,
+        numblocks: int | None = None,
         *,
         schedule: Schedule = ...,
         steal: bool = False,

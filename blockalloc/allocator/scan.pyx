@@ -34,7 +34,7 @@ def scan_over(region):
 def capped_scan(nblocks, schedule, cap, nslots, sync, key):
     """A scan none of whose claims exceeds `cap` blocks, and whose first `nslots` workers can be robbed."""
     cdef ParallelScan scan = ParallelScan.__new__(ParallelScan)
-    scan.create(nblocks, sizing(schedule, nblocks, cap), min(nslots, STEAL_SLOTS), sync, key, None)
+    scan.create(nblocks, None, nblocks, sizing(schedule, nblocks, cap), min(nslots, STEAL_SLOTS), sync, key, None)
     return scan
 
 
@@ -44,6 +44,7 @@ cdef class ParallelScan:
 
     With the defaults the sequence is PostgreSQL's, call for call. With `steal`, an idle worker takes half of another's
     unread blocks. With a SyncScanTable as `sync`, the scan starts where others of the same `key` have got to.
+    With `startblock` or `numblocks`, it covers just that many blocks from there, wrapping round at the end.
     A scan pickles, and one with a `name` can be attached to. It lasts until its creator closes or drops it.
     """
 
@@ -52,16 +53,25 @@ cdef class ParallelScan:
     cdef bint closed
     cdef object __weakref__
 
-    def __init__(self, nblocks, *, schedule=Schedule.postgres(), steal=False, sync=None, key=None, name=None):
+    def __init__(
+        self, nblocks, startblock=None, numblocks=None, *, schedule=Schedule.postgres(), steal=False, sync=None,
+        key=None, name=None
+    ):
         if self._region is not None:
             raise TypeError("this scan is already initialised; reinitialize() starts a new pass")
         nblocks = check_int("nblocks", nblocks, 0, MAX_BLOCKS)
         check_schedule(schedule)
-        self.create(nblocks, sizing(schedule, nblocks), STEAL_SLOTS if steal else 0, sync, key, name)
+        if sync is not None and (startblock is not None or numblocks is not None):
+            raise ValueError("a scan of a block range cannot start where others have got to; leave out `sync`")
+        if startblock is not None:
+            startblock = check_int("startblock", startblock, 0, max(0, nblocks - 1))
+        count = nblocks if numblocks is None else check_int("numblocks", numblocks, 0, nblocks)
+        self.create(nblocks, startblock, count, sizing(schedule, count), STEAL_SLOTS if steal else 0, sync, key, name)
 
-    cdef create(self, nblocks, sizes, nslots, sync, key, name):
+    cdef create(self, nblocks, startblock, numblocks, sizes, nslots, sync, key, name):
         cdef ScanSettings settings = ScanSettings(
-            nblocks, sizes.first_size, sizes.max_size, sizes.divisor, sizes.ramp_down, nslots, 0
+            nblocks, sizes.first_size, sizes.max_size, sizes.divisor, sizes.ramp_down, nslots, 0, numblocks,
+            0 if startblock is None else startblock + 1
         )
         table_address = b""
         if sync is not None:
@@ -96,9 +106,10 @@ cdef class ParallelScan:
 
     @property
     def startblock(self):
-        """The block at which the scan starts and wraps round to; None until the first worker fixes it."""
+        """The block at which the scan starts and wraps round to; if not given, None until the first worker fixes it."""
         cdef Mapping mapping = self.mapping()
         cdef uint64_t stored = ba_load_relaxed(&(<SharedScan *>mapping.state(shared_bytes(0))).phs_startblock)
+        stored = stored or read_settings(mapping).startblock
         return stored - 1 if stored else None
 
     def reinitialize(self):
@@ -151,6 +162,6 @@ cdef ScanSettings read_settings(Mapping mapping) except *:
     if <size_t>len(mapping.settings) >= sizeof(ScanSettings):
         memcpy(&settings, <char *>mapping.settings, sizeof(ScanSettings))
         sizes_fit = settings.nblocks <= MAX_BLOCKS and 0 < settings.first_size <= settings.max_size <= MAX_BLOCKS
-        if sizes_fit and settings.nslots <= STEAL_SLOTS:
+        if sizes_fit and settings.numblocks <= settings.nblocks and settings.nslots <= STEAL_SLOTS:
             return settings
     raise StaleHandleError("the scan's shared state is corrupt: its settings are out of range. Create it afresh.")

@@ -38,7 +38,7 @@ class SavedCheckpoint(Checkpoint):
         self._functions = functions
         self._header: dict[str, Any] = {
             "operation": operation,
-            "format": plan.format.options,
+            "format": plan.format.options + (f", a shard with the window {plan.window}" if plan.window else ""),
             "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in plan.files()],
             "key": None if key is None else repr(key),
             "functions": fingerprint(functions) if key is None else {},

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from blockalloc.engine.claims import Claims
+from blockalloc.engine.claims import Claims, ClaimsAhead
 from blockalloc.engine.messages import Parcel
 from blockalloc.engine.sizer import BatchSizer
 from blockalloc.inputs.buffer import Entry, Notices, ReadBuffer
@@ -34,6 +34,10 @@ class BatchReader:
 
     def follow(self, claims: Claims, entries: Entries) -> None:
         """Read these from now on. The open part stays open."""
+        if self.plan.is_remote:
+            self._drop_stream()
+            self._buffer.stream = self.plan.new_stream()
+            claims = ClaimsAhead(self.plan, claims, self._buffer)
         self.claims, self._entries = claims, entries
         self.start = self.stop = self.span_stop = 0
         self.exclusive = False
@@ -53,7 +57,7 @@ class BatchReader:
         """The next batch, or None if its span holds no record."""
         if self._at_span_start:
             if self._open_index != self.index:
-                self.close()
+                self._close_part()
                 self._reader, self._open_index = self.plan.open(self.index, self._buffer), self.index
             self._reader.seek(self.start, self.span_stop, self.claims.claim_stop, self.sizer.ahead_bytes)
             if self._entries and (entry := self._entries.get((self.index, self.start))):
@@ -97,6 +101,10 @@ class BatchReader:
         """The rest of the latest span."""
         return Span(self.index, self.stop, self.span_stop)
 
+    def taken_ahead(self) -> list[Span]:
+        """What has been taken from the claims that it follows, and not begun."""
+        return self.claims.pending() if isinstance(self.claims, ClaimsAhead) else []
+
     def put_back(self, unused: Parcel) -> None:
         """If that is the end of the latest batch, it is still to be read."""
         if (unused.part, unused.stop) == (self._open_index, self.stop):
@@ -112,6 +120,14 @@ class BatchReader:
             self._reader.recount()
 
     def close(self) -> None:
+        self._drop_stream()
+        self._close_part()
+
+    def _drop_stream(self) -> None:
+        if self._buffer.stream is not None:
+            self._buffer.stream.close()
+
+    def _close_part(self) -> None:
         if self._open_index >= 0:
             self._open_index = -1
             self._reader.close()

@@ -91,4 +91,4 @@ def _wants_sync(plan: Plan, settings: Settings) -> bool:
     if settings.sync is not None:
         return settings.sync
     # PostgreSQL's rule, unless starting in the middle can cost a pass over the beginning.
-    return not plan.looks_back and sum(plan.sizes()) > total_memory() // 4
+    return not (plan.looks_back or plan.is_remote) and plan.total_bytes() > total_memory() // 4

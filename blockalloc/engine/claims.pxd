@@ -16,3 +16,11 @@ cdef class BlockClaims(Claims):
     cdef long long _inherited, _inherited_stop, _gap_start, _gap_stop, _gap_first_block, _gap_stop_block
 
     cpdef bint advance(self, long long run_bytes) except -1
+
+
+cdef class ClaimsAhead(Claims):
+    cdef Claims _claims
+    cdef object _buffer
+    cdef bint _blocked
+
+    cpdef bint advance(self, long long run_bytes) except -1

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from blockalloc.allocator.worker import RunTaker
 from blockalloc.engine.blockmap import BlockMap
+from blockalloc.inputs.buffer import ReadBuffer
 from blockalloc.inputs.parts import Part
 from blockalloc.inputs.plan import Plan, Span
 
@@ -95,3 +96,53 @@ class BlockClaims(Claims):
         while self._taker.unread() and (run := self._taker.worker.next_chunk()):
             runs.append(run)
         return list(self._given), list(filter(None, runs))
+
+
+class ClaimsAhead(Claims):
+    """Takes spans before they are needed and has them fetched, as PostgreSQL's read stream does.
+
+    They can no longer be stolen, so nothing is fetched twice; and the stream keeps them few unless the reader waits.
+    """
+
+    def __init__(self, plan: Plan, claims: Claims, buffer: ReadBuffer) -> None:
+        super().__init__(plan, ())
+        self._claims = claims
+        self._buffer = buffer
+        self._blocked = False  # the last one is a whole part, whose reader looks ahead by itself
+
+    def advance(self, run_bytes: int) -> bool:
+        stream = self._buffer.stream
+        self._blocked = self._blocked and len(self._given) > 0
+        while not self._blocked and (
+            not self._given or self._pending_bytes() + stream.request_bytes <= stream.distance
+        ):
+            if not self._take(max(run_bytes, stream.request_bytes)):
+                break
+        if not Claims.advance(self, run_bytes):
+            return False
+        stream.keep_only([(self.index, self.start, self.stop), *self._given])
+        return True
+
+    def tally(self) -> tuple[int, int]:
+        return self._claims.tally()
+
+    def pending(self) -> list[Span]:
+        return list(self._given)
+
+    def _pending_bytes(self) -> int:
+        return sum([stop - start for _, start, stop in self._given])
+
+    def _take(self, nbytes: int) -> bool:
+        """About that many bytes, with neighbours merged into one request."""
+        claims, spans = self._claims, list[Span]()
+        while nbytes > 0 and not self._blocked and claims.advance(nbytes):
+            start, nbytes = claims.start, nbytes - (claims.stop - claims.start)
+            self._blocked = not claims.part.next_read_bytes(start, claims.stop)
+            if not self._blocked and spans and (spans[-1].part, spans[-1].stop) == (claims.index, start):
+                start = spans.pop().start
+            spans.append(Span(claims.index, start, claims.stop))
+        for span in spans[: len(spans) - self._blocked]:
+            self._plan.request(self._buffer, span)
+        # In order, or a worker that waits for its turn could be holding back the span that is due.
+        self._given = deque(sorted([*self._given, *spans]))
+        return len(spans) > 0

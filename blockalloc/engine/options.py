@@ -11,6 +11,7 @@ from blockalloc.engine.badrecords import BadRecord, OnError
 from blockalloc.engine.notices import warn_user
 from blockalloc.engine.stats import ScanStats
 from blockalloc.errors import check_callable, check_int
+from blockalloc.inputs.urls import Secret
 
 
 class ShareOptions(TypedDict, total=False):
@@ -36,13 +37,13 @@ class MapOptions(LocalOptions, total=False):
     client: Any
 
 
-class WriteOptions(LocalOptions, total=False):
+class ReduceOptions(MapOptions, total=False):
     checkpoint: str | os.PathLike[str] | None
     checkpoint_key: str | int | bytes | None
 
 
-class ReduceOptions(MapOptions, WriteOptions, total=False):
-    pass
+class WriteOptions(ReduceOptions, total=False):
+    storage_options: Mapping[str, Any] | None
 
 
 class Settings(NamedTuple):
@@ -62,6 +63,7 @@ class Settings(NamedTuple):
     on_error: OnError = "raise"
     timeout: float | None = None
     worker_memory: int | None = None
+    storage_options: Mapping[str, Any] | None = None
 
     @property
     def in_caller(self) -> bool:
@@ -139,6 +141,10 @@ def _check_value(name: str, value: Any) -> Any:
             return os.path.realpath(os.fsdecode(value))
         case "checkpoint_key":
             require(isinstance(value, str | int | bytes), "a str, int or bytes")
+        case "storage_options":
+            if not isinstance(value, Mapping):
+                raise TypeError(f"storage_options must be a dict, not {type(value).__name__}")
+            return Secret(value)
         case "stats":
             require(isinstance(value, ScanStats), "a ScanStats()")
         case "client":

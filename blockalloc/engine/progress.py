@@ -12,7 +12,7 @@ class Progress:
     def __init__(self, plan: Plan, display: bool | Callable[[int, Any], object]) -> None:
         self._plan = plan
         self._wanted = bool(display)
-        self._total = sum(plan.sizes()) if display else 0
+        self._total = plan.total_bytes() if display else 0
         self._done = 0
         self._shown = -1
         self._callback = display if callable(display) else None

@@ -10,7 +10,7 @@ from blockalloc.inputs.plan import Gap, Plan, Span
 class ReorderBuffer:
     """Holds each report until all before it have been delivered, and only then gives its worker credit for more."""
 
-    _backpressure: Backpressure
+    _backpressure: Backpressure | None = None
 
     def __init__(self, plan: Plan, gaps: list[Gap]) -> None:
         self._plan = plan
@@ -31,13 +31,9 @@ class ReorderBuffer:
     def accept(self, report: Report, charged: Backpressure | None) -> Iterator[Report]:
         """The reports that are now due. `report` has one span, and was charged to its own round."""
         part, start, _ = report.spans[0]
-        if (
-            charged is self._backpressure
-            and self._due
-            and part != self._due.part
-            and self._plan.parts[part].may_run_ahead(start)
-        ):
-            self._backpressure.release_input(report)  # so that only the size of its results holds its worker back
+        is_ahead = self._due and part != self._due.part and self._plan.parts[part].may_run_ahead(start)
+        if is_ahead and charged and charged is self._backpressure:
+            charged.release_input(report)  # so that only the size of its results holds its worker back
             report = report._replace(input_bytes=0)
         self._held[part, start] = report, charged
 
@@ -45,12 +41,12 @@ class ReorderBuffer:
             report, charged = held
             part, stop = self._due.part, report.spans[0].stop
             self._due = Span(part, stop, self._due.stop) if stop < self._due.stop else next(self._later, None)
-            if charged is self._backpressure:
-                self._backpressure.release_input(report)
-                self._backpressure.release_result(report)
+            if charged and charged is self._backpressure:
+                charged.release_input(report)
+                charged.release_result(report)
             self._publish_due()
             yield report
 
     def _publish_due(self) -> None:
-        if self._due:
+        if self._due and self._backpressure:
             self._backpressure.set_due(*self._due[:2])

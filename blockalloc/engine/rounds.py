@@ -158,7 +158,7 @@ class Rounds:
         kept, shared = self._share_out(divide(plan, self._wanted(), self._held())[1])
         blocks = self._executor.map_blocks(shared, self._settings)
         handover, backpressure = self._new_handover(blocks, len(kept)), None
-        if work.backpressure:
+        if work.backpressure and self._settings.client is None:  # on Dask, the tasks in flight are the limit
             helping = work.ordered and bool(handover)
             backpressure = Backpressure(workers, blocks.claim_bytes, helping, plan.batch_scale, work.result_bytes)
         entries, convicted = dict(self._gaps.entries), self._retries.convicted(self._gaps.holds)

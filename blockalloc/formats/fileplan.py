@@ -11,8 +11,11 @@ from blockalloc.errors import BlockallocError, FormatError, WorkerLostError, sho
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout, pack_batch, record_in_hand, unpack_batch, was_read_ahead
 from blockalloc.formats.linenumbers import LineIndex
+from blockalloc.formats.transfers import SEGMENT_BYTES
 from blockalloc.inputs.buffer import Notices, ReadBuffer
+from blockalloc.inputs.codecs import codec_for_name
 from blockalloc.inputs.files import InputFile, OpenFile, pin_digest
+from blockalloc.inputs.opening import open_input
 from blockalloc.inputs.parts import Part, PipePart, SequentialPart
 from blockalloc.inputs.paths import Inputs
 from blockalloc.inputs.plan import BLOCK_BYTES, LINE_COUNT_SECONDS, Gap, Location, Plan, Span
@@ -70,9 +73,11 @@ class FilePlan(Plan):
     parts: _Parts
     numbers_lines = False  # many records' lines may be asked for
 
-    def __init__(self, format: Format, inputs: Inputs, batch_bytes: int | None, ordered: bool = False) -> None:
+    def __init__(
+        self, format: Format, inputs: Inputs, batch_bytes: int | None, ordered: bool = False, one_host: bool = True
+    ) -> None:
         """Pin each file, and inspect all of a few files or a few of many."""
-        format = copy.copy(format)  # it may learn from the files
+        format, inputs = copy.copy(format), inputs.pinned()  # the format may learn from the files
         self._notices: Notices = {}
         self.format, self.overhangs, self.size_is_known = format, format.overhangs, not inputs.pipes
         if ordered and (pair := inputs.misordered_pair()):
@@ -80,14 +85,15 @@ class FilePlan(Plan):
                 f"{pair[0]} is read before {pair[1]}, because names are sorted as text. For another order, pass the "
                 "paths as a list, or pad their numbers with zeros"
             )
-        self._pipes = inputs.pipes
+        self._pipes, self.window, self.is_remote = inputs.pipes, inputs.window, bool(inputs.remote)
+        self.first_input = inputs.first
         self._pipe_layouts: dict[int, Layout] = {}
         self._line_indexes: dict[int, LineIndex] = {}
         self._cancelled = False
         count, catalog = len(inputs.paths), None
         files = (path for index, path in enumerate(inputs.paths) if index not in inputs.pipes)
         chosen: Sequence[int] = range(count)
-        if count > MANY_FILES:
+        if count > MANY_FILES or inputs.remote:
             from blockalloc.inputs.catalog import Catalog
 
             catalog = Catalog(inputs)
@@ -97,15 +103,7 @@ class FilePlan(Plan):
             lambda: sum(catalog.sizes if catalog else (os.stat(inputs.location(path)).st_size for path in files)),
             batch_bytes,
         )
-        buffer = ReadBuffer(self._notices)
-        for index in chosen:
-            path = inputs.paths[index]
-            if index in inputs.pipes:
-                inputs.pipes[index].check_unread()
-                format.check_pipe(path)
-                self.parts.inspected[index] = _Input(PipePart(path), None)
-            else:
-                self._inspect(index, OpenFile.pin(path, inputs.location(path)), buffer)
+        self._inspect_all(chosen, inputs, one_host)
         self._conclude()
 
     def gaps(self) -> list[Gap]:
@@ -113,10 +111,21 @@ class FilePlan(Plan):
         following = 0
         for index in sorted(self.parts.inspected):
             gaps.append(range(following, index))
-            if (span := self.whole(index)).start < span.stop:
+            if (span := self._in_window(index)).start < span.stop:
                 gaps.append(span)
             following = index + 1
         return list(filter(None, [*gaps, range(following, len(self.parts))]))
+
+    def has_nothing_of(self, part: int) -> bool:
+        """Whether it is a shard that only touches that file, whose records are all another's."""
+        return (span := self._in_window(part)).start >= span.stop and span != self.whole(part)
+
+    def cuts_a_file(self) -> bool:
+        edges = {0, len(self.parts) - 1} if self.window else ()
+        return any((span := self._in_window(index)).start < span.stop and span != self.whole(index) for index in edges)
+
+    def total_bytes(self) -> int:
+        return self.stored_bytes(self.gaps()) if self.window else super().total_bytes()
 
     def resume(self, stored: list[Span]) -> list[Gap]:
         """The gaps that a checkpoint's stand for. Its scan may have read a file as the other kind of part."""
@@ -130,7 +139,7 @@ class FilePlan(Plan):
                     continue
                 file = self.parts.input(span.part).file
                 assert file
-                self._inspect(span.part, OpenFile.reopen(file), buffer)
+                self._inspect(span.part, open_input(file), buffer)
             _, origin, end = self.whole(span.part)
             if (start := max(span.start, origin)) < (stop := min(span.stop, end)):
                 gaps.append(Span(span.part, start, stop))
@@ -154,13 +163,23 @@ class FilePlan(Plan):
 
     def identity(self) -> str:
         inspected = [(file and file.inode, part.block_bytes) for part, file, _ in self.parts.inspected.values()]
-        return repr((inspected, self.parts.catalog.checksum()) if self.parts.catalog else inspected)
+        found = (inspected, self.parts.catalog.checksum()) if self.parts.catalog else inspected
+        return repr((found, self.window) if self.window else found)
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
         reader = self.parts.input(part).part.reader(self._cursor(part, buffer))
         if self.numbers_lines:
             reader.number_lines()
         return reader
+
+    def new_stream(self) -> Any:
+        from blockalloc.inputs.remote.stream import ReadStream
+
+        return ReadStream()
+
+    def request(self, buffer: ReadBuffer, span: Span) -> None:
+        if (file := self.parts.input(span.part).file) and file.remote:
+            buffer.stream.request(file.remote, *span)
 
     def empty_batch(self, part: int = 0) -> Batch[Any]:
         if (layout := self._pipe_layouts.get(part)) is None:
@@ -195,7 +214,7 @@ class FilePlan(Plan):
             return None
         with contextlib.suppress(BlockallocError, OSError):
             cursor = None if layout else self._cursor(part, ReadBuffer())
-            with contextlib.closing(cursor.source if cursor else OpenFile.reopen(file, verify=False)) as source:
+            with contextlib.closing(cursor.source if cursor else open_input(file, verify=False)) as source:
                 if (newline := getattr(cursor.layout if cursor else layout, "newline", None)) is None:
                     return None
                 index = self._line_indexes.pop(part, None) or LineIndex(newline, source.size)
@@ -235,7 +254,34 @@ class FilePlan(Plan):
             plan.parts.inspected[index] = _Input(part, file and file.for_other_hosts(), layout)
         return plan
 
-    def _inspect(self, index: int, opened: OpenFile, buffer: ReadBuffer) -> None:
+    def _in_window(self, index: int) -> Span:
+        part, whole = self.parts[index], self.whole(index)
+        if self.window is None:
+            return whole
+        start, stop = self.window[0] * (index == 0), self.window[1] if index == len(self.parts) - 1 else part.size
+        if part.block_bytes:
+            return Span(index, max(whole.start, start), min(whole.stop, stop))
+        is_ours = start <= part.size // 2 < stop or start == stop == part.size == 0
+        return whole if is_ours else Span(index, 0, 0)  # it cannot be divided, although its name did not say so
+
+    def _inspect_all(self, chosen: Sequence[int], inputs: Inputs, one_host: bool) -> None:
+        buffer, remote = ReadBuffer(self._notices), inputs.pin_remote()
+        opened = {index: open_input(remote[path]) for index in chosen if (path := inputs.paths[index]) in remote}
+        for source in opened.values():
+            source.advise(0, 1)  # so that their first bytes come side by side
+        for index in chosen:
+            path = inputs.paths[index]
+            if index in inputs.pipes:
+                inputs.pipes[index].check_unread()
+                self.format.check_pipe(path)
+                self.parts.inspected[index] = _Input(PipePart(path), None)
+                continue
+            self._inspect(index, opened.pop(index, None) or OpenFile.pin(path, inputs.location(path)), buffer)
+            is_edge = self.window and index in (0, len(inputs.paths) - 1)
+            if path in remote and self.format.looks_back and one_host and not is_edge:
+                del self.parts.inspected[index]  # one reader fetches it once, where many would each look back
+
+    def _inspect(self, index: int, opened: Any, buffer: ReadBuffer) -> None:
         with contextlib.closing(opened):
             buffer.attach(opened)
             part, layout = self.format.inspect(buffer, self._wanted_block_bytes)
@@ -246,12 +292,13 @@ class FilePlan(Plan):
         seekable = [part for part, _ in layouts.values() if not isinstance(part, SequentialPart)]
         self.block_bytes = max((part.block_bytes for part in seekable), default=BLOCK_BYTES)
         self.looks_back = self.format.looks_back and bool(seekable)
+        self.look_back_bytes = SEGMENT_BYTES if self.looks_back else 1
         self.hands_over = len(seekable) < len(self.parts)
         self.format = self.format.for_scan(layouts)
 
     def _cursor(self, index: int, buffer: ReadBuffer) -> Cursor:
         _, file, layout = self.parts.input(index)
-        buffer.attach(OpenFile.reopen(file) if file else self._pipes[index].open(lambda: self._cancelled))
+        buffer.attach(open_input(file, buffer) if file else self._pipes[index].open(lambda: self._cancelled))
         try:
             cursor = self.format.cursor(buffer, layout, index)
         except BaseException:
@@ -267,6 +314,9 @@ def _names(error: BaseException, record: int) -> bool:
 
 
 def _worth_inspecting(sizes: Sequence[int], inputs: Inputs) -> list[int]:
-    large = max(_LARGE_BYTES, sum(sizes) * _LARGE_SHARE)
+    """An object costs a request, and one that is named as compressed could not be divided anyway."""
+    large, paths, remote = max(_LARGE_BYTES, sum(sizes) * _LARGE_SHARE), inputs.paths, inputs.remote
     found = [index for index, size in enumerate(sizes) if size >= large] if max(sizes) >= large else []
-    return sorted({*range(min(_FIRST_FILES, len(sizes))), *found, *inputs.pipes})
+    found += range(min(_FIRST_FILES, len(sizes)))
+    found = [index for index in found if not (paths[index] in remote and codec_for_name(paths[index]))]
+    return sorted({0, *found, *inputs.pipes, *([len(sizes) - 1] if inputs.window else [])})

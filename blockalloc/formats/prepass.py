@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from blockalloc.formats.boundaries import Boundaries, Summariser
 from blockalloc.formats.transfers import Transfer, TransferCache
-from blockalloc.inputs.files import InputFile, OpenFile
+from blockalloc.inputs.files import InputFile
+from blockalloc.inputs.opening import open_input
 from blockalloc.inputs.plan import Span
 
 Transfers = Mapping[tuple[int, int], Transfer]  # by part and segment
@@ -29,7 +30,7 @@ def _prepass(
 ) -> Transfers:
     """Each transfer is from the start of `segments`, so that a lookup composes one for each prepass at most."""
     transfers, so_far = {}, summariser.identity
-    with contextlib.closing(OpenFile.reopen(file)) as opened:
+    with contextlib.closing(open_input(file)) as opened:
         boundaries = Boundaries(opened, summariser, origin, TransferCache(segment_bytes), part)
         for segment in segments:
             so_far = transfers[part, segment] = summariser.compose(so_far, boundaries.segment_transfer(segment))

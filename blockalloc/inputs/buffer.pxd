@@ -20,6 +20,7 @@ cdef class ReadBuffer:
     cdef readonly dict notices
     cdef readonly long long start, stop
     cdef readonly bint at_end
+    cdef public object stream
     cdef Pages _spare
     cdef bint _advising
     cdef double _sample_began

@@ -1,6 +1,7 @@
 """Byte sources, and the buffer through which a worker reads them."""
 
 from time import perf_counter
+from typing import Any
 
 from blockalloc.inputs.pages import Pages
 
@@ -76,6 +77,7 @@ class ReadBuffer:
 
     def __init__(self, notices: Notices | None = None) -> None:
         self.notices = {} if notices is None else notices  # about anything that is read through this buffer
+        self.stream: Any = None  # a ReadStream, once remote bytes are asked for ahead of time
         self.pages = Pages(0)
         self._spare = Pages(0)  # a loop variable holds one batch while the next is read
         self.start = self.stop = 0

@@ -11,6 +11,8 @@ def evict(path: PathLike) -> None:
     """Drop a file, or a folder's or glob's, from the page cache. Mapped pages stay, and so do files on tmpfs."""
     if (inputs := Inputs(path)).pipes:
         raise ValueError(f"{inputs.paths[0]} is a pipe, which is never cached; name a file")
+    if inputs.remote:
+        raise ValueError(f"{next(iter(inputs.remote))} is not a local file, so it is never cached")
     for file in (inputs.unfiltered() or inputs).paths:
         _evict_file(file)
 

@@ -24,17 +24,20 @@ class Catalog:
     def __init__(self, inputs: Inputs) -> None:
         self._paths, self._folder, self._resolved = inputs.paths, inputs.folder, inputs.resolved
         self._digests: dict[int, int] = {}
+        self._remote = inputs.pin_remote()
         self._pages: tuple[SharedFile, list[int]] | None = None
         self.sizes, self._words = array("q"), array("Q")
         self._stat_all(inputs)
         times = self._words[::_WORDS]
         recent = min(sorted(times)[-_NEWEST_FILES:])
         for index in [index for index, time in enumerate(times) if time >= recent][-_NEWEST_FILES:]:
-            if index not in inputs.pipes:
+            if index not in inputs.pipes and self._paths[index] not in self._remote:
                 self._digests[index] = pin_digest(self.file(index))
 
     def file(self, index: int) -> InputFile:
         path, size, time, device, inode, ctime, attributes = self._row(index)
+        if remote := self._remote.get(path):
+            return remote
         location = locate(path, self._folder, self._resolved)
         status = ctime - _EPOCH_SHIFT, attributes - _EPOCH_SHIFT
         return InputFile(path, location, size, time - _EPOCH_SHIFT, self._digests.get(index), (device, inode), status)
@@ -50,8 +53,8 @@ class Catalog:
         locations = map(inputs.location, inputs.paths) if relative else inputs.paths
         add_size, add_words, pipes, is_regular = self.sizes.append, self._words.extend, inputs.pipes, stat.S_ISREG
         for index, location in enumerate(locations):
-            if index in pipes:
-                add_size(0)
+            if index in pipes or location in self._remote:
+                add_size(0 if index in pipes else self._remote[location].size)
                 add_words([0] * _WORDS)
                 continue
             found = os.stat(location)
@@ -69,7 +72,7 @@ class Catalog:
         if is_collecting():  # else it is going to a process that we did not start
             with contextlib.suppress(OSError):  # `ulimit -f`
                 self._pages = self._pages or self._write_pages()
-                return _PagedCatalog, (*self._pages, self._folder, self._resolved, self._digests)
+                return _PagedCatalog, (*self._pages, self._folder, self._resolved, self._digests, self._remote)
         return object.__new__, (Catalog,), vars(self) | {"_pages": None}
 
     def _write_pages(self) -> tuple[SharedFile, list[int]]:
@@ -92,9 +95,16 @@ class _PagedCatalog(Catalog):
     """A worker's copy."""
 
     def __init__(
-        self, file: SharedFile, offsets: list[int], folder: str, resolved: dict[str, str], digests: dict[int, int]
+        self,
+        file: SharedFile,
+        offsets: list[int],
+        folder: str,
+        resolved: dict[str, str],
+        digests: dict[int, int],
+        remote: dict[str, InputFile],
     ) -> None:
         self._pages, self._folder, self._resolved, self._digests = (file, offsets), folder, resolved, digests
+        self._remote = remote
         self._loaded: tuple[Any, ...] = (-1,)
 
     def _row(self, index: int) -> tuple[Any, ...]:

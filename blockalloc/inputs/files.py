@@ -5,7 +5,7 @@ import os
 import stat
 import time
 import zlib
-from typing import NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from blockalloc.errors import FileChangedError, FormatError
 from blockalloc.inputs.buffer import ByteSource
@@ -24,6 +24,7 @@ class InputFile(NamedTuple):
     digest: int | None  # None for one of very many files, until it is opened
     inode: tuple[int, int] | None  # with its device; None on another host, where the numbers differ
     status: tuple[int, int] | None  # as `status_of` gives it; None on another host
+    remote: Any = None  # a RemoteObject, if it is not a local file
 
     def for_other_hosts(self) -> "InputFile":
         return self._replace(inode=None, status=None)

@@ -32,8 +32,6 @@ def list_files(path: str, is_folder: bool, structured: bool) -> Listing:
     if is_folder:
         search.add_folder(path, ())
         complaint = "No files in this folder"
-    elif "://" in path:
-        complaint = "No such file; URLs are not read, so download or mount the data first"
     elif _WILDCARD.search(path):
         search.add_matches(path)
         complaint = "No file matches this pattern"
@@ -45,6 +43,13 @@ def list_files(path: str, is_folder: bool, structured: bool) -> Listing:
     search.files.sort()
     search.drop_repeats()
     return Listing(search.files, search.left_out)
+
+
+def is_data(name: str, structured: bool) -> bool:
+    """For a store that has no real folders: whether a name below the place that was asked for is to be read."""
+    *folders, last = name.split("/")
+    unwanted = any(part[:1] == "." or _LITTER.fullmatch(part) for part in (*folders, last))
+    return not (unwanted or not last or last in _LITTER_BESIDE_PARTS or (structured and _PAPERWORK.fullmatch(last)))
 
 
 def misordered_pair(files: list[str]) -> tuple[str, str] | None:

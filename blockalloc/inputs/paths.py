@@ -4,13 +4,16 @@ import copy
 import os
 import stat
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
+from blockalloc.inputs.files import InputFile
 from blockalloc.inputs.folders import list_files, misordered_pair
+from blockalloc.inputs.urls import Secret, is_url
 
 if TYPE_CHECKING:
     from blockalloc.inputs.pipes import Pipe
+    from blockalloc.inputs.remote.listing import RemoteListing
 
 
 class BinaryFile(Protocol):
@@ -19,6 +22,7 @@ class BinaryFile(Protocol):
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Paths = PathLike | BinaryFile | Iterable[PathLike | BinaryFile]
+StorageOptions = Mapping[str, Any] | None
 
 _PER_PROCESS = ("/dev/", "/proc/self/")  # /dev/stdin is another file in a worker
 
@@ -26,8 +30,19 @@ _PER_PROCESS = ("/dev/", "/proc/self/")  # /dev/stdin is another file in a worke
 class Inputs:
     """Files and pipes, in order. Globs and folders expand in sorted order. There may be millions."""
 
-    def __init__(self, paths: Paths, structured: bool = False) -> None:
+    def __init__(self, paths: Paths, structured: bool = False, storage_options: StorageOptions = None) -> None:
         """For a `structured` format, a README in a folder is not data."""
+        if not isinstance(storage_options, Mapping | None):
+            raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
+        self.storage_options = Secret(storage_options or {})
+        self.remote: dict[
+            str, tuple[RemoteListing, str]
+        ] = {}  # by path, which has no secrets: where it was found, and as what
+        self.window: tuple[int, int] | None = (
+            None  # of a shard: where it begins in its first file, and ends in its last
+        )
+        self.first = 0  # of a shard: the place of its first file among them all
+        self._pinned: dict[str, InputFile] | None = None
         self._structured = structured
         self._listings: list[tuple[range, list[str]]] = []  # where each stands in `paths`, and what it left out
         self.paths: list[str] = []  # as the user gave them
@@ -48,6 +63,26 @@ class Inputs:
     def location(self, path: str) -> str:
         """A name for the file that holds in any folder and any process."""
         return locate(path, self.folder, self.resolved)
+
+    def pin_remote(self) -> dict[str, InputFile]:
+        """Each object's size and version as they are now."""
+        if self._pinned is not None or not self.remote:
+            return self._pinned or {}
+        from blockalloc.inputs.remote.listing import pin_all
+
+        return pin_all(self.remote)
+
+    def pinned(self) -> "Inputs":
+        """For one scan: a copy that asks about its objects only once."""
+        if self._pinned is not None or not self.remote:
+            return self
+        inputs = copy.copy(self)
+        inputs._pinned = self.pin_remote()
+        return inputs
+
+    def sizes(self) -> list[int]:
+        remote = self.pin_remote()
+        return [remote[path].size if path in remote else os.stat(self.location(path)).st_size for path in self.paths]
 
     def misordered_pair(self) -> tuple[str, str] | None:
         pairs = (misordered_pair(self.paths[place.start : place.stop]) for place, _ in self._listings)
@@ -92,6 +127,10 @@ class Inputs:
         if not isinstance(given, str | bytes | os.PathLike) and hasattr(given, "read"):
             return self._add_pipe(given)
         path = str.__str__(os.fsdecode(given))  # exactly a str
+        if is_url(path) and not os.path.lexists(path):
+            if not path.startswith("file://"):
+                return self._add_url(path)
+            path = path.removeprefix("file://")
         if not os.path.isabs(path):
             self.folder = self.folder or os.getcwd()
         mode = _mode_of(path)
@@ -107,6 +146,21 @@ class Inputs:
             self.paths.append(path)
             if path.startswith(_PER_PROCESS) and os.path.isfile(real := os.path.realpath(path)):
                 self.resolved[path] = real
+
+    def _add_url(self, url: str) -> None:
+        from blockalloc.inputs.remote.listing import RemoteListing
+
+        listing, first = RemoteListing(url, self.storage_options, self._structured), len(self.paths)
+        for key, found in listing.pin().items():
+            name, number = found.path, 1
+            while self.remote.get(name, (None, key))[1] != key:  # they differ only in their queries
+                name = f"{found.path}#{(number := number + 1)}"
+            if found.size < 0:
+                self.pipes[len(self.paths)] = listing.as_pipe(found)
+            else:
+                self.remote[name], self.resolved[name] = (listing, key), name
+            self.paths.append(name)
+        self._listings.append((range(first, len(self.paths)), []))
 
     def _add_pipe(self, given: Any) -> None:
         from blockalloc.inputs.pipes import pipe_for

@@ -62,7 +62,7 @@ class Pipe:
             return PipeSource(self.name, cancelled, os.dup(given))
         raw = given.raw if type(given) is io.BufferedReader else given
         if type(raw) is not io.FileIO:
-            return _CopiedSource(self.name, cancelled, given)
+            return CopiedSource(self.name, cancelled, given)
         return PipeSource(self.name, cancelled, os.dup(raw.fileno()), b"" if raw is given else _take_buffered(given))
 
     def __reduce__(self) -> Any:
@@ -171,10 +171,12 @@ class PipeSource(ByteSource):
             raise ClosedError(f"the scan of {self.name} has ended")
 
 
-class _CopiedSource(PipeSource):
+class CopiedSource(PipeSource):
     """Any object with read(). It may block, so a thread copies it into a real pipe."""
 
-    def __init__(self, name: str, cancelled: Callable[[], bool], file: Any) -> None:
+    def __init__(self, name: str, cancelled: Callable[[], bool], file: Any, done: Callable[[], object] = bool) -> None:
+        """`done` is called after the last read."""
+        self._done = done
         reading, writing = os.pipe()
         super().__init__(name, cancelled, reading)
         self._error: BaseException | None = None
@@ -202,6 +204,7 @@ class _CopiedSource(PipeSource):
             self._error = error
         finally:
             os.close(fd)
+            self._done()
 
     def _read(self) -> bytes:
         data = super()._read()

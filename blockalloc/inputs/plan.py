@@ -49,6 +49,8 @@ class Plan:
     looks_back = False  # whether reading a span may mean reading much of what comes before it
     hands_over = False  # whether it has a part whose reader must hand batches over, for others to share in it
     size_is_known = True
+    is_remote = False  # whether some of its bytes take so long to come that they must be asked for ahead of time
+    look_back_bytes = 1  # a span that begins at a multiple of this is the cheapest to start on another host
     batch_scale = 1  # automatic batches may be this many times as large, and as long, as usual
     chain: Chain | None = None  # if its batches are worked through record by record
 
@@ -58,6 +60,14 @@ class Plan:
         return bool(self.chain and self.chain.steps)
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
+        raise NotImplementedError
+
+    def request(self, buffer: ReadBuffer, span: Span) -> None:
+        """For a plan that `is_remote`: a span that can be divided will be read, after those requested before it."""
+        raise NotImplementedError
+
+    def new_stream(self) -> Any:
+        """A ReadStream for a buffer."""
         raise NotImplementedError
 
     def identity(self) -> str:
@@ -79,6 +89,9 @@ class Plan:
     def sizes(self) -> Sequence[int]:
         """Each part's, as stored."""
         return [part.size for part in self.parts]
+
+    def total_bytes(self) -> int:
+        return sum(self.sizes())
 
     def stored_bytes(self, gaps: Iterable[Gap]) -> int:
         sizes, parts = self.sizes(), self.parts

@@ -15,11 +15,10 @@ from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.saved import SavedFormat, format_for_name
 from blockalloc.inputs.codecs import codec_for_name
 from blockalloc.inputs.paths import Inputs
-from blockalloc.operations.output.files import Request, check_shard_bytes, piece_bytes, write_files
+from blockalloc.operations.output.files import Request, check_shard_bytes, piece_bytes, template_for, write_files
 from blockalloc.operations.output.packer import Packer
 from blockalloc.operations.output.tops import CsvTops, Tops
 from blockalloc.storage.keys import KeyNames
-from blockalloc.storage.template import Template
 
 _KEYED_BATCH_SCALE = 8  # so that each key's piece of a batch is worth a system call and a compressed member
 
@@ -36,12 +35,12 @@ def save(
     ordered: bool,
     settings: Settings,
 ) -> dict[str, int]:
-    template, codec = Template(path), codec_for_name(path)
+    template, codec = template_for(path, False, inputs, settings), codec_for_name(path)
     for name, function in (("fn", fn), ("by", by)):
         if function is not None:
             check_callable(name, function)
     if (by is None) == ("key" in template.fields):
-        raise ValueError(f"`by` and {{key}} in the path go together, but only one was given for {path!r}")
+        raise ValueError(f"`by` and {{key}} in the path go together, but only one was given for {template.path!r}")
     shard_bytes, names = check_shard_bytes(template, shard_bytes), _check_header(header)
     if not isinstance(excel, bool):
         raise TypeError(f"excel must be True or False, not {excel!r}")

@@ -64,7 +64,9 @@ class SharedSource(Generic[Record_co]):
             with contextlib.suppress(StaleHandleError):  # closed, so that nobody wants the rest
                 if pid == os.getpid():
                     spans, runs = claims.give_up()
-                    spans = [span for span in (batches.unread(), *spans) if span.start < span.stop]
+                    spans = [
+                        span for span in (batches.unread(), *batches.taken_ahead(), *spans) if span.start < span.stop
+                    ]
                     for span, blocks in itertools.zip_longest(spans, runs):
                         self._leftovers.put(pass_number, span or _NOTHING, blocks or range(0))
 

@@ -13,9 +13,8 @@ from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.pieces import Whole
 from blockalloc.inputs.codecs import codec_for_name, detect_codec, named_codec
 from blockalloc.inputs.paths import Inputs
-from blockalloc.operations.output.files import Request, check_shard_bytes, write_files
+from blockalloc.operations.output.files import Request, check_shard_bytes, template_for, write_files
 from blockalloc.operations.output.tops import Tops
-from blockalloc.storage.template import Template
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -34,12 +33,17 @@ def write(
     settings: Settings,
 ) -> None:
     literal = compression is None and shard_bytes is None  # as in release 0.1, a brace is then just a brace
-    codec, template = None if compression is None else named_codec(compression).name, Template(path, literal)
+    codec, template = (
+        None if compression is None else named_codec(compression).name,
+        template_for(path, literal, inputs, settings),
+    )
     shard_bytes = check_shard_bytes(template, shard_bytes)
     if "key" in template.fields:
         raise ValueError("write() has no records to take a {key} from; use save() with `by`")
     if literal and re.search(r"\{shard(:\w*)?\}", path):
-        warn_user(f"{path} is written as one file of just that name; pass `shard_bytes` to get shards", FormatWarning)
+        warn_user(
+            f"{template.path} is written as one file of just that name; pass `shard_bytes` to get shards", FormatWarning
+        )
     extras = "" if literal else f", {compression=}, {shard_bytes=}"
     operation = f"write({str(template)!r}, ordered={bool(ordered)}{extras})"
 
@@ -48,7 +52,7 @@ def write(
 
     request = Request(operation, {"fn": fn}, template, codec, shard_bytes, ordered, False, inputs, plan_for, prepare)
     written = write_files(request, settings)
-    if written and (named := codec_for_name(path)) and named.name != codec:
+    if written and not template.url and (named := codec_for_name(path)) and named.name != codec:
         with contextlib.suppress(OSError), open(first := next(iter(written)), "rb") as file:
             if detect_codec(file.read(16)) is not named:
                 remedy = f"pass `compression`={named.name!r}, or use save()"

@@ -32,14 +32,19 @@ class ParallelScan:
     def __init__(
         self,
         nblocks: int,
+        startblock: int | None = None,
+        numblocks: int | None = None,
         *,
         schedule: Any = None,
         steal: bool = False,
         sync: SyncScanTable | None = None,
         key: Hashable = None,
     ) -> None:
+        if sync is not None and (startblock, numblocks) != (None, None):
+            raise ValueError("a block range cannot be synchronised")
         self.nblocks = nblocks
-        self.startblock: int | None = None
+        self.startblock = startblock
+        self._numblocks = nblocks if numblocks is None else numblocks
         self._schedule = ("postgres",) if schedule is None else (schedule._kind, *schedule._arguments)
         self._steal = steal
         self._sync = sync
@@ -68,7 +73,7 @@ class Worker:
     def __init__(self, scan: ParallelScan, startblock: int) -> None:
         self._scan = scan
         self._startblock = startblock
-        self._unread = range(0)  # positions in scan order, all below nblocks
+        self._unread = range(0)  # positions in scan order, all below numblocks
         self._claim = range(0)  # the latest claim, which may overhang the end
         self._ramping_down = False
         self._counter_spent = False
@@ -124,13 +129,13 @@ class Worker:
         scan = self._scan
         if self._counter_spent:
             return range(0)
-        if scan.nblocks not in self._claim:
+        if scan._numblocks not in self._claim:
             self.chunk_size = self._next_chunk_size()
             self._claim = range(scan._counter, scan._counter + self.chunk_size)
             scan._counter += self.chunk_size
-            if self._claim.start < scan.nblocks:
-                return range(self._claim.start, min(self._claim.stop, scan.nblocks))
-        if scan.nblocks in self._claim:  # whoever draws the position just past the end reports the start
+            if self._claim.start < scan._numblocks:
+                return range(self._claim.start, min(self._claim.stop, scan._numblocks))
+        if scan._numblocks in self._claim:  # whoever draws the position just past the end reports the start
             scan._report(self._startblock)
         self._counter_spent = True
         return range(0)
@@ -144,18 +149,18 @@ class Worker:
         return stolen
 
     def _next_chunk_size(self) -> int:
-        nblocks = self._scan.nblocks
+        numblocks = self._scan._numblocks
         match self._scan._schedule:
             case "fixed", int(size):
                 return size
             case "static", int(workers):
-                return max(1, (nblocks + workers - 1) // workers)
+                return max(1, (numblocks + workers - 1) // workers)
             case "guided", int(divisor), int(max_size):
-                return max(1, min((nblocks - self._scan._counter) // divisor, max_size))
+                return max(1, min((numblocks - self._scan._counter) // divisor, max_size))
             case "ramp", int(max_size):
                 return self._ramp(max_size) if self._claim else 1
         size = 1
-        while size < nblocks // 2048 and size < 8192:
+        while size < numblocks // 2048 and size < 8192:
             size *= 2
         return self._ramp(size) if self._claim else size
 
@@ -163,7 +168,7 @@ class Worker:
         """Halve within 64 chunks of the end, and never grow again. Otherwise double, unless that would be too near."""
 
         def near_end(size: int) -> bool:
-            return self._claim[-1] > max(0, self._scan.nblocks - 64 * size)
+            return self._claim[-1] > max(0, self._scan._numblocks - 64 * size)
 
         if self.chunk_size > 1 and near_end(self.chunk_size):
             self._ramping_down = True

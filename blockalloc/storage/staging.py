@@ -49,7 +49,7 @@ class Staging:
     """Locked from construction to close(). With a `checkpoint` it has the same name on each try, and is never swept."""
 
     def __init__(self, template: Template, checkpoint: str | None) -> None:
-        self._template = template
+        self.template = template
         self._pid = os.getpid()
         self._renaming = True  # if it has a journal
         name = checkpoint and f"{_kept_prefix(template)}{_digest(os.path.basename(checkpoint))[:16]}.partial"
@@ -72,7 +72,7 @@ class Staging:
             return
         for found in filter(None, map(re.compile(prefix + r"([0-9a-f]{8})[0-9a-f]{16}\.tmp").fullmatch, names)):
             staging = cls.__new__(cls)
-            staging._template, staging._pid, staging._renaming = template, os.getpid(), True
+            staging.template, staging._pid, staging._renaming = template, os.getpid(), True
             staging.folder = os.path.join(template.root, found[0])
             try:
                 if not staging._acquire(0, without_locks=False):
@@ -149,7 +149,7 @@ class Staging:
         """Two runs that renamed at once would leave a mixture. That is prevented where folders can be locked."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(PermissionError):
-                stack.callback(os.close, fd := os.open(self._template.root, os.O_RDONLY))
+                stack.callback(os.close, fd := os.open(self.template.root, os.O_RDONLY))
                 deadline = time.monotonic() + _TURN_SECONDS
                 while not _try_lock(fd) and time.monotonic() < deadline:
                     time.sleep(0.02)
@@ -157,20 +157,10 @@ class Staging:
 
     def publish(self, entries: list[Entry], journalled: bool) -> None:
         """The files are synced. Whatever is likely to fail is tried before any has its name."""
-        folders, owners = {os.path.dirname(self._target(entry)) for entry in entries}, dict[tuple[str, str], str]()
-        for folder in folders:
-            os.makedirs(folder, exist_ok=True)
-        real = {folder: os.path.realpath(folder) for folder in folders}
         for entry in entries:
-            target, staged = self._target(entry), self.path(entry.number)
-            folder, name = os.path.split(target)
-            if (other := owners.setdefault((real[folder], name), entry.name)) != entry.name:
-                raise ValueError(f"the outputs {other} and {entry.name} are one file, through a link; remove that")
-            if _size(staged) != entry.length:
+            if _size(staged := self.path(entry.number)) != entry.length:
                 raise FileChangedError(f"the unfinished output {staged} was changed or removed; run the scan again")
-            if (mode := mode_to_keep(target)) is not None:
-                with contextlib.suppress(PermissionError):  # file systems without modes
-                    os.chmod(staged, mode)
+        self.prepare(entries)
         self._cancel_other_journals()
         if journalled:
             with open(unfinished := self._journal_path + ".tmp", "w") as file:
@@ -183,8 +173,26 @@ class Staging:
         self.finish(entries)
 
     def finish(self, entries: list[Entry]) -> None:
-        """Rename those that are still here."""
-        self._renaming, folders = True, set()
+        self._renaming = True
+        self.deliver(entries)
+        self._renaming = False
+
+    def prepare(self, entries: list[Entry]) -> None:
+        folders, owners = {os.path.dirname(self._target(entry)) for entry in entries}, dict[tuple[str, str], str]()
+        for folder in folders:
+            os.makedirs(folder, exist_ok=True)
+        real = {folder: os.path.realpath(folder) for folder in folders}
+        for entry in entries:
+            folder, name = os.path.split(target := self._target(entry))
+            if (other := owners.setdefault((real[folder], name), entry.name)) != entry.name:
+                raise ValueError(f"the outputs {other} and {entry.name} are one file, through a link; remove that")
+            if (mode := mode_to_keep(target)) is not None:
+                with contextlib.suppress(PermissionError):  # file systems without modes
+                    os.chmod(self.path(entry.number), mode)
+
+    def deliver(self, entries: list[Entry]) -> None:
+        """Give their names to those that are still here."""
+        folders = set()
         for entry in entries:
             target = self._target(entry)
             if os.path.exists(staged := self.path(entry.number)):
@@ -193,12 +201,11 @@ class Staging:
             folders.add(os.path.dirname(target))
             name = entry.name
             while name := os.path.dirname(name):
-                folders.add(os.path.join(self._template.root, os.path.dirname(name)).rstrip("/") or "/")
+                folders.add(os.path.join(self.template.root, os.path.dirname(name)).rstrip("/") or "/")
         if len(folders) > _FEW_FILES:
             hints.sync_file_system(self.lock)
         for folder in folders:
             sync_folder(folder + "/")
-        self._renaming = False
 
     @property
     def half_published(self) -> bool:
@@ -231,8 +238,8 @@ class Staging:
     def _cancel_other_journals(self) -> None:
         """What they have yet to rename is older than this output."""
         with contextlib.suppress(PermissionError):
-            for name in os.listdir(root := self._template.root):
-                if name.startswith(_kept_prefix(self._template)) and name != os.path.basename(self.folder):
+            for name in os.listdir(root := self.template.root):
+                if name.startswith(_kept_prefix(self.template)) and name != os.path.basename(self.folder):
                     with contextlib.suppress(FileNotFoundError):
                         os.unlink(os.path.join(root, name, "journal"))
 
@@ -256,7 +263,7 @@ class Staging:
             time.sleep(0.02)
 
     def _target(self, entry: Entry) -> str:
-        path = os.path.join(self._template.root, entry.name)
+        path = os.path.join(self.template.root, entry.name)
         return os.path.realpath(path) if os.path.islink(path) else path
 
 

@@ -25,7 +25,9 @@ class Place(NamedTuple):
 class Template:
     """`root` is the real path of the deepest folder that has no field. Names are relative to it."""
 
-    def __init__(self, path: str, literal: bool = False) -> None:
+    url: str | None = None  # of that folder, if it is remote; `root` then only holds the unfinished output
+
+    def __init__(self, path: str, literal: bool = False, follows_links: bool = True) -> None:
         pieces: list[tuple[str, str | None, str | None]] = [(path, None, None)] if literal else list(_parse(path))
         self.path = path
         self.fields = frozenset(field for _, field, _ in pieces if field)
@@ -34,7 +36,7 @@ class Template:
             if not os.path.basename(whole):
                 raise ValueError(f"the output path must name a file, not {path!r}")
             self.path = whole
-            self.root, name = os.path.split(os.path.realpath(whole))
+            self.root, name = os.path.split(os.path.realpath(whole) if follows_links else whole)
             self._pieces = [(name, *pieces[0][1:])]
             return
         first = next(index for index, (_, field, _) in enumerate(pieces) if field)
@@ -127,7 +129,7 @@ def _files_below(root: str, folder: str, depth: int | None, ancestors: tuple[str
 
 def input_names(locations: Sequence[str]) -> list[str]:
     """For {input}: each path below the folder that they have in common, without its suffixes."""
-    paths = list(map(os.path.normpath, locations))
+    paths = [os.path.normpath("/" + location.lstrip("/")) for location in locations]
     common = len(os.path.commonpath(list(map(os.path.dirname, paths))).rstrip("/")) + 1
     names, owners = [_stem(path[common:]) for path in paths], dict[str, int]()
     for index, name in enumerate(names):

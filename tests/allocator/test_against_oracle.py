@@ -1,5 +1,6 @@
 """The compiled allocator and the oracle, call by call."""
 
+import pickle
 from array import array
 
 import pytest
@@ -118,3 +119,47 @@ def test_largest_relation_wraps_without_overflow():
     table.report_location("big", 2**32 - 16)
     scan = ba.ParallelScan(nblocks, schedule=ba.Schedule.fixed(nblocks), steal=True, sync=table, key="big")
     assert list(iter(scan.worker().next_chunk, None)) == [range(2**32 - 16, nblocks), range(2**32 - 16)]
+
+
+@given(
+    nblocks=st.integers(1, 300) | st.integers(4000, 12000),
+    shares=st.tuples(*[st.none() | st.floats(0, 1)] * 2),
+    schedule=schedules,
+    steal=st.booleans(),
+    script=st.lists(steps, min_size=1, max_size=8),
+)
+def test_same_answers_for_a_range(nblocks, shares, schedule, steal, script):
+    start, count = (
+        None if share is None else int(share * n) for share, n in zip(shares, (nblocks - 1, nblocks), strict=True)
+    )
+    original, oracle = (
+        module.ParallelScan(nblocks, start, count, schedule=schedule, steal=steal) for module in (ba, reference)
+    )
+    scan = pickle.loads(pickle.dumps(original))
+    assert scan.startblock == oracle.startblock == start
+    pairs, over, seen = (
+        {index: (scan.worker(), oracle.worker()) for index in sorted({step[0] for step in script})},
+        set(),
+        [],
+    )
+    while len(over) < len(pairs):
+        for index, way, amount in script:
+            seen += (blocks := ask(pairs[index][0], way, amount))
+            assert (blocks, pairs[index][0].chunk_size) == (
+                ask(pairs[index][1], way, amount),
+                pairs[index][1].chunk_size,
+            )
+            over |= set() if blocks else {index}
+    assert sorted(seen) == sorted(((start or 0) + n) % nblocks for n in range(nblocks if count is None else count))
+
+
+def test_a_range_sizes_its_chunks_by_its_count_and_serves_the_handle():
+    with ba.ParallelScan(1_000_000, 500_000, 100_000) as scan:
+        worker = scan.worker()
+        assert (worker.chunk_size, worker.ctypes.nextpage(worker.ctypes.state)) == (64, 500_000)
+
+
+@pytest.mark.parametrize("arguments", [{"startblock": 10}, {"numblocks": 11}, {"numblocks": 1, "sync": True, "key": 1}])
+def test_ranges_that_are_refused(arguments):
+    with pytest.raises(ValueError, match=r"between|sync"):
+        ba.ParallelScan(10, **arguments)

@@ -17,7 +17,7 @@ ADDED_SINCE = {
     "jsonl",
     "BadRecord",
     *(f"BadRecord.{name}" for name in ("path", "offset", "line", "data", "error")),
-    *(f"Source.{name}" for name in ("each", "filter", "iter", "__iter__", "count", "head", "save")),
+    *(f"Source.{name}" for name in ("each", "filter", "iter", "__iter__", "count", "head", "save", "shard")),
     "Batch.sep",
     "FormatWarning",
     *(f"FormatWarning is a {base}" for base in ("UserWarning", "Warning", "Exception", "BaseException")),

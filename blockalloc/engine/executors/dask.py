@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,7 +22,12 @@ from blockalloc.engine.options import Settings
 from blockalloc.errors import WorkerLostError
 from blockalloc.inputs.plan import Entries, Gap, Location, Plan, Span
 
-_TASKS_PER_THREAD = 2  # in flight, so that no thread waits for the caller
+# In flight. An adaptive cluster grows only while it has about five seconds of work queued for each thread.
+_FOLDING_TASKS_PER_THREAD, _MAPPING_TASKS_PER_THREAD = 12, 3
+_LEAST_THREADS = 8  # that tasks are cut for, since more may come
+_RECOUNT_SECONDS = 0.5
+_FORGET_SECONDS = 0.5
+_MIN_SHARED_BYTES = 16 << 10
 _MAX_INLINE_JOB_BYTES = 1 << 20
 _MIN_TASK_BYTES = 2 << 20  # a task costs milliseconds, so the shrinking stops here, unless the input is small
 _MAX_FOLDED_BYTES = 128 << 20  # of input for one task
@@ -45,23 +51,24 @@ class DaskExecutor(Executor):
         self._entries: Entries = {}
         self._numbers = itertools.count()
         self._changed = threading.Event()
+        self._cluster_threads, self._counted = size, time.monotonic()
         self._threads: dict[tuple[str, int], int] = {}  # rows of the statistics
 
     def map_blocks(self, gaps: list[Gap], settings: Settings) -> BlockMap:
         self._gaps = gaps
         largest = max(_MAX_MAPPED_BYTES if self.job.work.backpressure else _MAX_FOLDED_BYTES, settings.batch_bytes or 0)
         max_size = min(max(1, largest // self._plan.block_bytes), MAX_BLOCKS)
-        schedule = settings.schedule or Schedule.guided(2 * _TASKS_PER_THREAD * self.size, max_size)
+        schedule = settings.schedule or Schedule.guided(4 * max(self.size, _LEAST_THREADS), max_size)
         settings = settings._replace(schedule=schedule, steal=False, sync=False)
         return BlockMap(self._plan, gaps, settings, self.size, ordered=False)  # here the order is that of collecting
 
     def run(self, round: Round) -> Iterator[Message | None]:
         self._entries = round.entries
-        least = min(_MIN_TASK_BYTES, sum(self._plan.sizes()) // (8 * self.size))
+        least = min(_MIN_TASK_BYTES, self._plan.total_bytes() // (4 * max(self.size, _LEAST_THREADS)))
         try:
             yield from self._run_prepasses(self._gaps)
             for spans in _task_spans(self._plan, round.blocks, least):
-                while len(self._pending) >= _TASKS_PER_THREAD * self.size:
+                while self._room() <= 0:
                     yield from self._collect()
                 self._submit_scan(spans)
             while self._pending:
@@ -75,7 +82,19 @@ class DaskExecutor(Executor):
                 self._client.cancel(list(self._pending))
             self._pending.clear()
             self._job = None
-            self._client.run(tasks.forget, self._name, wait=True, on_error="ignore")
+            (thread := threading.Thread(target=self._forget, name="blockalloc-forget", daemon=True)).start()
+            thread.join(_FORGET_SECONDS)  # a worker may have stopped answering
+
+    def _forget(self) -> None:
+        with contextlib.suppress(Exception):
+            self._client.run(tasks.forget, self._name, on_error="ignore")
+
+    def _room(self) -> int:
+        """For more tasks, by the threads that the cluster has now."""
+        if time.monotonic() - self._counted > _RECOUNT_SECONDS:
+            self._cluster_threads, self._counted = sum(self._client.nthreads().values()), time.monotonic()
+        each = _MAPPING_TASKS_PER_THREAD if self.job.work.backpressure else _FOLDING_TASKS_PER_THREAD
+        return each * max(self._cluster_threads, 3) - len(self._pending)
 
     def _submit(self, task: Callable[..., object], *arguments: Any, spans: list[Span], **placement: Any) -> None:
         future = self._client.submit(task, *arguments, key=(self._name, next(self._numbers)), **placement)
@@ -101,8 +120,14 @@ class DaskExecutor(Executor):
             return
         if outcome.rest:
             self._entries.update(outcome.entries or {})
-            placement = {"workers": [outcome.address], "allow_other_workers": True} if outcome.kept else {}
-            self._submit_scan(outcome.rest, **placement)
+            placement: dict[str, Any] = (
+                {"workers": [outcome.address], "allow_other_workers": True} if outcome.kept else {}
+            )
+            for spans in _divided(
+                self._plan, outcome.rest, min(self._room(), 2 * self._cluster_threads - len(self._pending))
+            ):
+                self._submit_scan(spans, priority=1, **placement)
+                placement = {}
         row = self._threads.setdefault((outcome.address, outcome.thread), len(self._threads))
         for index, message in enumerate(map(from_wire, outcome.messages)):
             if isinstance(message, Report):
@@ -143,7 +168,20 @@ def _task_spans(plan: Plan, blocks: BlockMap, least_bytes: int) -> Iterator[list
                 start = spans.pop().start
             spans += [Span(gap.part, start, stop), *blocks.followers(gap.part, start)]
             if size >= least_bytes and (block == chunk.stop or not part.known_bytes(*spans[-1][1:])):
-                yield spans
-                spans, size = [], 0
+                index, start, stop = spans[-1]
+                edge = stop - stop % plan.look_back_bytes if stop < gap.stop and part.block_bytes else stop
+                if edge > start:
+                    yield [*spans[:-1], Span(index, start, edge)]
+                    spans, size = [Span(index, edge, stop)] * (edge < stop), stop - edge
     if spans:
         yield spans
+
+
+def _divided(plan: Plan, spans: list[Span], most: int) -> list[list[Span]]:
+    """What a task left, as up to `most` tasks, for threads that would otherwise be idle."""
+    if most < 2 or not all(plan.parts[span.part].block_bytes for span in spans):
+        by_part = [list(group) for _, group in itertools.groupby(spans, lambda span: span.part)]
+        step = -(-len(by_part) // max(1, most))
+        return [list(itertools.chain(*by_part[at : at + step])) for at in range(0, len(by_part), step)]
+    step = max(_MIN_SHARED_BYTES, -(-sum(stop - start for _, start, stop in spans) // most))
+    return [[Span(part, at, min(at + step, stop))] for part, start, stop in spans for at in range(start, stop, step)]

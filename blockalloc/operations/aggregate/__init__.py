@@ -23,7 +23,7 @@ from blockalloc.operations.aggregate.partitions import PartitionPlan, PartitionS
 from blockalloc.storage.tapes import TapeSet
 
 _REPORT_SECONDS = 30.0  # about what a death costs; each report adds a copy of the table to the tapes
-_TABLE_SHARE = 0.25  # of a worker's memory; the rest is for the table's growth, its pickles, and the caller's copy
+_TABLE_SHARE = 0.2  # of a worker's memory; the rest is for the table's growth, its pickles, and the caller's copy
 _MIN_TABLE_BYTES = 64 << 10
 _MIN_FANOUT = 128
 

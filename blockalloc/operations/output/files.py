@@ -14,6 +14,7 @@ from blockalloc.engine.options import Settings
 from blockalloc.errors import check_int
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.inputs.paths import Inputs
+from blockalloc.inputs.urls import Secret, is_url
 from blockalloc.operations.output.guards import OwnOutputs, own_input, refuse_leftovers
 from blockalloc.operations.output.ledger import MAX_FILES, Ledger, OutputFile
 from blockalloc.operations.output.packer import Packer
@@ -43,6 +44,25 @@ class Request(NamedTuple):
     prepare: Callable[[FilePlan], tuple[Callable[[Any], Any], Tops]]  # gives the function from a batch to its pieces
 
 
+def template_for(path: str, literal: bool, inputs: Inputs, settings: Settings) -> Template:
+    if not is_url(path) or path.startswith("file://"):
+        return Template(path.removeprefix("file://"), literal)
+    from blockalloc.storage.uploads import RemoteTemplate
+
+    scheme = path.partition("://")[0]
+    own = inputs.storage_options if all(name.startswith(scheme) for name in inputs.remote) else Secret()
+    folder = os.path.dirname(settings.checkpoint) if settings.checkpoint else None
+    return RemoteTemplate(path, literal, Secret(settings.storage_options or own), folder)
+
+
+def _staging_for(template: Template) -> type[Staging]:
+    if not template.url:
+        return Staging
+    from blockalloc.storage.uploads import UploadStaging
+
+    return UploadStaging
+
+
 def check_shard_bytes(template: Template, shard_bytes: int | None) -> int | None:
     if "shard" in template.fields:
         return _SHARD_BYTES if shard_bytes is None else check_int("shard_bytes", shard_bytes, 1)
@@ -58,17 +78,17 @@ def piece_bytes(shard_bytes: int | None) -> int:
 def write_files(request: Request, settings: Settings) -> dict[str, int]:
     template = request.template
     if settings.checkpoint and settings.checkpoint.startswith(root := template.root.rstrip("/") + "/"):  # noqa: SIM102
-        if template.pattern().fullmatch(settings.checkpoint.removeprefix(root)):
+        if not template.url and template.pattern().fullmatch(settings.checkpoint.removeprefix(root)):
             raise ValueError(
                 f"the checkpoint and the output are both {template.path}; give the checkpoint its own path"
             )
-    if not template.fields:
+    if not (template.fields or template.url):
         mode_to_keep(template.path)
     with _folders_made(template.root, request.saves or bool(template.fields)), _naming(template.path):
         sweep_beside(os.path.join(template.root, "output"))
         check_file_system(template.path, template.root)
         finished = []
-        for abandoned in Staging.abandoned(template):
+        for abandoned in _staging_for(template).abandoned(template):
             try:
                 abandoned.finish(entries := abandoned.journal() or [])
                 finished += entries
@@ -116,7 +136,7 @@ class _Run:
     def run(self, finished: list[Entry]) -> list[Entry]:
         """`finished` has just been published for a killed run."""
         request, settings = self._request, self._settings
-        self._staging = staging = Staging(self._template, settings.checkpoint)
+        self._staging = staging = _staging_for(self._template)(self._template, settings.checkpoint)
         try:
             journal = staging.journal()
             published = {entry.name for entry in [*finished, *(journal or ())]}
@@ -141,7 +161,8 @@ class _Run:
     def _scan(self, checkpoint: Checkpoint) -> list[Entry]:
         request, settings, staging, plan = self._request, self._settings, self._staging, self._plan
         fields, paths = self._template.fields, self._own.inputs.paths
-        self._inputs = input_names(list(map(self._own.inputs.location, paths))) if "input" in fields else [""]
+        self._all_inputs = input_names(list(map(self._own.inputs.location, paths))) if "input" in fields else [""]
+        self._inputs = self._all_inputs[plan.first_input :][: len(plan.parts)] if "input" in fields else [""]
         self._check_before_work()
         staging.start_afresh()
         if (files := self._resume(checkpoint)) is None:
@@ -166,7 +187,10 @@ class _Run:
                         with self._writing():
                             ledger.commit(report.spans[0].part if "input" in fields else 0, packed)
             with self._writing():
-                ledger.add_empty(() if "key" in fields else range(len(self._inputs)), "input" in fields)
+                parts = (
+                    part for part in range(len(self._inputs)) if not ("input" in fields and plan.has_nothing_of(part))
+                )
+                ledger.add_empty(() if "key" in fields else parts, "input" in fields)
                 ledger.sync()
         if settings.checkpoint:
             checkpoint.record(snapshot())
@@ -187,21 +211,31 @@ class _Run:
                 if template.fields:
                     existing = list(template.existing())
                     self._refuse_inputs(existing)
-                    refuse_leftovers(template, existing, set(names), bool(settings.checkpoint))
+                    refuse_leftovers(template, existing, {*names, *self._of_other_shards()}, bool(settings.checkpoint))
                 staging.publish(entries, journalled=len(entries) > 1 or bool(settings.checkpoint))
         return entries
 
+    def _of_other_shards(self) -> set[str]:
+        if self._template.fields != {"input"}:
+            return set()
+        return {self._template.name(Place(name, "", 0)) for name in self._all_inputs}
+
     def _check_before_work(self) -> None:
         template = self._template
-        existing = list(template.existing()) if template.fields else [str(template)]
+        existing = list(template.existing()) if template.fields or template.url else [str(template)]
         self._refuse_inputs(existing)
+        if "input" in template.fields and self._plan.cuts_a_file():
+            raise ValueError(
+                "this shard has only some of a file, whose other shards would write the same {input}; leave that out, "
+                "and put the shard's index in the path"
+            )
         if template.fields == {"input"}:
-            refuse_leftovers(template, existing, {template.name(Place(name, "", 0)) for name in self._inputs}, False)
+            refuse_leftovers(template, existing, self._of_other_shards(), False)
 
     def _refuse_inputs(self, names: list[str]) -> None:
         """Under whatever link."""
         inodes = {}
-        for name in names:
+        for name in () if self._template.url else names:
             with contextlib.suppress(FileNotFoundError):
                 found = os.stat(os.path.join(self._template.root, name))
                 inodes[found.st_dev, found.st_ino] = name

@@ -48,8 +48,11 @@ def _matching_inputs(template: Template, inputs: Inputs) -> tuple[dict[int, str]
     """By index, the name that the template has for each; and whether an output could come to lie among the inputs."""
     pattern, root = template.pattern(), template.root.rstrip("/") + "/"
     matching, folders = {}, dict[str, str]()
+    if template.url:
+        names = ((index, path.removeprefix(template.shown_root + "/")) for index, path in enumerate(inputs.paths))
+        return {index: name for index, name in names if name != inputs.paths[index] and pattern.fullmatch(name)}, False
     for index, path in enumerate(inputs.paths):
-        if index not in inputs.pipes:
+        if index not in inputs.pipes and path not in inputs.remote:
             folder, _, name = inputs.location(path).rpartition("/")
             if folder not in folders:
                 folders[folder] = os.path.realpath(folder or "/").rstrip("/") + "/"

@@ -1,7 +1,7 @@
 """Which file each piece goes to, and where in it."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,7 +82,7 @@ class Ledger:
         self._unsynced.update(table[::3])
         self._spools.write(array("q", table), packed.data)
 
-    def add_empty(self, parts: Sequence[int], by_input: bool) -> None:
+    def add_empty(self, parts: Iterable[int], by_input: bool) -> None:
         """A valid file for each of these that has none."""
         for part in parts:
             if not self._open.get(part):

@@ -3,13 +3,16 @@ import gzip
 import io
 import operator
 import os
+import signal
 import threading
 import time
 
+import psutil
 import pytest
 
 import blockalloc as ba
 
+from packings import read_saved
 from support import die, first_time, log_call, numbered, total, wait_until
 
 distributed = pytest.importorskip("distributed")
@@ -155,13 +158,11 @@ def test_leaving_the_loop_stops_running_tasks(make, tmp_path, client):
     assert (tmp_path / "calls").read_text() == calls
 
 
-def test_refusals(make, tmp_path, client):
+def test_refusals(make, client):
     source = ba.lines(make(DATA))
     for name, value in {"workers": 0, "threads": True, "steal": True, "sync": True, "retries": 1}.items():
         with pytest.raises(ValueError, match=name):
             source.reduce(total, max, client=client, **{name: value})
-    with pytest.raises(ValueError, match=r"write.*client"):
-        source.write(tmp_path / "out", total, client=client)
     with pytest.raises(ValueError, match=r"aggregate.*client"):
         source.aggregate(total, max, client=client)
 
@@ -188,3 +189,67 @@ def test_batches_that_end_early(client, make):
         delivered.extend(numbers.filter(lambda n: 1 / (n - 5)).iter(client=client))
     assert delivered == [0, 1, 2, 3, 4]
     assert "line 6" in caught.value.__notes__[-1]
+
+
+def test_saving_counts_a_task_that_ran_twice_once(make, tmp_path, client):
+    def fn(line):
+        return die() if int(line) == 400_000 and first_time(tmp_path / "died") else {"n": int(line)}
+
+    source = ba.lines(make(DATA + b"bad\n"))
+    counts = source.each(fn).save(tmp_path / "o/{key}.csv.zst", by=lambda row: row["n"] % 2, on_error=id, client=client)
+    assert [read_saved(path).split() for path in counts] == [
+        [b"n", *(b"%d" % n for n in range(key, COUNT, 2))] for key in range(2)
+    ]
+    source.write(tmp_path / "out", lambda batch: batch.buffer, client=client)
+    assert (tmp_path / "out").read_bytes() == DATA + b"bad\n"
+
+
+def test_csv_without_quotes_is_read_twice(make, client):
+    def bytes_read():
+        return sum(client.run(lambda: psutil.Process().io_counters().read_chars).values())
+
+    source = ba.csv(path := make(b"a,b,c\n" + b"1234,6789,12345\n" * (2 << 20)))
+    client.wait_for_workers(2)
+    ba.csv(make(b"a,b\n" * 600_000, "warm-up")).reduce(ba.Batch.count, operator.add, client=client)
+    before = bytes_read()
+    assert source.reduce(ba.Batch.count, operator.add, client=client) == 2 << 20
+    assert bytes_read() - before < 2.1 * path.stat().st_size
+
+
+def test_a_shard(make, client):
+    source = ba.csv(make(b"a,b\n" + b'1,"2\n3"\n' * 400_000))
+    assert sum(source.shard(index, 2).count(client=client) for index in range(2)) == 400_000
+
+
+def test_a_worker_that_stops_answering_is_not_waited_for(make, client):
+    pids = list(client.run(os.getpid).values())
+
+    def progress(done, total):
+        if done == total - 1:
+            os.kill(pids[0], signal.SIGSTOP)
+
+    try:
+        assert ba.lines(make(b"1\n")).reduce(total, operator.add, client=client, progress=progress) == 1
+        assert psutil.Process(pids[0]).status() == psutil.STATUS_STOPPED
+    finally:
+        os.kill(pids[0], signal.SIGCONT)
+
+
+def test_a_cluster_that_starts_empty_grows_and_is_used(make):
+    def fn(batch):
+        time.sleep(len(batch.buffer) / 2e5)
+        return {distributed.get_worker().address}
+
+    addresses = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        distributed.LocalCluster(
+            n_workers=0, threads_per_worker=1, processes=False, protocol="tcp://", silence_logs=50, **addresses
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        cluster.adapt(maximum=8, interval="100ms", target_duration="1s")
+        assert len(ba.lines(make(DATA)).reduce(fn, operator.or_, client=client)) == 8

@@ -1,0 +1,112 @@
+"""The objects that a URL stands for."""
+
+import errno
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from fsspec.utils import glob_translate
+
+from blockalloc.errors import FileChangedError
+from blockalloc.inputs.files import InputFile
+from blockalloc.inputs.folders import is_data
+from blockalloc.inputs.pipes import Pipe
+from blockalloc.inputs.remote.download import Download
+from blockalloc.inputs.remote.objects import RemoteObject, S3Object, WebObject, version_of
+from blockalloc.inputs.remote.requests import Store, wait
+from blockalloc.inputs.urls import Secret, is_web, redact
+
+_AT_ONCE = 16
+
+
+class RemoteListing:
+    """It pickles."""
+
+    def __init__(self, url: str, options: Secret, structured: bool) -> None:
+        self._store = Store(url, options)
+        self._name = redact(url)
+        self._structured = structured
+
+    def pin(self) -> dict[str, InputFile]:
+        """By key, in order: the objects as they are now."""
+        found = self._web_objects() if is_web(self._name) else self._objects()
+        if not found:
+            raise FileNotFoundError(errno.ENOENT, "No object has this name, matches it or lies below it", self._name)
+        return {remote.key: remote.pinned() for remote in found}
+
+    def as_pipe(self, file: InputFile) -> Pipe:
+        return Download(file.remote)
+
+    def _objects(self) -> list[RemoteObject]:
+        fs, chain = self._store.fs, "".join(self._name.partition("::")[1:]) if "::" in self._name else ""
+        kind = S3Object if "s3" in fs.protocol else RemoteObject
+        scheme = self._name.partition("://")[0] + "://"
+        found = []
+        for key, details in sorted(self._store.call(self._list, self._name).items()):
+            name = self._name if key == self._store.key else redact(scheme + key) + chain * ("://" in chain)
+            size = -1 if details.get("size") is None else details["size"]
+            found.append(kind(self._store, key, name, size, version_of(details)))
+        return found
+
+    def _list(self) -> dict[str, Any]:
+        fs, key = self._store.fs, self._store.key
+        fs.invalidate_cache()
+        fixed = re.split(r"[*?[]", key)[0]
+        try:
+            if (details := fs.info(key))["type"] != "directory":
+                return {key: details}
+            found = self._store.find(key)
+        except (FileNotFoundError, PermissionError):  # S3 hides what is missing from those who may not list it
+            if fixed == key:
+                raise
+            folder, _, stem = fixed.rpartition("/")
+            pattern = re.compile(glob_translate(key.rstrip("/")))
+            found = {
+                name: details for name, details in self._store.find(folder, stem).items() if _matches(pattern, name)
+            }
+        return {name: found[name] for name in self._data_among(found)}
+
+    def _data_among(self, keys: Iterable[str]) -> list[str]:
+        """What the pattern spells out is wanted, whatever it is called."""
+        pattern = self._store.key.rstrip("/").split("/")
+        spelt = {part for part in pattern if not re.search(r"[*?[]", part)}
+        below = {key: "/".join(part for part in key.lstrip("/").split("/") if part not in spelt) for key in keys}
+        return [key for key, name in below.items() if not key.endswith("/") and is_data(name or "x", self._structured)]
+
+    def _web_objects(self) -> list[RemoteObject]:
+        store, keys = self._store, [self._store.key]
+        if self._name.endswith("/") and self._name == redact(store.key) and "?" not in store.key:
+            keys = self._data_among(store.call(lambda: store.find(store.key), self._name))
+        elif "*" in self._name:
+            keys = self._data_among(store.call(lambda: store.fs.glob(store.key, on_error="raise"), self._name))
+        found = [
+            WebObject(store, key, redact(key), -1, "") for key in sorted(keys) if key == store.key or "?" not in key
+        ]
+        for first in range(0, len(found), _AT_ONCE):
+            for probe in [store.submit(remote.probe, remote.name) for remote in found[first : first + _AT_ONCE]]:
+                wait(probe)
+        return list(found)
+
+
+def _matches(pattern: re.Pattern[str], key: str) -> bool:
+    """It, or a folder above it."""
+    names = key.split("/")
+    return any(pattern.match("/".join(names[:depth])) for depth in range(len(names), 0, -1))
+
+
+def pin_all(remote: dict[str, tuple[RemoteListing, str]]) -> dict[str, InputFile]:
+    listings = list(dict.fromkeys(listing for listing, _ in remote.values()))
+    if len(listings) == 1:
+        found = {listings[0]: listings[0].pin()}
+    else:
+        with ThreadPoolExecutor(_AT_ONCE, "blockalloc-listing") as threads:
+            found = dict(zip(listings, threads.map(RemoteListing.pin, listings), strict=True))
+    files = {}
+    for name, (listing, key) in remote.items():
+        if key not in found[listing]:
+            raise FileNotFoundError(errno.ENOENT, "No such object any more", name)
+        if found[listing][key].size < 0:
+            raise FileChangedError(f"{name} can no longer be read in ranges; make the source again")
+        files[name] = found[listing][key]._replace(path=name, location=name)
+    return files

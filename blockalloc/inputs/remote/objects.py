@@ -1,0 +1,140 @@
+"""Ranges of one version of one object. A range of any other version is an error, never a mixture."""
+
+import asyncio
+import contextlib
+import re
+import zlib
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import Future
+from datetime import datetime
+from typing import Any
+
+from blockalloc.errors import FileChangedError
+from blockalloc.inputs.files import InputFile
+from blockalloc.inputs.remote.requests import StatusError, Store, status_of
+
+SILENCE_SECONDS = 60  # after which a connection counts as dropped
+
+_VERSION_FIELDS = ("ETag", "etag", "generation", "VersionId", "md5Hash", "checksum", "sha", "mtime", "created")
+
+
+def version_of(details: Mapping[str, Any]) -> str:
+    version = next((details[field] for field in _VERSION_FIELDS if details.get(field)), "")
+    return str(version.timestamp() if isinstance(version, datetime) else version).strip('"')
+
+
+class RemoteObject:
+    """Of any file system. Its version is looked up again after each range."""
+
+    def __init__(self, store: Store, key: str, name: str, size: int, version: str) -> None:
+        """`size` is negative if it cannot be read in ranges."""
+        self.store, self.key, self.name, self.size, self.version = store, key, name, size, version
+
+    def __repr__(self) -> str:
+        return f"<RemoteObject {self.name!r}>"
+
+    def pinned(self) -> InputFile:
+        return InputFile(self.name, self.name, self.size, 0, zlib.crc32(self.version.encode()), None, None, self)
+
+    def fetch(self, start: int, stop: int) -> Future[bytes]:
+        async def request() -> bytes:
+            try:
+                data = await self._read(start, stop)
+            except Exception as error:
+                if not (isinstance(error, FileNotFoundError) or status_of(error) in (404, 410, 412, 416)):
+                    raise
+            else:
+                if len(data) != stop - start:
+                    raise EOFError(f"{len(data)} bytes came instead of {stop - start}")
+                return data
+            raise self.changed()
+
+        return self.store.submit(request, self.name)
+
+    def changed(self) -> FileChangedError:
+        return FileChangedError(f"{self.name} was replaced or deleted since the scan began; run it again")
+
+    def check(self, size: int, version: str) -> None:
+        if (size, version) != (self.size, self.version):
+            raise self.changed()
+
+    async def _read(self, start: int, stop: int) -> bytes:
+        def read() -> bytes:
+            data: bytes = fs.cat_file(self.key, start, stop)
+            fs.invalidate_cache()
+            self.check((details := fs.info(self.key))["size"], version_of(details))
+            return data
+
+        fs = self.store.fs
+        return await asyncio.to_thread(read)
+
+
+class S3Object(RemoteObject):
+    async def _read(self, start: int, stop: int) -> bytes:
+        bucket, key, version_id = (fs := self.store.fs).split_path(self.key)
+        conditions = {"IfMatch": f'"{self.version}"'} if self.version else {}
+        conditions |= {"VersionId": version_id} if version_id else {}
+        # fsspec's coroutines begin with an underscore; they are its documented asynchronous interface.
+        response = await fs._call_s3(
+            "get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{stop - 1}", **conditions, **fs.req_kw
+        )
+        try:
+            self.check(_content_range(response.get("ContentRange", ""))[1], version_of(response))
+            data: bytes = await response["Body"].read()
+        finally:
+            response["Body"].close()
+        return data
+
+
+class WebObject(RemoteObject):
+    @contextlib.asynccontextmanager
+    async def get(self, headers: dict[str, str]) -> AsyncIterator[Any]:
+        """Its stored bytes, whatever Content-Encoding it has."""
+        import aiohttp
+
+        fs = self.store.fs
+        arguments = {
+            "timeout": aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+        } | fs.kwargs
+        arguments["headers"] = {"Accept-Encoding": "identity", **arguments.get("headers", {}), **headers}
+        async with (await fs.set_session()).get(
+            fs.encode_url(self.key), auto_decompress=False, **arguments
+        ) as response:
+            if response.status >= 300 and response.status != 416:
+                raise StatusError(response.status, response.reason, response.headers.get("Retry-After", ""))
+            yield response
+
+    async def probe(self) -> None:
+        """Learn its size and version. A GET, since a signed URL does not allow HEAD."""
+        async with self.get({"Range": "bytes=0-0"}) as response:
+            self.version, self.size = (
+                web_version(response),
+                _content_range(response.headers.get("Content-Range", ""))[1],
+            )
+            if response.status == 206:
+                await response.read()  # so that the connection can be used again
+            elif response.status == 416 or response.content_length == 0:
+                self.size = 0
+            else:
+                self.size = -1
+
+    async def _read(self, start: int, stop: int) -> bytes:
+        async with self.get({"Range": f"bytes={start}-{stop - 1}"}) as response:
+            first, size = _content_range(response.headers.get("Content-Range", ""))
+            if response.status == 200:  # the whole of it
+                first, size = 0, response.content_length or self.size
+            self.check(size, web_version(response))
+            if first != start or (response.status == 200 and stop < size):
+                raise EOFError("the server did not give the range that was asked for")
+            data: bytes = await response.read()
+            return data
+
+
+def web_version(response: Any) -> str:
+    return str(response.headers.get("ETag", "").removeprefix("W/") or response.headers.get("Last-Modified", ""))
+
+
+def _content_range(header: str) -> tuple[int, int]:
+    """The first offset, and the object's size; each is -1 if it is not stated."""
+    found = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(?:(\d+)|\*)", header.strip())
+    return (int(found[1] or -1), int(found[2] or -1)) if found else (-1, -1)

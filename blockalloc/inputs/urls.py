@@ -1,0 +1,53 @@
+"""URLs, and keeping their credentials out of messages, reprs and checkpoints."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_URL = re.compile(r"(?:[a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+://")
+_USER = re.compile(r"(?<=://)[^/?#]*@")
+_QUERY = re.compile(r"\?[^/]*=.*|(?<=[^/])#.*=.*", re.DOTALL)
+_WEB_QUERY = re.compile(r"[?#].*", re.DOTALL)
+_SHORTEST_SECRET = 4
+
+
+class Secret(dict[str, Any]):
+    """storage_options."""
+
+    def __repr__(self) -> str:
+        return "{...}"
+
+    def __fingerprint__(self) -> object:
+        return None
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and _URL.match(path) is not None
+
+
+def is_web(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def redact(url: str) -> str:
+    """Without its user, password and query."""
+    return (_WEB_QUERY if re.search("(?i)https?://", url) else _QUERY).sub("", _USER.sub("", url))
+
+
+def scrub(text: str, url: str, options: Mapping[str, Any]) -> str:
+    """A library's message, without anything that may be secret."""
+    text = re.sub(r"[a-z][\w+]*://[^\s'\"<>]+", lambda found: redact(found[0]), text)
+    user, query = _USER.search(url), url.partition("?")[2]
+    secrets = {*_texts(options), query, *re.findall(r"=([^&]{8,})", query), *(user[0][:-1].split(":") if user else ())}
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET and not is_url(secret):
+            text = text.replace(secret, "...")
+    return text
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)

@@ -1,0 +1,124 @@
+"""Servers on the loopback address: a small one for HTTP, with delays and faults, and a real one for S3."""
+
+import contextlib
+import http.server
+import os
+import random
+import re
+import socket
+import subprocess
+import threading
+import time
+import zlib
+
+from support import ROOT, wait_until
+
+HAS_S3 = (ROOT / "build/seaweedfs/bin/weed").exists()
+
+
+class WebServer(http.server.ThreadingHTTPServer):
+    """`fault(path, start)` may return a status, or one of "drop", "short" and "whole"."""
+
+    request_queue_size = 128
+
+    def __init__(self, delay=0, bytes_per_second=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.delay, self.bytes_per_second = delay, bytes_per_second
+        self.objects, self.tags, self.requests = {}, {}, []
+        self.fault = lambda path, start: None
+        self.ranges = self.lengths = True
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def put(self, path, data):
+        self.objects[path], self.tags[path] = data, f'"{zlib.crc32(data)}"'
+        return self.url + path
+
+    def handle_error(self, request, address):
+        pass  # a client hung up
+
+    def __exit__(self, *details):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        server, path = self.server, self.path.partition("?")[0]
+        asked = server.ranges and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        time.sleep(server.delay)
+        fault = server.fault(path, int(asked[1]) if asked else 0)
+        if path.endswith("/"):
+            names = {name[len(path) :].partition("/")[0] for name in server.objects if name.startswith(path)}
+            links = "".join(f'<a href="{name}">' for name in names).encode()
+            return self.answer(200, {"Content-Type": "text/html"}, links, None)
+        if fault == "drop":
+            self.close_connection = True
+            return None
+        if isinstance(fault, int) or path not in server.objects:
+            return self.answer(fault or 404, {}, b"", None)
+        data, headers = memoryview(server.objects[path]), {"ETag": server.tags[path]}
+        if not asked or fault == "whole":
+            return self.answer(200, headers, data, fault)
+        if (start := int(asked[1])) >= len(data):
+            return self.answer(416, {"Content-Range": f"bytes */{len(data)}"}, b"", None)
+        stop = min(int(asked[2] or len(data)) + 1, len(data))
+        return self.answer(
+            206, headers | {"Content-Range": f"bytes {start}-{stop - 1}/{len(data)}"}, data[start:stop], fault
+        )
+
+    def answer(self, status, headers, body, fault):
+        server, began = self.server, time.monotonic()
+        self.send_response(status)
+        for name, value in (headers | ({"Content-Length": len(body)} if server.lengths else {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.close_connection = fault == "short" or not server.lengths
+        body = b"" if self.command == "HEAD" else body[: len(body) // 2] if fault == "short" else body
+        server.requests.append((self.path, len(body)))
+        for at in range(0, len(body), 1 << 18):
+            if server.bytes_per_second:
+                time.sleep(max(0, began + min(len(body), at + (1 << 18)) / server.bytes_per_second - time.monotonic()))
+            self.wfile.write(body[at : at + (1 << 18)])
+
+
+def _are_free(ports):
+    with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
+        for port in ports:
+            stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
+        return True
+    return False
+
+
+@contextlib.contextmanager
+def s3_server(folder):
+    """Gives the storage_options for a server that has the bucket `data`."""
+    import s3fs
+
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    port = next(
+        port for port in random.SystemRandom().sample(range(20_000, 30_000, 8), 50) if _are_free(range(port, port + 8))
+    )
+    options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "tester", "secret": "made-up-secret"}
+
+    def is_up():
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    command = [ROOT / "ci/s3", "serve", folder, str(port)]
+    with open(folder / "log", "wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
+        try:
+            wait_until(is_up, 60)
+            s3fs.S3FileSystem(**options).mkdir("data")
+            yield options
+        finally:
+            server.kill()
