@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 COMPILED := $(shell find blockalloc -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 COMPILED += $(wildcard $(patsubst %.pxd,%.py,$(filter %.pxd,$(COMPILED))))
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint docs bench clean
 
 demo: $(VENV)/has-base $(VENV)/built
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
@@ -15,6 +15,10 @@ test: $(VENV)/has-test $(VENV)/built
 
 lint: $(VENV)/has-dev $(VENV)/built
 	PATH="$(abspath $(BIN)):$$PATH" ci/lint
+
+docs: $(VENV)/has-dev $(VENV)/built
+	$(BIN)/python docs/make_reference.py >$(VENV)/reference.md && mv $(VENV)/reference.md docs
+	$(BIN)/python -m mkdocs build
 
 bench: $(VENV)/has-bench $(VENV)/built
 	$(BIN)/python -m pytest bench $(ARGS)

@@ -125,7 +125,7 @@ class Source(Generic[Record_co]):
         """Combine `fn(batch)` over all batches into one value.
 
         `combine` must be associative and commutative, and may update its first argument. `initial` is copied and used
-        once. With no records and no `initial`, the result is `fn` of an empty batch.
+        once. With no records and no `initial`, the result is `fn` of an empty batch; otherwise `fn` never sees one.
         """
         from blockalloc.operations.reduce import reduce
 
@@ -415,7 +415,7 @@ def records(
 
 
 def npy(paths: Paths, *, storage_options: StorageOptions = None) -> Source[Any]:
-    """The rows of .npy files. Use `batch.array`."""
+    """The rows of .npy files. Use `batch.array`. Object dtypes and multi-dimensional Fortran order are refused."""
     return Source(paths, NpyFormat(), storage_options)
 
 

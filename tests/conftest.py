@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from servers import HAS_S3, s3_server
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -41,3 +43,13 @@ def make(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A file system on a real server, and its storage_options."""
+    s3fs = pytest.importorskip("s3fs")
+    if not HAS_S3:
+        pytest.skip("needs `ci/s3 install`")
+    with s3_server(tmp_path_factory.mktemp("s3")) as options:
+        yield s3fs.S3FileSystem(**options, use_listings_cache=False), options

@@ -118,7 +118,8 @@ def s3_server(folder):
     with open(folder / "log", "wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         try:
             wait_until(is_up, 60)
-            s3fs.S3FileSystem(**options).mkdir("data")
+            (fs := s3fs.S3FileSystem(**options)).mkdir("data")
+            fs.pipe("data/first", bytes(1 << 20))  # several at once would wait long for the bucket's first volume
             yield options
         finally:
             server.kill()

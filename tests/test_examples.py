@@ -42,7 +42,10 @@ def test_heap_count_refuses_other_files(make):
     assert "not the heap file" in done.stderr
 
 
-def test_demo(make):
+def test_demo(make, monkeypatch):
+    monkeypatch.setenv("DOCUMENTS", "6000")
+    out = example("demo.py").stdout
+    assert all(words in out for words in ("out/ja/00000.jsonl.gz", "line 5,001: b'{", "times as fast"))
     assert "3 lines, 4 words, 1 times ERROR" in example("demo.py", make(b"ERROR x\nb\nc")).stdout
 
 

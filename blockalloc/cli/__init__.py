@@ -3,10 +3,11 @@
 import argparse
 import os
 import sys
+import warnings
 from typing import NoReturn
 
 import blockalloc as ba
-from blockalloc.cli import count, plan
+from blockalloc.cli import count, head, plan
 
 _FAILED = 1
 _USAGE = 2
@@ -24,10 +25,15 @@ def _evict(arguments: argparse.Namespace) -> None:
         ba.evict(path)
 
 
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
+    print("blockalloc: warning:", message, file=sys.stderr)
+
+
 def main(argv: list[str] | None = None) -> int:
     parser = _Parser(prog="blockalloc", description="PostgreSQL's block allocation, for files.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    count.configure(commands.add_parser("count", help="count lines in parallel"))
+    count.configure(commands.add_parser("count", help="count records in parallel"))
+    head.configure(commands.add_parser("head", help="print the first records"))
     plan.configure(commands.add_parser("plan", help="show how a schedule divides an input"))
     evict = commands.add_parser("evict", help="drop files from the page cache")
     evict.add_argument("paths", nargs="+", metavar="PATH")
@@ -35,7 +41,9 @@ def main(argv: list[str] | None = None) -> int:
 
     arguments = parser.parse_args(argv)
     try:
-        arguments.run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            arguments.run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -6,15 +6,15 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import blockalloc as ba
+from blockalloc.cli import inputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Print the number of lines. Unlike wc -l, it counts a last line that has no newline."
-    parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="files, which may be compressed; folders; globs; - for standard input"
-    )
+    parser.description = "Print the number of records. Unlike wc -l, it counts a last line that has no newline."
+    inputs.configure(parser)
     parser.add_argument("--match", type=_pattern, metavar="REGEX", help="count only lines in which this is found")
     parser.add_argument("-j", "--jobs", type=_jobs, metavar="N", help="workers (default: one for each CPU)")
     parser.add_argument("--stats", action="store_true", help="print each worker's share, and the throughput")
@@ -51,9 +51,13 @@ def _matching(pattern: re.Pattern[str]) -> Callable[[ba.Batch[bytes]], int]:
 
 def _run(arguments: argparse.Namespace) -> None:
     stats = ba.ScanStats() if arguments.stats or arguments.plot else None
-    plain = arguments.match is None  # needs no GIL, so threads will do, and they start sooner
-    count = ba.Batch.count if plain else _matching(arguments.match)
-    print(ba.lines(arguments.paths).reduce(count, operator.add, workers=arguments.jobs, threads=plain, stats=stats))
+    options: dict[str, Any] = {"workers": arguments.jobs, "stats": stats, "progress": sys.stderr.isatty()}
+    if arguments.match is None:
+        print(inputs.source_for(arguments).count(**options))
+    elif arguments.format == "lines":
+        print(inputs.source_for(arguments).reduce(_matching(arguments.match), operator.add, **options))
+    else:
+        raise ValueError("--match searches lines; leave out --format")
     if arguments.stats:
         print(stats, file=sys.stderr)
     if stats and arguments.plot:

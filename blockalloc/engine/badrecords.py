@@ -24,11 +24,13 @@ class BadRecord:
     __slots__ = ("_line", "data", "error", "offset", "path")
 
     path: str
+    """The file that it is in."""
     offset: int
     """Of its first byte in the file, or in the decoded stream of a compressed or UTF-16 file."""
     data: bytes
-    """Its bytes, with their terminator."""
+    """Its bytes, with their terminator if they have one; as UTF-8 if the file is in a converted encoding."""
     error: Exception
+    """The exception, with the worker's traceback as its cause."""
 
     def __init__(
         self, path: str, offset: int, line: int | Callable[[], int | None] | None, data: bytes, error: Exception

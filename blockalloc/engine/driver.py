@@ -118,7 +118,7 @@ class _Driver:
         for message in executor.run(rounds.begin()):
             yield from self._handle(message)
             self._pump()
-            for worker in self._timer.poll() if self._timer else ():
+            for worker in self._timer.poll(executor.is_backlogged) if self._timer else ():
                 executor.kill(worker)
             if self._gaps.done or self._may_fail():
                 return

@@ -15,35 +15,55 @@ from blockalloc.inputs.urls import Secret
 
 
 class ShareOptions(TypedDict, total=False):
-    batch_bytes: int | None
-    schedule: Schedule | None
-    steal: bool
-    sync: bool | None
     on_error: Literal["raise", "skip"] | Callable[[BadRecord], object]
+    """What a bad record does. "skip" leaves it out, and a function is also given it as a BadRecord."""
+    batch_bytes: int | None
+    """The most bytes for one call; a longer record still arrives whole. By default, batches are sized by their time."""
+    schedule: Schedule | None
+    """How many blocks a worker claims at a time. The default is tuned for files. Ordered scans refuse `static`."""
+    steal: bool
+    """Whether idle workers take over some of the others' work. False also keeps each compressed file to one worker."""
+    sync: bool | None
+    """Start where another scan of the same files has got to, and wrap round, so that both share one read of the disk.
+
+    By default that is done for local input above a quarter of RAM, except CSV and `group`; never if order matters.
+    """
 
 
 class LocalOptions(ShareOptions, total=False):
     workers: int | None
+    """By default, one for each usable CPU. 0 runs in the caller, so that a debugger works."""
     threads: bool
+    """Threads instead of processes: for functions that release the GIL, and for free-threaded Python."""
     init: Callable[[], object] | None
+    """Called once in each worker for each scan. What it returns is `batch.state`."""
     progress: bool | Callable[[int, Any], object]
+    """True for a tqdm bar, or a function of `(done, total)` in stored bytes. A pipe's total is None until its end."""
     retries: int
-    stats: ScanStats | None
+    """How many times a batch or record whose worker died is tried again."""
     timeout: float | None
+    """Seconds for one call of your function, after which its worker is killed. It needs worker processes."""
     worker_memory: int | None
+    """Bytes. A worker that outgrows this is replaced between batches."""
+    stats: ScanStats | None
+    """A ScanStats for the scan to fill."""
 
 
 class MapOptions(LocalOptions, total=False):
     client: Any
+    """A dask.distributed Client, whose cluster runs the scan."""
 
 
 class ReduceOptions(MapOptions, total=False):
     checkpoint: str | os.PathLike[str] | None
+    """A file in which progress is recorded, so that the same call carries on after a kill or an error."""
     checkpoint_key: str | int | bytes | None
+    """Takes the place of comparing the functions, so that a job can resume after they have changed."""
 
 
 class WriteOptions(ReduceOptions, total=False):
     storage_options: Mapping[str, Any] | None
+    """For fsspec, if the output is a URL. By default, the source's."""
 
 
 class Settings(NamedTuple):

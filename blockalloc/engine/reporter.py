@@ -28,6 +28,7 @@ class Reporter:
         self._worker = worker
         self._pickles = pickles
         self._heartbeat = job.heartbeat
+        self._scale = Scale()
         self._most_bytes = job.work.result_bytes * job.work.backpressure  # a heavier result holds its worker back alike
         self._block_bytes = job.plan.block_bytes
 
@@ -121,7 +122,7 @@ class Reporter:
             results, pickled = (dump_result(results[0]),), True
         self._close_span()
         metrics = self.meter.take(*batches.claims.tally())
-        result_bytes = Scale().weigh(results[0], self._most_bytes) if results and self._most_bytes else 0
+        result_bytes = self._scale.weigh(results[0], self._most_bytes) if results and self._most_bytes else 0
         entries, notices = self._entries or None, batches.take_notices()
         sizes = self._input_bytes, result_bytes + held_bytes + self._bad_bytes
         report = Report(self._worker, self._spans, results, pickled, *sizes, metrics, entries, notices, self._bad)

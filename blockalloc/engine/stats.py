@@ -11,10 +11,16 @@ from blockalloc.inputs.plan import Plan
 
 
 class WorkerStats(NamedTuple):
+    """One worker's share of a scan."""
+
     bytes: int = 0
+    """As stored."""
     batches: int = 0
+    """Calls of the function."""
     claims: int = 0
+    """Chunks that it claimed."""
     steals: int = 0
+    """Times that it took over some of another's."""
     busy: float = 0.0
     """Seconds spent reading and in the function."""
 

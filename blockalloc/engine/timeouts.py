@@ -6,6 +6,7 @@ from collections.abc import Callable
 from blockalloc.engine.control import Activity
 
 _POLL_SECONDS = 0.02
+_AWAY_SECONDS = 0.08  # a longer step was the consumer's time
 _LONGEST_STEP_SECONDS = 0.25  # the workers were probably suspended too, if the caller was for longer
 
 
@@ -22,7 +23,7 @@ class CallTimer:
         self._seen[worker] = None, 0.0
         return self._overdue.pop(worker, None)
 
-    def poll(self) -> list[int]:
+    def poll(self, is_backlogged: Callable[[int], bool]) -> list[int]:
         """The workers whose call has just run out of time."""
         step = (now := time.monotonic()) - self._polled
         if step < _POLL_SECONDS:
@@ -30,7 +31,10 @@ class CallTimer:
         self._polled, late = now, []
         for worker, (before, lasted) in enumerate(self._seen):
             activity = self._activity_of(worker)
-            lasted = lasted + min(step, _LONGEST_STEP_SECONDS) if activity == before else 0.0
+            if activity != before:
+                lasted = 0.0
+            elif step < _AWAY_SECONDS or not is_backlogged(worker):  # else it may have been waiting to log
+                lasted += min(step, _LONGEST_STEP_SECONDS)
             self._seen[worker] = activity, lasted
             if activity and activity.call and lasted >= self._seconds and worker not in self._overdue:
                 self._overdue[worker] = activity

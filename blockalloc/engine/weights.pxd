@@ -4,5 +4,9 @@ cimport cython
 @cython.final
 cdef class Scale:
     cdef readonly long long objects  # how many have been weighed, which is what that has cost
+    cdef readonly long long viewed   # bytes of the arrays and buffers that views have kept alive, each counted once
+    cdef object bases
 
     cpdef long long weigh(self, value, long long limit=*) except -1
+    cdef tuple inspect(self, value)
+    cdef long long weigh_base(self, base) except -1

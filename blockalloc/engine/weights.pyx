@@ -6,17 +6,19 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.unicode cimport PyUnicode_GET_LENGTH, PyUnicode_KIND
 from libc.limits cimport LLONG_MAX
 
+from contextlib import suppress
 from enum import Enum
 from gc import get_referents
 from sys import getsizeof
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
+from weakref import WeakValueDictionary
 
 
 cdef enum:
     NUMBER_BYTES = 32
     REMEMBERED_BYTES = 1024  # a shorter str or bytes is counted each time it is met
 
-cdef tuple SHARED_KINDS = (type, ModuleType, BuiltinFunctionType, CodeType, FrameType, Enum)  # no value has its own
+cdef tuple SHARED_KINDS = (type, ModuleType, CodeType, FrameType, Enum)  # no value has its own
 
 
 cdef inline long long simple_size(value) except -2:
@@ -37,10 +39,14 @@ cdef inline long long simple_size(value) except -2:
 
 @cython.final
 cdef class Scale:
+    def __cinit__(self):
+        self.bases = WeakValueDictionary()
+
     cpdef long long weigh(self, value, long long limit=LLONG_MAX) except -1:
         """Counting ends once it has passed `limit`."""
         cdef long long total = simple_size(value), size
         cdef list pending
+        cdef bint opaque = False
         cdef dict seen = None  # it keeps them, so that their ids stay unique
         self.objects += 1
         if total >= 0:
@@ -56,8 +62,10 @@ cdef class Scale:
             elif kind is dict:
                 total, members = total + getsizeof(value), (*<dict>value, *(<dict>value).values())
             else:
-                size, members = inspect(value)
+                size, members = self.inspect(value)
                 total += size
+                if members is None:
+                    opaque, members = True, ()
             for member in <tuple>members:
                 self.objects += 1
                 size = simple_size(member)
@@ -71,28 +79,46 @@ cdef class Scale:
                     pending.append(member)
                 else:
                     total += size
-        return total
+        return max(total, pickled_size(root)) if opaque and total <= limit else total
+
+    cdef tuple inspect(self, value):
+        # Its own size, and what it holds; None if only pickling its holder can tell.
+        if isinstance(value, SHARED_KINDS):
+            return 0, ()
+        size, kind = object.__sizeof__(value), type(value)
+        if kind is FunctionType:
+            return size, (value.__closure__, value.__defaults__, value.__kwdefaults__)
+        try:
+            if hasattr(kind, "nbytes") and isinstance(nbytes := value.nbytes, int):
+                size = max(size + nbytes, self.weigh_base(value.obj if kind is memoryview else getattr(value, "base", None)))
+                return size, (value.tolist(),) if getattr(getattr(value, "dtype", None), "hasobject", False) else ()
+            members = [member for member in get_referents(value) if member is not kind]
+            if isinstance(value, dict):
+                members += value
+            if not members or type(kind.__sizeof__) is not FunctionType:  # one in Python counts its members too
+                size = getsizeof(value)
+            if not members and size <= object.__sizeof__(value) + NUMBER_BYTES and kind.__module__ != "_thread":
+                members = [value.__reduce_ex__(4)[1:3]]  # of an extension type that does not tell
+            return size, tuple(members)
+        except Exception:
+            return size, None
+
+    cdef long long weigh_base(self, base) except -1:
+        # Only the first time, or each row of a model that is there anyway would weigh as much as all of it.
+        cdef long long size = len(base) if type(base) is bytes or type(base) is bytearray else getattr(base, "nbytes", 0)
+        if size <= REMEMBERED_BYTES or self.bases.get(id(base)) is base:
+            return 0
+        with suppress(TypeError):  # it takes no weak reference
+            self.bases[id(base)] = base
+        self.viewed += size
+        return size
 
 
-cdef tuple inspect(value):
-    # Its own size, and what it holds.
-    if isinstance(value, SHARED_KINDS):
-        return 0, ()
-    if type(value) is FunctionType:
-        return getsizeof(value), (value.__closure__, value.__defaults__, value.__kwdefaults__)
-    size, kind = object.__sizeof__(value), type(value)
+cdef long long pickled_size(value) except -1:
+    import pickle
+
+    buffers = []
     try:
-        size = getsizeof(value)
-        if isinstance(value, (tuple, list, dict, set, frozenset)):
-            return size, (*get_referents(value), *(value if isinstance(value, dict) else ()))
-        if hasattr(kind, "nbytes") and isinstance(nbytes := value.nbytes, int):
-            holds_objects = getattr(getattr(value, "dtype", None), "hasobject", False)
-            return max(size, nbytes), (value.tolist(),) if holds_objects else ()
-        if hasattr(kind, "memory_usage"):  # pandas has counted all that it holds
-            return size, ()
-        members = [member for member in get_referents(value) if member is not kind]
-        if not members and size <= object.__sizeof__(value) + NUMBER_BYTES:
-            members = [value.__reduce_ex__(4)[1:3]]  # of an extension type that does not tell: what pickle would store
-        return size, tuple(members)
+        return len(pickle.dumps(value, 5, buffer_callback=buffers.append)) + sum([b.raw().nbytes for b in buffers])
     except Exception:
-        return size, ()
+        return 0

@@ -55,9 +55,11 @@ class Batch(Generic[Record_co]):
     buffer: memoryview
     """The records' bytes, read-only and not copied. What you keep of it never changes."""
     path: str
+    """The file that it is from."""
     start: int
     """Offset of the first byte in the file, or in the decoded stream of a compressed or UTF-16 file."""
     stop: int
+    """Offset just past its last byte."""
     state: Any
     """What `init` returned in this worker."""
 
@@ -79,7 +81,7 @@ class Batch(Generic[Record_co]):
 
     @property
     def data(self) -> bytes:
-        """The same as `buffer`, as real bytes: copied on first use."""
+        """The same as `buffer`, as real bytes: copied on first use. Search this; `b"x" in buffer` is always False."""
         if self._data is None:
             self._data = bytes(self.buffer)
         return self._data
@@ -105,7 +107,10 @@ class Batch(Generic[Record_co]):
         return self._layout.sep()
 
     def open(self) -> BinaryIO:
-        """The batch as a binary file, with a CSV header in front: for pandas, Polars or PyArrow."""
+        """The batch as a binary file, with a CSV header in front: for pandas, Polars or PyArrow.
+
+        The bytes are the file's own, so tell the library a separator or encoding that is not its default.
+        """
         return io.BytesIO(self._layout.preamble() + self.buffer)
 
     def __repr__(self) -> str:

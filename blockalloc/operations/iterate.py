@@ -29,22 +29,24 @@ class _Groups(list[Any]):
 
 def iterate(plan: Plan, ordered: bool, settings: Settings) -> Generator[Any, None, None]:
     pickles = not settings.in_caller
-    with contextlib.closing(map_batches(plan, functools.partial(_gather, pickles), ordered, settings)) as results:
+    gather = functools.partial(_gather, None if pickles else Scale())
+    with contextlib.closing(map_batches(plan, gather, ordered, settings)) as results:
         for result in results:
             for group in load_results(io.BytesIO(result)) if pickles else result:
                 yield from group
 
 
-def _gather(pickles: bool, batch: ChainBatch) -> bytes | _Groups:
+def _gather(scale: Scale | None, batch: ChainBatch) -> bytes | _Groups:
+    """With no `scale`, they are pickled."""
     records, groups, size = iter(batch), _Groups(), 1
     while group := list(itertools.islice(records, size)):
-        groups.append(dump_result(group) if pickles else group)
-        nbytes = len(groups[-1]) if pickles else Scale().weigh(group, _RESULT_BYTES)
+        groups.append(group if scale else dump_result(group))
+        nbytes = scale.weigh(group, _RESULT_BYTES) if scale else len(groups[-1])
         groups.nbytes += nbytes
         size = max(1, min(4 * size, len(group) * _GROUP_BYTES // nbytes, _MAX_GROUP))
         if groups.nbytes > _RESULT_BYTES:
             batch.slice.loop.end_here()
-    return b"".join(groups) if pickles else groups
+    return groups if scale else b"".join(groups)
 
 
 def head(plan: Plan, count: int) -> list[Any]:

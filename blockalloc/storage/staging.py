@@ -227,9 +227,6 @@ class Staging:
                     fcntl.flock(self.lock, fcntl.LOCK_UN)  # idle workers may still have a copy
         finally:
             os.close(self.lock)
-        if not keep and self._pid == os.getpid():
-            with contextlib.suppress(OSError):
-                os.rmdir(self.folder)  # after the close, which is when NFS lets go of the lock's name
 
     @property
     def _journal_path(self) -> str:
@@ -246,7 +243,11 @@ class Staging:
     def _remove(self) -> None:
         with contextlib.suppress(OSError):
             for name in sorted(os.listdir(self.folder), key=lambda name: (name != "journal", name == "lock")):
-                os.unlink(f"{self.folder}/{name}")
+                path = f"{self.folder}/{name}"
+                if name == "lock":  # NFS and FUSE keep a file that a worker still has open, and so its folder
+                    os.rename(path, path := f"{self.template.root}/{own_prefix(self.folder)}{os.urandom(8).hex()}.lock")
+                os.unlink(path)
+            os.rmdir(self.folder)
 
     def _acquire(self, seconds: float, without_locks: bool = True) -> bool:
         deadline = time.monotonic() + seconds

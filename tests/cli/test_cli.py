@@ -1,14 +1,19 @@
 import gzip
+import os
 import subprocess
 import sys
+import termios
 
 import pytest
 
+from servers import WebServer
 from support import numbered, run_python
 
 
-def cli(*args):
-    done = subprocess.run([sys.executable, "-Pm", "blockalloc", *map(str, args)], capture_output=True, text=True)
+def cli(*args, **popen):
+    done = subprocess.run(
+        [sys.executable, "-Pm", "blockalloc", *map(str, args)], capture_output=True, text=True, **popen
+    )
     return done.returncode, done.stdout, done.stderr
 
 
@@ -66,3 +71,36 @@ def test_standard_input_that_is_a_file(make):
 
 def test_evict(make):
     assert cli("evict", make(b"a"), make(b"", "empty")) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "count", "first"),
+    [
+        ("lines", b"a\nb", 2, "a\nb\n"),
+        ("csv", b'x;y\n1;"2\n3"\n4;5\n6;7\n', 3, 'x;y\n1;"2\n3"\n4;5\n'),
+        ("jsonl", '{"a":"é"}\n\n2\n3\nbroken'.encode(), None, '{"a": "é"}\n2\n'),
+    ],
+)
+def test_formats_from_a_file_a_pipe_and_a_url(make, kind, data, count, first):
+    pytest.importorskip("aiohttp")
+    with WebServer() as web, open(path := make(gzip.compress(data)), "rb") as file:
+        for given in (path, web.put("/a", data), "-"):
+            assert cli("head", given, "-n", 2, "--format", kind, stdin=file) == (0, first, "")
+        file.seek(0)
+        assert cli("count", "-", "--format", kind, stdin=file)[:2] == ((0, f"{count}\n") if count else (1, ""))
+
+
+def test_progress_on_a_terminal_only(make):
+    reading, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    command = [sys.executable, "-Pm", "blockalloc", "count", make(numbered(100))]
+    assert subprocess.check_output(command, stderr=terminal) == b"100\n"
+    assert b"100%" in os.read(reading, 10_000)
+    os.close(reading), os.close(terminal)
+
+
+def test_a_closed_pipe_is_quiet(make):
+    command = [sys.executable, "-Pm", "blockalloc", "head", "-n", "100000", make(numbered(100_000))]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline(), process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

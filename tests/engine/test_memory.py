@@ -40,6 +40,11 @@ HOLDERS = {
     "deque": lambda: collections.deque([bytes(MEGABYTE)]),
     "array": lambda: array.array("B", bytes(MEGABYTE)),
     "view": lambda: np.zeros(MEGABYTE + 1, "u1")[1:],
+    "short view": lambda: np.zeros(MEGABYTE, "u1")[:8],
+    "short memoryview": lambda: memoryview(bytes(MEGABYTE))[:8],
+    "method": lambda: bytes(MEGABYTE).count,
+    "pandas": lambda: pytest.importorskip("pandas").DataFrame({"a": [[bytes(MEGABYTE)]]}),
+    "polars": lambda: pytest.importorskip("polars").DataFrame({"a": np.arange(MEGABYTE // 8)}),
     "objects": lambda: np.array([bytes(MEGABYTE), None], object),
     "file": lambda: io.BytesIO(bytes(MEGABYTE)),
     "closure": lambda: (lambda data: lambda: data)(bytes(MEGABYTE)),
@@ -51,6 +56,11 @@ HOLDERS = {
 @pytest.mark.parametrize("holder", HOLDERS)
 def test_whatever_holds_the_bytes(holder):
     assert MEGABYTE <= Scale().weigh(HOLDERS[holder]()) < 1.2 * MEGABYTE
+
+
+def test_rows_of_one_array_count_it_once():
+    scale, model = Scale(), np.zeros((1000, 1000))
+    assert sum(scale.weigh(row) for row in model) < 2.1 * model.nbytes
 
 
 def test_cycles_and_repeats_count_once():

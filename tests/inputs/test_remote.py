@@ -15,7 +15,7 @@ import pytest
 import blockalloc as ba
 
 from packings import unpack
-from servers import HAS_S3, WebServer, s3_server
+from servers import WebServer
 from support import CARRIERS, die, first_time, numbered, total
 
 requests = pytest.importorskip("blockalloc.inputs.remote.requests", exc_type=ImportError)
@@ -30,14 +30,6 @@ def web(monkeypatch):
     monkeypatch.setattr(requests, "FIRST_PAUSE_SECONDS", 0.001)
     with WebServer() as server:
         yield server
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    if not HAS_S3:
-        pytest.skip("needs `ci/s3 install`")
-    with s3_server(tmp_path_factory.mktemp("s3")) as options:
-        yield pytest.importorskip("s3fs").S3FileSystem(**options, use_listings_cache=False), options
 
 
 def joined(source, **options):

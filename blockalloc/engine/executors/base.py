@@ -33,6 +33,10 @@ class Executor:
         """Its death is then told like any other. Only processes are asked."""
         raise NotImplementedError
 
+    def is_backlogged(self, worker: int) -> bool:
+        """Whether it may be waiting for the caller to read its messages."""
+        return False
+
     def close(self, finished: bool) -> None:
         """Release the workers. If the scan is not `finished`, the round has been told to stop."""
         raise NotImplementedError

@@ -1,13 +1,17 @@
 """Framed messages over one socket. Each worker has its own, so a death mid-send can harm no other's."""
 
+import fcntl
 import os
 import pickle
 import socket
+import sys
+import termios
 import threading
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from blockalloc.engine.executors.sending import send_whole
 from blockalloc.inputs.sharedfile import SharedFile, collecting, supplying
 
 _HEADER_BYTES = 8
@@ -24,7 +28,8 @@ class Channel:
         self._files: list[SharedFile] = []  # of the message that is arriving
         self._outbox: deque[tuple[memoryview, Sequence[SharedFile]]] = deque()
         self._sending = threading.RLock()  # any of a worker's threads may log
-        self._flushing = False
+        self._in_send = False
+        self._interjected: list[bytes] = []
         self._frame = bytearray(_HEADER_BYTES)
         self._filled = 0
         self._in_header = True
@@ -43,12 +48,26 @@ class Channel:
             for piece in [header + body] if len(body) < 1 << 16 else [header, body]:
                 self._outbox.append((memoryview(piece), files))
                 files = ()
-            if not self._flushing:  # else a signal handler or a finaliser is logging
-                self._flushing = True
-                try:
-                    self.flush()
-                finally:
-                    self._flushing = False
+            self._in_send = True
+            try:
+                self.flush()
+            finally:
+                self._in_send = False
+            while self._interjected:
+                send_whole(self.socket.fileno(), self._interjected.pop(0))
+
+    def interject(self, message: Any) -> None:
+        """Send on a blocking socket, whatever exception may come meanwhile. It has no files."""
+        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        frame = len(body).to_bytes(_HEADER_BYTES, "little") + body
+        with self._sending:
+            if self._in_send:  # a signal handler or a finaliser is logging
+                self._interjected.append(frame)
+            else:
+                send_whole(self.socket.fileno(), frame)
+
+    def unread_bytes(self) -> int:
+        return int.from_bytes(fcntl.ioctl(self.socket, termios.FIONREAD, bytes(4)), sys.byteorder)
 
     def flush(self) -> None:
         """Send what the socket will take. If the peer is gone, receiving will say so."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from blockalloc.engine.executors.ambient import apply_settings
 from blockalloc.engine.executors.channel import Channel
 from blockalloc.engine.executors.echo import Forwarder, Listeners
-from blockalloc.engine.executors.traces import Traces
+from blockalloc.engine.executors.traces import Traces, reseed
 from blockalloc.engine.executors.transport import load_job, to_wire
 from blockalloc.engine.executors.watchdog import exit_when_orphaned
 from blockalloc.engine.messages import Failure, RoundOver
@@ -39,10 +39,15 @@ class StartJob(NamedTuple):
 
 
 class EndJob(NamedTuple):
-    """Sent to end a job, and back once it has ended."""
+    """Sent to end a job, and back once it has ended. Then the worker sends Ready, or exits."""
+
+    may_be_kept: bool = True
+
+
+class Ready(NamedTuple):
+    """The worker is as good as a new one."""
 
     new_module_files: list[str]
-    as_new: bool = True
 
 
 def main(descriptor: int, parent: int) -> None:
@@ -55,19 +60,28 @@ def main(descriptor: int, parent: int) -> None:
     channel.socket.setblocking(True)
     with contextlib.suppress(EOFError):
         _settle_in(channel.receive())
-        forwarder, traces = Forwarder(channel.send), Traces()
+        forwarder, traces = Forwarder(channel.interject), Traces()
         while True:
             start = channel.receive()
             with forwarder.forwarding(start.listeners):
                 used_init = _serve(channel, start, forwarder, traces)
+                may_be_kept = not (used_init or forwarder.was_reconfigured())
             del start
             _flush_streams()
-            as_new = False
-            with contextlib.suppress(Exception):  # it looks at the user's objects
-                as_new = not (used_init or traces.are_left())
-            channel.send(EndJob(traces.module_files, as_new))
+            channel.send(EndJob(may_be_kept))
+            if not (may_be_kept and _is_as_new(traces)):  # which the caller need not wait for
+                break
+            channel.send(Ready(traces.module_files))
             traces.module_files = []
     os._exit(0)  # without waiting for threads that a function left behind
+
+
+def _is_as_new(traces: Traces) -> bool:
+    try:
+        reseed()
+        return not traces.are_left()
+    except Exception:  # it looks at the user's objects
+        return False
 
 
 def _settle_in(welcome: Welcome) -> None:
@@ -84,6 +98,7 @@ def _serve(channel: Channel, start: StartJob, forwarder: Forwarder, traces: Trac
     global loading_job
     sys.argv, pickled, scanner, used_init = start.argv, channel.receive_bytes(), None, False
     importlib.invalidate_caches()
+    modules = len(sys.modules)
     while not isinstance(round := channel.receive(), EndJob):
         if scanner is None:
             loading_job = True
@@ -96,7 +111,8 @@ def _serve(channel: Channel, start: StartJob, forwarder: Forwarder, traces: Trac
             finally:
                 loading_job = False
             pickled = bytearray()
-            forwarder.configure()
+            if len(sys.modules) > modules:
+                forwarder.configure()
             with contextlib.suppress(Exception):
                 traces.note_loaded()
             scanner, used_init = Scanner(job, start.worker, pickles=True), job.init is not None

@@ -11,8 +11,8 @@ import pickle
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TextIO
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from blockalloc.engine.executors.errors import PackedError, pack_error
 from blockalloc.engine.results import PLAIN_TYPES
@@ -29,7 +29,7 @@ class Listeners(NamedTuple):
     disable: int
     loggers: dict[str, tuple[int, bool, bool, list[tuple[str, str]]]]  # level, disabled, propagate, handlers
     filters: list[Filter]
-    redirected: list[str]  # streams that are not the descriptors which a worker inherits
+    streams: dict[str, tuple[str, str, bool] | None]  # encoding, errors, and whether it is not the worker's descriptor
 
 
 class Echo(NamedTuple):
@@ -38,7 +38,9 @@ class Echo(NamedTuple):
 
 
 def _identity(handler: logging.Handler) -> tuple[str, str]:
-    return type(handler).__qualname__, getattr(handler, "baseFilename", "")
+    return type(handler).__qualname__, str(
+        getattr(handler, "baseFilename", None) or getattr(getattr(handler, "stream", None), "name", "")
+    )
 
 
 def _loggers() -> Iterator[tuple[str, logging.Logger]]:
@@ -64,7 +66,7 @@ class Replayer:
                 (action, _source(text), (category.__module__, category.__name__), _source(module), line)
                 for action, text, category, module, line in list[Any](warnings.filters)
             ],
-            [name for name, descriptor in _STREAMS.items() if _is_redirected(getattr(sys, name), descriptor)],
+            {name: _describe(getattr(sys, name), descriptor) for name, descriptor in _STREAMS.items()},
         )
 
     def replay(self, echo: Echo) -> None:
@@ -73,19 +75,38 @@ class Replayer:
         elif echo.kind == "warning":
             self._warn(*echo.details)
         elif stream := getattr(sys, echo.kind):
-            stream.write(echo.details)
+            if isinstance(echo.details, str):
+                stream.write(echo.details)
+            elif hasattr(stream, "buffer"):
+                stream.flush()
+                stream.buffer.write(echo.details)
+            else:
+                stream.write(echo.details.decode(errors="backslashreplace"))
 
-    def _log(self, fields: dict[str, Any], pickled: dict[str, bytes], error: PackedError | None, handled: bool) -> None:
+    def _log(
+        self,
+        fields: dict[str, Any],
+        pickled: dict[str, bytes],
+        error: PackedError | None,
+        handled: bool,
+        passed: list[str],
+    ) -> None:
+        """`passed` names the logger's filters that the worker has too, and has applied."""
         record = logging.LogRecord.__new__(logging.LogRecord)
+        if (factory := logging.getLogRecordFactory()) is not logging.LogRecord:
+            record = factory(*(fields[name] for name in ("name", "levelno", "pathname", "lineno", "msg", "args")), None)
         vars(record).update(fields)
         for name, value in pickled.items():
             with contextlib.suppress(Exception):
                 setattr(record, name, pickle.loads(value))
         if error:
             record.exc_info = type(restored := error.restore()), restored, None
-        logger = logging.getLogger(record.name)
-        if not handled or logger.hasHandlers():
-            logger.handle(record)
+        if record.levelname == f"Level {record.levelno}":
+            record.levelname = logging.getLevelName(record.levelno)
+        logger, others = logging.getLogger(record.name), logging.Filterer()
+        others.filters = [filter for filter in logger.filters if _filter_name(filter) not in passed]
+        if (not handled or logger.hasHandlers()) and not logger.disabled and (kept := others.filter(record)):
+            logger.callHandlers(kept if isinstance(kept, logging.LogRecord) else record)
 
     def _warn(self, packed: PackedError, filename: str, line: int, once: bool) -> None:
         warning = packed.restore()
@@ -104,11 +125,19 @@ def _source(pattern: Any) -> tuple[str, int] | None:
     return (re.escape(pattern) + r"\Z", 0) if isinstance(pattern, str) else (pattern.pattern, pattern.flags)
 
 
-def _is_redirected(stream: Any, descriptor: int) -> bool:
-    try:
-        return stream is not None and (type(stream) is not io.TextIOWrapper or stream.fileno() != descriptor)
-    except (OSError, ValueError):
-        return True
+def _filter_name(filter: object) -> str:
+    return str(getattr(filter, "__qualname__", type(filter).__qualname__))
+
+
+def _describe(stream: Any, descriptor: int) -> tuple[str, str, bool] | None:
+    if stream is None:
+        return None
+    redirected = True
+    with contextlib.suppress(OSError, ValueError):
+        redirected = type(stream) is not io.TextIOWrapper or stream.fileno() != descriptor
+    encoding, errors = getattr(stream, "encoding", None), getattr(stream, "errors", None)
+    is_encoded = isinstance(encoding, str) and isinstance(errors, str)
+    return (str(encoding), str(errors), redirected) if is_encoded else ("utf-8", "surrogatepass", redirected)
 
 
 class _ByName(type):
@@ -128,26 +157,32 @@ class _Pattern:
         return re.match(self.pattern, text, self.flags)
 
 
-class _Stream(io.TextIOBase):
+class _Stream:
     """Whole lines, so that those of different workers do not mix."""
 
-    def __init__(self, name: str, original: TextIO, send: Callable[[Echo], bool]) -> None:
+    def __init__(self, name: str, original: Any, send: Callable[[Echo], bool], empty: Any) -> None:
+        """`empty` is a str or bytes."""
         self._name, self._original, self._send = name, original, send
-        self._pending = ""
+        self._pending = self._empty = empty
+        if isinstance(empty, str):
+            self.buffer = _Stream(name, original.buffer, send, b"")
 
-    def write(self, text: str) -> int:
-        self._pending += text
-        if "\n" in text or len(self._pending) > 1 << 16:
+    def write(self, data: Any) -> int:
+        if isinstance(self._empty, str):
+            data.encode(self._original.encoding, self._original.errors)  # so that its error is the function's
+        self._pending += data
+        if not isinstance(data, str) or "\n" in data or len(self._pending) > 1 << 16:
             self.flush()
-        return len(text)
+        return len(data)
+
+    def writelines(self, lines: Iterable[Any]) -> None:
+        for line in lines:
+            self.write(line)
 
     def flush(self) -> None:
-        text, self._pending = self._pending, ""
-        if text and not self._send(Echo(self._name, text)):
-            self._original.write(text)
-
-    def fileno(self) -> int:
-        return self._original.fileno()
+        data, self._pending = self._pending, self._empty
+        if data and not self._send(Echo(self._name, data)):
+            self._original.write(data)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
@@ -167,14 +202,22 @@ class Forwarder:
 
     @contextlib.contextmanager
     def forwarding(self, listeners: Listeners) -> Iterator[None]:
-        self._listeners, originals = listeners, {name: getattr(sys, name) for name in listeners.redirected}
-        streams = {name: _Stream(name, original, self._send) for name, original in originals.items()}
-        vars(sys).update(streams)
+        self._listeners, originals = listeners, {name: getattr(sys, name) for name in _STREAMS}
+        streams = []
+        for name, original in originals.items():
+            if (wanted := listeners.streams[name]) is None or original is None:
+                setattr(sys, name, None)
+                continue
+            if (original.encoding, original.errors) != wanted[:2]:
+                original.reconfigure(encoding=wanted[0], errors=wanted[1])
+            if wanted[2]:
+                streams.append(_Stream(name, original, self._send, ""))
+                setattr(sys, name, streams[-1])
         self.configure()
         try:
             yield
         finally:
-            for stream in streams.values():
+            for stream in streams:
                 stream.flush()
             vars(sys).update(originals)
             self._listeners = None
@@ -183,8 +226,11 @@ class Forwarder:
                 logger.removeHandler(self._placeholder)
                 logger.level, logger.disabled, logger.propagate = logging.NOTSET, False, True
 
+    def was_reconfigured(self) -> bool:
+        return self._configuration != _configuration()
+
     def configure(self) -> None:
-        """Called again after the job's imports, which may set levels or filters that the caller has since changed."""
+        """Called again after the job's imports, which may set what the caller has since changed."""
         listeners = self._listeners
         assert listeners
         for name, (level, disabled, propagate, handlers) in listeners.loggers.items():
@@ -199,6 +245,7 @@ class Forwarder:
             for action, text, name, module, line in listeners.filters
         ]
         warnings.showwarning = self._warn
+        self._configuration = _configuration()
 
     def _category(self, name: tuple[str, str]) -> type:
         if name not in self._categories:
@@ -213,6 +260,8 @@ class Forwarder:
 
     def _log(self, logger: logging.Logger, record: logging.LogRecord) -> None:
         if (listeners := self._listeners) is None or os.getpid() != self._pid:
+            for _, other in _loggers():  # in a forked child, so that the handler of last resort is reached
+                other.removeHandler(self._placeholder)
             return self._call_handlers(logger, record)
         handled, owner = False, logger
         while True:
@@ -226,9 +275,10 @@ class Forwarder:
                 break
             owner = owner.parent
         try:
-            self._send(Echo("log", (*_portable(record), handled)))
+            details = _portable(record)
         except Exception:
-            self._placeholder.handleError(record)
+            return self._placeholder.handleError(record)
+        self._send(Echo("log", (*details, handled, list(map(_filter_name, logger.filters)))))
 
     def _warn(
         self, message: Any, category: Any, filename: str, lineno: int, file: Any = None, line: Any = None
@@ -237,6 +287,16 @@ class Forwarder:
         once = _action(warning, filename, lineno) not in ("always", "all")
         if not self._send(Echo("warning", (pack_error(warning), filename, lineno, once))):
             self._show_warning(message, category, filename, lineno, file, line)
+
+
+def _configuration() -> list[object]:
+    """A library's own NullHandler makes no difference."""
+    found: list[object] = [warnings.showwarning, logging.getLogRecordFactory()]
+    for name, logger in _loggers():
+        handlers = [handler for handler in logger.handlers if type(handler) is not logging.NullHandler]
+        if logger.level or logger.disabled or logger.filters or handlers or not logger.propagate:
+            found.append((name, logger.level, logger.disabled, logger.propagate, list(logger.filters), handlers))
+    return found
 
 
 def _portable(record: logging.LogRecord) -> tuple[dict[str, Any], dict[str, bytes], PackedError | None]:

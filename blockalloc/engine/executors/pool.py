@@ -7,6 +7,7 @@ spawn needs a __main__ guard and leaves a tracker process behind.
 import atexit
 import contextlib
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -23,6 +24,7 @@ from blockalloc.engine.machine import own_hash_seed, usable_cpus
 from blockalloc.errors import BlockallocError
 
 IDLE_SECONDS = 10.0
+_READY_SECONDS = 0.5
 
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[3:]; "
@@ -101,6 +103,20 @@ class WorkerProcess:
             theirs.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    def becomes_ready(self) -> bool:
+        """After a job, it looks for what that has left behind."""
+        deadline, poller = time.monotonic() + _READY_SECONDS, select.poll()
+        poller.register(self.channel.socket, select.POLLIN)
+        while self.process.poll() is None and not self.is_suspended() and time.monotonic() < deadline:
+            try:
+                self.module_files += self.channel.receive().new_module_files
+                return True
+            except BlockingIOError:
+                poller.poll(10)
+            except EOFError:
+                break
+        return False
+
     def is_suspended(self) -> bool:
         try:
             return os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
@@ -130,8 +146,7 @@ class _Pool:
                 if not self._idle:
                     break
                 worker = self._idle.pop()
-            is_ready = worker.process.poll() is None and not worker.is_suspended()
-            if is_ready and worker.inheritance == inheritance and not _has_stale_module(worker):
+            if worker.inheritance == inheritance and worker.becomes_ready() and not _has_stale_module(worker):
                 return worker
             worker.kill()
         return WorkerProcess(inheritance)

@@ -67,6 +67,9 @@ class ProcessExecutor(Executor):
         if worker in self._workers:
             self._workers[worker].process.kill()
 
+    def is_backlogged(self, worker: int) -> bool:
+        return worker in self._workers and self._workers[worker].channel.unread_bytes() > 0
+
     def close(self, finished: bool) -> None:
         try:
             if self._sound:
@@ -82,12 +85,11 @@ class ProcessExecutor(Executor):
         leaving = {index for index, worker in self._workers.items() if worker.process.returncode is None}
         self._suspended.clear()
         for index in leaving:
-            self._workers[index].channel.send(child.EndJob([]))
+            self._workers[index].channel.send(child.EndJob())
         for index, message in self._listen(leaving):
             if isinstance(message, child.EndJob | Suspended):
                 leaving.discard(index)
-            if isinstance(message, child.EndJob) and message.as_new:
-                self._workers[index].module_files += message.new_module_files
+            if isinstance(message, child.EndJob) and message.may_be_kept:
                 pool.put_back(self._workers.pop(index))
             if time.monotonic() > deadline:
                 return

@@ -1,26 +1,34 @@
 """Whether a scan has left traces in its worker, which the next scan could trip over."""
 
+import _signal  # type: ignore[import-not-found]
 import builtins
+import contextlib
+import gc
+import logging
+import operator
 import os
+import pickle
+import re
 import signal
 import sys
 import sysconfig
 import threading
 import types
+import zlib
 from collections import deque
 from typing import Any
 
 from blockalloc.engine.executors.ambient import capture_process, capture_settings
 from blockalloc.engine.machine import resident_memory
 
-_LEAKED_BYTES = 96 << 20  # since its functions were first loaded; less is what the allocator keeps, or libraries
+_LEAKED_BYTES = 96 << 20  # since its last imports; less is what the allocator keeps
 _LEAKED_DESCRIPTORS = 16
 _OUR_THREADS = ("blockalloc", "fsspecIO", "asyncio_")
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGPIPE, signal.SIGCHLD, signal.SIGUSR1)
-_CONTAINERS = (list, dict, set, deque, bytearray)
-_COMPARED_ITEMS = 256
-_DEPTH = 3
 _NOT_THE_USERS = sys.stdlib_module_names | {"blockalloc"}
+_SIGNALS = list(map(int, signal.valid_signals()))
+_MOST_OBJECTS = 200_000  # in the user's modules; more would cost as much to compare as to import again
+_ATOMS = frozenset([str, bytes, int, float, complex, bool, type(None), types.CodeType, types.ModuleType, re.Pattern])
+_TRANSPARENT = (list, dict, set, frozenset, tuple, deque, types.CellType, types.MethodType, types.SimpleNamespace)
 
 
 class Traces:
@@ -32,14 +40,16 @@ class Traces:
         self._descriptors = _count_descriptors()
         self._memory = 0
         self._known = set(sys.modules)
-        self._own_modules: dict[str, object] = {}  # the user's, each with its state after its import
+        self._own_modules: list[str] = []
+        self._contents = _Contents([])
 
     def note_loaded(self) -> None:
         """A job's functions have been loaded, and none has been called."""
         if (imported := self._new_modules()) is not None or not self._memory:
             self._memory = resident_memory()
-        for name in imported or ():
-            self._own_modules[name] = _state(vars(sys.modules[name]), _DEPTH)
+        if imported:
+            self._own_modules += imported
+            self._contents = _Contents(self._own_modules)
 
     def are_left(self) -> bool:
         """One of the user's modules that a call imported counts, since nobody knows how it began."""
@@ -49,15 +59,12 @@ class Traces:
             or resident_memory() > self._memory + _LEAKED_BYTES
             or _count_descriptors() > self._descriptors + _LEAKED_DESCRIPTORS
             or any(not thread.name.startswith(_OUR_THREADS) for thread in threading.enumerate()[1:])
-            or any(
-                _state(getattr(sys.modules.get(name), "__dict__", None), _DEPTH) != state
-                for name, state in self._own_modules.items()
-            )
+            or not _Contents(self._own_modules).is_like(self._contents)
         )
 
     def _new_modules(self) -> list[str] | None:
         """The user's own among them; None if there are none of any kind."""
-        if not (new := sys.modules.keys() - self._known):
+        if len(sys.modules) == len(self._known) or not (new := sys.modules.keys() - self._known):
             return None
         self._known |= new
         names = [name for name in new if name.partition(".")[0] not in _NOT_THE_USERS]
@@ -68,6 +75,18 @@ class Traces:
         return [name for name, file in files.items() if not (file.startswith(libraries) or "-packages/" in file)]
 
 
+def reseed() -> None:
+    """A function may have seeded the global generators."""
+    for name in ("random", "numpy.random"):
+        if name in sys.modules:
+            sys.modules[name].seed()
+
+
+def environment() -> dict[Any, Any]:
+    """Undecoded, which is many times as fast."""
+    return dict(getattr(os.environ, "_data", os.environ))
+
+
 def _process_state() -> list[object]:
     return [
         capture_process(),
@@ -76,14 +95,9 @@ def _process_state() -> list[object]:
         list(sys.path),
         dict(vars(builtins)),
         [sys.stdin, sys.stdout, sys.stderr, sys.gettrace(), sys.getprofile()],
-        list(map(signal.getsignal, _SIGNALS)),
+        list(map(_signal.getsignal, _SIGNALS)),  # signal's own would make an enum of each
         signal.getitimer(signal.ITIMER_REAL),
     ]
-
-
-def environment() -> dict[Any, Any]:
-    """Undecoded, which is many times as fast."""
-    return dict(getattr(os.environ, "_data", os.environ))
 
 
 def _count_descriptors() -> int:
@@ -93,22 +107,45 @@ def _count_descriptors() -> int:
         return 0
 
 
-def _state(value: Any, depth: int) -> object:
-    """Equal as long as nothing near the surface is assigned, added or removed."""
-    if isinstance(value, _CONTAINERS):
-        if not depth or len(value) > _COMPARED_ITEMS * depth:
-            return id(value), len(value)
+class _Contents:
+    """Every object that some modules hold, short of libraries' code, and a digest of each that hides its state."""
+
+    def __init__(self, modules: list[str]) -> None:
+        self._modules = frozenset(modules)
+        self._digests: list[int] = []
+        self._objects: list[Any] = []
+        seen: set[int] = set()
+        for name in modules:
+            self._objects += (value for key, value in vars(sys.modules[name]).items() if key[:2] != "__")
+        for value in self._objects:  # which grows meanwhile
+            if len(self._objects) > _MOST_OBJECTS:
+                break
+            if type(value) not in _ATOMS and id(value) not in seen:
+                seen.add(id(value))
+                self._objects += self._members(value)
+
+    def is_like(self, other: "_Contents") -> bool:
+        is_as_long = len(self._objects) == len(other._objects) <= _MOST_OBJECTS
+        return is_as_long and all(map(operator.is_, self._objects, other._objects)) and self._digests == other._digests
+
+    def _members(self, value: Any) -> list[Any]:
+        if isinstance(value, type | types.FunctionType):
+            if value.__module__ not in self._modules:
+                return []
+            if isinstance(value, type):
+                return [member for key, member in vars(value).items() if key[:2] != "__" or callable(member)]
+            return [value.__closure__, value.__defaults__, value.__kwdefaults__, *vars(value).values()]
+        if isinstance(value, logging.Logger | types.ModuleType) or value is os.environ:
+            return []
         if isinstance(value, dict):
-            items = list(value.items())
-            return {key: _state(item, depth - 1) for key, item in items if type(key) is not str or key[:2] != "__"}
-        return [_state(item, depth - 1) for item in value]
-    kind = type(value)
-    if kind in (int, float, str, bytes):
-        return (value,) if value == value else None
-    if kind.__name__ == "_lru_cache_wrapper":
-        return value.cache_info().currsize
-    if depth and kind is type and value.__module__ not in sys.stdlib_module_names:
-        return _state(dict(vars(value)), depth - 1)
-    if depth and (kind.__module__ not in sys.stdlib_module_names or kind is types.SimpleNamespace):
-        return id(value), _state(getattr(value, "__dict__", None) if kind.__dictoffset__ else None, depth - 1)
-    return id(value)
+            return [*value, *dict.values(value)]
+        native = next(base for base in type(value).__mro__ if "__dict__" not in vars(base) and _is_native(base))
+        if native is not object and not isinstance(value, _TRANSPARENT):
+            with contextlib.suppress(Exception):
+                self._digests.append(zlib.crc32(pickle.dumps(value)))
+        attributes = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None  # so that it exists
+        return [attributes, *(member for member in gc.get_referents(value) if type(member) is not dict or member)]
+
+
+def _is_native(kind: type) -> bool:
+    return "__module__" not in vars(kind) or kind.__module__ in sys.builtin_module_names or kind.__module__[0] == "_"

@@ -27,7 +27,7 @@ cdef class Table:
     cdef dict values
     cdef object combine
     cdef Scale scale
-    cdef long long limit
+    cdef long long limit, viewed_before
     cdef long long unsampled, sample_after  # merges
     cdef bint merged  # since the last weighing, so that the estimate may be too high
     cdef readonly long long estimate
@@ -87,7 +87,7 @@ cdef class Table:
             return False
         if not self.merged:
             return True
-        self.estimate = 0
+        self.estimate = self.scale.viewed - self.viewed_before
         for key, value in self.values.items():
             self.estimate += ENTRY_BYTES + self.scale.weigh(key) + self.scale.weigh(value)
         self.merged = False
@@ -110,7 +110,7 @@ cdef class Table:
             (<list>(<tuple>partition)[1]).append(key)
             (<list>(<tuple>partition)[2]).append(value)
         self.values = {}
-        self.estimate = 0
+        self.estimate, self.viewed_before = 0, self.scale.viewed
         self.merged = False
         return list(filter(None, partitions))
 

@@ -1,10 +1,12 @@
 """A worker behaves like the caller."""
 
+import contextlib
 import functools
 import io
 import logging
 import operator
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -116,8 +118,39 @@ def test_warnings_follow_the_callers_filters(make):
         ] * count
     rejects = []
     with warnings.catch_warnings(action="error", category=Own):
+        warnings.simplefilter("ignore", DeprecationWarning)
         source.each(lambda _: warnings.warn("mine", Own, stacklevel=1)).count(on_error=rejects.append)
     assert [type(reject.error) for reject in rejects] == [Own] * 10
+
+
+def test_a_handler_that_raises_while_a_record_is_sent(make, caplog):
+    def fn(batch):
+        signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+        for _ in range(50):
+            with contextlib.suppress(ZeroDivisionError):
+                signal.setitimer(signal.ITIMER_REAL, 0.002)
+                for _ in range(10):
+                    logging.getLogger("job").warning("x" * 100_000)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        return 1
+
+    logging.getLogger("job").addFilter(short := lambda record: len(record.msg) != 100_000)
+    try:
+        assert (ba.lines(make(b"a")).reduce(fn, max), caplog.messages) == (1, [])
+    finally:
+        logging.getLogger("job").removeFilter(short)
+
+
+def test_waiting_to_log_is_not_a_timeout(make, caplog):
+    def fn(line):
+        for _ in range(20):
+            logging.getLogger("job").info("x" * 1000)
+
+    caplog.set_level(logging.INFO, "job")
+    caplog.handler.setLevel(logging.ERROR)
+    for number, _ in enumerate(ba.lines(make(DATA[:4000])).each(fn).iter(workers=2, timeout=0.5, batch_bytes=8)):
+        time.sleep(0.3 * (number < 6))
+    assert number == 499
 
 
 def test_printing_follows_a_redirection(make, monkeypatch):
@@ -172,12 +205,20 @@ def test_settings_that_change_between_scans(make):
         "[os.dup(0) for _ in range(50)]",
         "setattr(module, 'NUMBER', 2)",
         "module.SEEN.add(1)",
+        "next(module.IDS)",
+        "module.RANDOM.random()",
+        "module.remember()",
+        "module.BYTES.__setitem__(0, 1)",
+        "__import__('logging').getLogger('x').setLevel(50)",
+        "__import__('signal').signal(12, print)",
         "module.COUNTS.update(a=1)",
         "setattr(module.Options, 'strict', False)",
     ],
 )
 def test_a_worker_that_was_changed_is_not_kept(make, tmp_path, monkeypatch, trace):
-    make(b"NUMBER, SEEN, COUNTS = 1, set(), {'a': 0}\nclass Options: strict = True\n", "stateful.py")
+    more = b"import itertools, random\nIDS, RANDOM, BYTES = itertools.count(), random.Random(1), bytearray(9)\n"
+    more += b"def remember(seen=[]): seen.append(1)\n"
+    make(b"NUMBER, SEEN, COUNTS = 1, set(), {'a': 0}\nclass Options: strict = True\n" + more, "stateful.py")
     monkeypatch.syspath_prepend(tmp_path)
     path, names = make(b"a"), {"module": __import__("stateful"), "os": os, "sys": sys, "time": time}
     try:
