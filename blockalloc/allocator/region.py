@@ -7,6 +7,7 @@ import errno
 import os
 import stat
 import struct
+import time
 import weakref
 import zlib
 from typing import Any, Self
@@ -21,6 +22,9 @@ _HEADER = struct.Struct("<8sI16s16sQ456p")  # magic, layout, kind, nonce, number
 _HEADER_BYTES = _HEADER.size + 4  # and a CRC; 512 in all, so that the words start on a cache line
 _SUFFIX = ".region"
 _MAX_NAME_BYTES = 200
+_SWEEP_SECONDS = 0.02
+
+_swept = "", 0.0
 
 
 def _shared_folder() -> str:
@@ -33,9 +37,20 @@ def _shared_folder() -> str:
 
         parent = tempfile.gettempdir()
     folder = os.path.join(os.path.abspath(parent), f"blockalloc-{os.geteuid()}")
-    os.makedirs(folder, 0o700, exist_ok=True)
-    _check_private(folder)
+    try:
+        _check_private(folder)
+    except FileNotFoundError:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        _check_private(folder)
     return folder
+
+
+def _sweep(folder: str, always: bool) -> None:
+    """Not more often than a process can start and be killed, since each scan makes several regions."""
+    global _swept
+    if always or _swept[0] != folder or time.monotonic() - _swept[1] > _SWEEP_SECONDS:
+        heldfile.sweep(folder, lambda entry: entry.endswith(_SUFFIX))
+        _swept = folder, time.monotonic()
 
 
 def _check_private(folder: str) -> None:
@@ -83,7 +98,7 @@ class Region:
         """Make a region, which lasts until this handle is closed or collected."""
         named = None if name is None else _named_path(kind, name)
         folder = _shared_folder()
-        heldfile.sweep(folder, lambda entry: entry.endswith(_SUFFIX))
+        _sweep(folder, always=named is not None)
         nonce = os.urandom(16)
         header = _HEADER.pack(_MAGIC, _LAYOUT_VERSION, kind.encode(), nonce, nwords, settings)
         fd, path = heldfile.create_held(os.path.join(folder, f"{kind}-"), _SUFFIX, 0o600)

@@ -116,7 +116,7 @@ class ClaimsAhead(Claims):
         while not self._blocked and (
             not self._given or self._pending_bytes() + stream.request_bytes <= stream.distance
         ):
-            if not self._take(max(run_bytes, stream.request_bytes)):
+            if not self._take(max(run_bytes, stream.bytes_after(self._claims.stop))):
                 break
         if not Claims.advance(self, run_bytes):
             return False
@@ -134,15 +134,19 @@ class ClaimsAhead(Claims):
 
     def _take(self, nbytes: int) -> bool:
         """About that many bytes, with neighbours merged into one request."""
-        claims, spans = self._claims, list[Span]()
+        claims, taken, spans = self._claims, list[Span](), list[Span]()
         while nbytes > 0 and not self._blocked and claims.advance(nbytes):
-            start, nbytes = claims.start, nbytes - (claims.stop - claims.start)
-            self._blocked = not claims.part.next_read_bytes(start, claims.stop)
-            if not self._blocked and spans and (spans[-1].part, spans[-1].stop) == (claims.index, start):
-                start = spans.pop().start
-            spans.append(Span(claims.index, start, claims.stop))
-        for span in spans[: len(spans) - self._blocked]:
+            nbytes -= claims.stop - claims.start
+            self._blocked = not claims.part.next_read_bytes(claims.start, claims.stop)
+            taken.append(Span(claims.index, claims.start, claims.stop))
+        whole = [taken.pop()] if self._blocked else []
+        for span in sorted(taken):
+            if spans and (spans[-1].part, spans[-1].stop) == span[:2]:
+                span = span._replace(start=spans.pop().start)
+            spans.append(span)
+        for span in spans:
             self._plan.request(self._buffer, span)
+        spans += whole
         # In order, or a worker that waits for its turn could be holding back the span that is due.
         self._given = deque(sorted([*self._given, *spans]))
         return len(spans) > 0

@@ -175,7 +175,7 @@ class FilePlan(Plan):
     def new_stream(self) -> Any:
         from blockalloc.inputs.remote.stream import ReadStream
 
-        return ReadStream()
+        return ReadStream(sum(part.size for part, _, _ in self.parts.inspected.values()))
 
     def request(self, buffer: ReadBuffer, span: Span) -> None:
         if (file := self.parts.input(span.part).file) and file.remote:

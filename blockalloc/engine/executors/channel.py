@@ -16,6 +16,8 @@ from blockalloc.inputs.sharedfile import SharedFile, collecting, supplying
 
 _HEADER_BYTES = 8
 _MAX_FILES = 64
+_SHORT_BYTES = 1 << 16
+_PROTOCOL = pickle.HIGHEST_PROTOCOL
 _SEND_BUFFER_BYTES = 4 << 20  # lets a worker drop off a batch's output and carry on; the system may grant less
 
 
@@ -38,16 +40,21 @@ class Channel:
     def sending(self) -> bool:
         return bool(self._outbox)
 
-    def send(self, message: Any) -> None:
-        self.send_bytes(*collecting(pickle.dumps, message, pickle.HIGHEST_PROTOCOL))
-
-    def send_bytes(self, body: bytes, files: Sequence[SharedFile] = ()) -> None:
-        """A long one is not copied."""
-        header = len(body).to_bytes(_HEADER_BYTES, "little")
+    def send(self, *messages: Any) -> None:
+        """Together, so that the peer is woken once. `bytes` go as they are, and are not copied if they are long."""
         with self._sending:
-            for piece in [header + body] if len(body) < 1 << 16 else [header, body]:
-                self._outbox.append((memoryview(piece), files))
-                files = ()
+            short = b""
+            for message in messages:
+                body, files = (message, []) if type(message) is bytes else collecting(pickle.dumps, message, _PROTOCOL)
+                header = len(body).to_bytes(_HEADER_BYTES, "little")
+                if not files and len(body) < _SHORT_BYTES:
+                    short += header + body
+                    continue
+                pieces = [(short, []), (header, files), (body, [])]
+                self._outbox.extend((memoryview(piece), along) for piece, along in pieces if piece)
+                short = b""
+            if short:
+                self._outbox.append((memoryview(short), []))
             self._in_send = True
             try:
                 self.flush()
@@ -58,7 +65,7 @@ class Channel:
 
     def interject(self, message: Any) -> None:
         """Send on a blocking socket, whatever exception may come meanwhile. It has no files."""
-        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        body = pickle.dumps(message, _PROTOCOL)
         frame = len(body).to_bytes(_HEADER_BYTES, "little") + body
         with self._sending:
             if self._in_send:  # a signal handler or a finaliser is logging

@@ -54,11 +54,11 @@ class ProcessExecutor(Executor):
 
     def join(self, worker: int, round: Round) -> None:
         self._sound = False
+        first: tuple[object, ...] = ()
         if worker not in self._workers:
-            channel = self._workers.setdefault(worker, pool.take(self._inheritance)).channel
-            channel.send(child.StartJob(worker, self._files, sys.argv, self._replayer.listeners))
-            channel.send_bytes(self._pickled_job)  # which every worker's outbox shares
-        self._workers[worker].channel.send(round)
+            self._workers[worker] = pool.take(self._inheritance)
+            first = child.StartJob(worker, self._files, sys.argv, self._replayer.listeners), self._pickled_job
+        self._workers[worker].channel.send(*first, round)
         self._working.add(worker)
         self._suspended.discard(worker)
         self._sound = True

@@ -22,6 +22,7 @@ from blockalloc.engine.executors.ambient import capture_process, capture_setting
 from blockalloc.engine.machine import resident_memory
 
 _LEAKED_BYTES = 96 << 20  # since its last imports; less is what the allocator keeps
+_IMPORT_BYTES = 64 << 20  # more, if a call imported a library
 _LEAKED_DESCRIPTORS = 16
 _OUR_THREADS = ("blockalloc", "fsspecIO", "asyncio_")
 _NOT_THE_USERS = sys.stdlib_module_names | {"blockalloc"}
@@ -53,14 +54,24 @@ class Traces:
 
     def are_left(self) -> bool:
         """One of the user's modules that a call imported counts, since nobody knows how it began."""
+        if (imported := self._new_modules()) is not None:
+            self._memory += min(_IMPORT_BYTES, max(0, resident_memory() - self._memory))
         return bool(
-            self._new_modules()
+            imported
             or _process_state() != self._process
-            or resident_memory() > self._memory + _LEAKED_BYTES
+            or self._has_leaked()
             or _count_descriptors() > self._descriptors + _LEAKED_DESCRIPTORS
             or any(not thread.name.startswith(_OUR_THREADS) for thread in threading.enumerate()[1:])
             or not _Contents(self._own_modules).is_like(self._contents)
         )
+
+    def _has_leaked(self) -> bool:
+        if resident_memory() > self._memory + _LEAKED_BYTES:
+            import ctypes
+
+            gc.collect()
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+        return resident_memory() > self._memory + _LEAKED_BYTES
 
     def _new_modules(self) -> list[str] | None:
         """The user's own among them; None if there are none of any kind."""

@@ -12,8 +12,10 @@ from blockalloc.inputs.remote.objects import RemoteObject
 from blockalloc.inputs.remote.requests import wait
 
 _LEAST_BYTES = 64 << 10  # of a request that nobody foresaw
-_FIRST_DISTANCE = 128 << 10  # short, since what a worker has asked for cannot be stolen
-_REQUEST_BYTES = 8 << 20  # at most; longer ones are no faster
+_FIRST_DISTANCE = 128 << 10  # or this share of the input: short, since what a worker has asked for cannot be stolen
+_FIRST_SHARE = 1 / 64
+_REQUEST_BYTES = 16 << 20  # at most
+_SHORT_REQUEST_BYTES = 4 << 20  # up to this size, one at a time
 _IN_FLIGHT = 4
 _MARGIN_BYTES = 4 << 10  # around a span, for finding its first record and finishing its last
 
@@ -32,13 +34,19 @@ class _Range(NamedTuple):
 class ReadStream:
     """One worker's requests."""
 
-    def __init__(self) -> None:
-        self.distance = _FIRST_DISTANCE
+    def __init__(self, total_bytes: int = 0) -> None:
+        self.distance = max(_FIRST_DISTANCE, min(int(total_bytes * _FIRST_SHARE), _REQUEST_BYTES // 2))
         self.ranges: deque[_Range] = deque()
 
     @property
     def request_bytes(self) -> int:
-        return max(min(self.distance, 1 << 20), self.distance // _IN_FLIGHT)
+        """A power of two."""
+        return 1 << max(min(self.distance, _SHORT_REQUEST_BYTES), self.distance // _IN_FLIGHT).bit_length() - 1
+
+    def bytes_after(self, offset: int) -> int:
+        """How long a span should be, so that its request ends where a store's own chunks probably do."""
+        size = self.request_bytes
+        return size - (offset + 2 * _MARGIN_BYTES + size // 4) % size + size // 4
 
     def request(self, remote: RemoteObject, part: int, start: int, stop: int) -> None:
         first, last = max(0, start - _MARGIN_BYTES), min(stop + 2 * _MARGIN_BYTES, remote.size)
