@@ -278,7 +278,7 @@ class Source(Generic[Record_co]):
         for pipe in self._inputs.pipes.values():
             raise ValueError(
                 f"{feature} cannot be used with {pipe.name}, a pipe, an open file or a URL without ranges, which only "
-                "this process can read, from its start; save it to a file and pass that path"
+                "this process can read, and only once in a scan; save it to a file and pass that path"
             )
 
 

@@ -15,6 +15,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 @pytest.fixture(scope="session", autouse=True)
 def private_shared_state(tmp_path_factory):
     os.environ["BLOCKALLOC_SHM_DIR"] = str(tmp_path_factory.mktemp("shm"))
+    os.environ["OMP_NUM_THREADS"] = "1"  # or a change in the number of workers would replace them all
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -52,4 +53,4 @@ def s3(tmp_path_factory):
     if not HAS_S3:
         pytest.skip("needs `ci/s3 install`")
     with s3_server(tmp_path_factory.mktemp("s3")) as options:
-        yield s3fs.S3FileSystem(**options, use_listings_cache=False), options
+        yield s3fs.S3FileSystem(**options, use_listings_cache=False, config_kwargs={"read_timeout": 1}), options

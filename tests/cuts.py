@@ -55,7 +55,7 @@ def scan(source, *, block_bytes=1, start=None, **options):
 
 def every_cut(source, length):
     """Yield the records once for each batch size, going round the worker counts, block sizes and start blocks."""
-    for size in sorted(range(1, length + 2), key=lambda size: size % 4):  # a change of worker count restarts them
+    for size in range(1, length + 2):
         yield scan(source, batch_bytes=size, workers=0)
         yield scan(source, batch_bytes=size, workers=size % 4, block_bytes=1 + size % 3, start=size)
         yield scan(source, batch_bytes=size, workers=1 + size % 3, threads=True, schedule=ba.Schedule.fixed(1))

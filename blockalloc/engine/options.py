@@ -11,7 +11,7 @@ from blockalloc.engine.badrecords import BadRecord, OnError
 from blockalloc.engine.notices import warn_user
 from blockalloc.engine.stats import ScanStats
 from blockalloc.errors import check_callable, check_int
-from blockalloc.inputs.urls import Secret
+from blockalloc.inputs.urls import Secret, is_url
 
 
 class ShareOptions(TypedDict, total=False):
@@ -158,6 +158,8 @@ def _check_value(name: str, value: Any) -> Any:
             check_schedule(value)
         case "checkpoint":
             require(isinstance(value, str | bytes | os.PathLike), "a path")
+            if is_url(os.fsdecode(value)):
+                raise ValueError("checkpoint must be a path on a local or mounted disk, not a URL")
             return os.path.realpath(os.fsdecode(value))
         case "checkpoint_key":
             require(isinstance(value, str | int | bytes), "a str, int or bytes")

@@ -15,7 +15,7 @@ def dump_result(result: Any) -> bytes:
     except Exception as error:
         error.add_note(
             "The function's result cannot be sent from its worker. Return plain data, such as a list rather than a "
-            "generator, or pass threads=True."
+            "generator. Without Dask, threads=True needs no pickling."
         )
         raise
 

@@ -90,7 +90,8 @@ cdef class Scale:
             return size, (value.__closure__, value.__defaults__, value.__kwdefaults__)
         try:
             if hasattr(kind, "nbytes") and isinstance(nbytes := value.nbytes, int):
-                size = max(size + nbytes, self.weigh_base(value.obj if kind is memoryview else getattr(value, "base", None)))
+                base = value.obj if kind is memoryview else getattr(value, "base", None)
+                size = max(size + nbytes, self.weigh_base(base))
                 return size, (value.tolist(),) if getattr(getattr(value, "dtype", None), "hasobject", False) else ()
             members = [member for member in get_referents(value) if member is not kind]
             if isinstance(value, dict):
@@ -105,7 +106,7 @@ cdef class Scale:
 
     cdef long long weigh_base(self, base) except -1:
         # Only the first time, or each row of a model that is there anyway would weigh as much as all of it.
-        cdef long long size = len(base) if type(base) is bytes or type(base) is bytearray else getattr(base, "nbytes", 0)
+        cdef long long size = len(base) if isinstance(base, (bytes, bytearray)) else getattr(base, "nbytes", 0)
         if size <= REMEMBERED_BYTES or self.bases.get(id(base)) is base:
             return 0
         with suppress(TypeError):  # it takes no weak reference

@@ -1,6 +1,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, final
 
+from typing_extensions import disjoint_base
+
 from blockalloc.formats.recordloop import RecordLoop
 
 @final
@@ -25,6 +27,7 @@ class Whole:
     @property
     def heading(self) -> Any: ...
 
+@disjoint_base
 class Encoder:
     def begin(self, record: Any) -> Any: ...
     def encode(self, record: Any, heading: Any) -> bytes: ...
@@ -33,6 +36,7 @@ class Encoder:
 class Copier(Encoder):
     def __new__(cls, loop: RecordLoop, buffer: memoryview, start: int, terminator: bytes, heading: Any) -> Copier: ...
 
+@disjoint_base
 class JsonEncoder(Encoder):
     def __init__(self, fast: Callable[[Any], bytes]) -> None: ...
 

@@ -8,6 +8,8 @@ import re
 import stat
 from typing import NamedTuple
 
+from blockalloc.inputs.urls import redact
+
 # What Spark, Hadoop and their kin leave beside their output. Other names that begin with _ may well be data.
 _LITTER = re.compile(
     r"_(?:SUCCESS|temporary|spark_metadata|delta_log|impala_insert_staging|_magic.*|(?:committed|started)_(?:vacuum)?\d.*)"
@@ -32,6 +34,8 @@ def list_files(path: str, is_folder: bool, structured: bool) -> Listing:
     if is_folder:
         search.add_folder(path, ())
         complaint = "No files in this folder"
+    elif re.match(r"\s*\w\w+:/", path) and not os.path.isdir(path.partition("/")[0]):
+        path, complaint = redact(re.sub(":/+", "://", path.strip(), count=1)), "No such file; pass a URL as a plain str"
     elif _WILDCARD.search(path):
         search.add_matches(path)
         complaint = "No file matches this pattern"
@@ -46,10 +50,9 @@ def list_files(path: str, is_folder: bool, structured: bool) -> Listing:
 
 
 def is_data(name: str, structured: bool) -> bool:
-    """For a store that has no real folders: whether a name below the place that was asked for is to be read."""
-    *folders, last = name.split("/")
-    unwanted = any(part[:1] == "." or _LITTER.fullmatch(part) for part in (*folders, last))
-    return not (unwanted or not last or last in _LITTER_BESIDE_PARTS or (structured and _PAPERWORK.fullmatch(last)))
+    """By one name alone, for a store that has no real folders."""
+    is_litter = name.startswith(".") or name in _LITTER_BESIDE_PARTS or _LITTER.fullmatch(name)
+    return not (is_litter or (structured and _PAPERWORK.fullmatch(name)))
 
 
 def misordered_pair(files: list[str]) -> tuple[str, str] | None:

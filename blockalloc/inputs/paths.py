@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from blockalloc.inputs.files import InputFile
 from blockalloc.inputs.folders import list_files, misordered_pair
-from blockalloc.inputs.urls import Secret, is_url
+from blockalloc.inputs.urls import Secret, is_url, local_path
 
 if TYPE_CHECKING:
     from blockalloc.inputs.pipes import Pipe
@@ -130,7 +130,7 @@ class Inputs:
         if is_url(path) and not os.path.lexists(path):
             if not path.startswith("file://"):
                 return self._add_url(path)
-            path = path.removeprefix("file://")
+            path = local_path(path)
         if not os.path.isabs(path):
             self.folder = self.folder or os.getcwd()
         mode = _mode_of(path)

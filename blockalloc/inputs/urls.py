@@ -25,12 +25,23 @@ def is_url(path: str) -> bool:
     return "://" in path and _URL.match(path) is not None
 
 
+def local_path(path: str) -> str:
+    if not path.startswith("file://"):
+        return path
+    from urllib.parse import unquote
+
+    return unquote(path.removeprefix("file://"), errors="surrogateescape")
+
+
 def is_web(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
 def redact(url: str) -> str:
-    """Without its user, password and query."""
+    """Without its user, password and query, and under its scheme's usual name. In S3, a ? is part of the key."""
+    url = re.sub(r"\As3[an]://", "s3://", re.sub(r"\Agcs://", "gs://", url))
+    if url.startswith("s3://"):
+        return _USER.sub("", url)
     return (_WEB_QUERY if re.search("(?i)https?://", url) else _QUERY).sub("", _USER.sub("", url))
 
 

@@ -29,10 +29,14 @@ class RemoteTemplate(Template):
             raise ValueError(f"the output {redact(url)} must name a bucket or host, and a file in it")
         super().__init__(rest + url[fixed:], literal, follows_links=False)
         self.store, self.shown_root = Store(self.url + slash, options), redact(self.url)
+        endpoints = [options.get("endpoint_url"), (options.get("client_kwargs") or {}).get("endpoint_url")]
+        endpoints += map(os.environ.get, ("FSSPEC_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"))
+        # So that what one server was to get is never finished on another.
+        self._server = next((f" at {redact(endpoint)}" for endpoint in endpoints if endpoint), "")
         self.root, self.path = os.path.realpath(folder or tempfile.gettempdir()), f"{self.shown_root}/{self.path}"
 
     def __str__(self) -> str:
-        return f"{self.shown_root}/{super().__str__()}"
+        return f"{self.shown_root}/{super().__str__()}{self._server}"
 
     def shown(self, name: str) -> str:
         return f"{self.shown_root}/{name}"

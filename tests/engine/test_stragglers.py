@@ -35,14 +35,16 @@ def test_the_others_finish_while_one_is_in_a_long_call(make, tmp_path, kind, ope
     calls = tmp_path / "calls"
     calls.touch()
 
+    def other_workers():
+        return [path.name[4:] for path in tmp_path.glob("pid *") if path.name != f"pid {os.getpid()}"]
+
     def fn(batch):
         marks = [f"{int(line)} " for line in batch if int(line) % 500 == 0]
         if batch.start >= 40_000 and first_time(tmp_path / "long"):
-            (tmp_path / "slow pid").write_text(str(os.getpid()))
+            wait_until(other_workers)
+            (tmp_path / "dead pid").write_text(victim := other_workers()[0])
+            os.kill(int(victim), signal.SIGKILL)
             wait_until(lambda: len(set(calls.read_text().split())) == COUNT // 500 - len(marks))
-        elif batch.start >= 40_000 and (tmp_path / "slow pid").exists() and first_time(tmp_path / "died"):
-            (tmp_path / "dead pid").write_text(str(os.getpid()))
-            die()
         log_call(calls, "".join(marks))
         log_call(tmp_path / f"pid {os.getpid()}", "".join(marks))
         time.sleep(0.005)

@@ -5,6 +5,7 @@ import gzip
 import io
 import itertools
 import operator
+import pathlib
 import pickle
 import traceback
 import zipfile
@@ -171,7 +172,8 @@ def test_other_file_systems(make, tmp_path):
 
 def test_s3(s3, tmp_path):
     fs, options = s3
-    fs.pipe({"data/in/a.txt": DATA, "data/in/deep/b.txt.gz": gzip.compress(DATA, 1), "data/in/_SUCCESS": b"x"})
+    for name, data in {"a.txt": DATA, "deep/b.txt.gz": gzip.compress(DATA, 1), "_SUCCESS": b"x"}.items():
+        fs.pipe_file(f"data/in/{name}", data)
     assert joined(ba.lines("s3://data/in", storage_options=options)) == 2 * DATA
     source = ba.lines("s3://data/in/*.txt", storage_options=options)
     assert source.reduce(total, operator.add) == SUM
@@ -183,7 +185,7 @@ def test_s3(s3, tmp_path):
     with pytest.raises(FileExistsError, match=r"s3://data/out/0/1\.zst"):
         source.save("s3://data/out/{key}/{shard}.zst", by=lambda line: 0)
     with pytest.raises(ValueError, match="one of the scan's inputs"):
-        source.save("s3://data/in/{input}.txt")
+        source.save("s3a://data/in/{input}.txt")
 
     local = ba.lines(io.BytesIO(b"a\n"))
     local.write("s3://data/one", iter, storage_options=options)
@@ -196,6 +198,28 @@ def test_s3(s3, tmp_path):
     fs.pipe("data/in/a.txt", DATA[::-1])
     with pytest.raises(ba.FileChangedError):
         list(results)
+
+
+def test_s3_patterns_match_what_local_ones_do(s3, make, tmp_path):
+    fs, options = s3
+    for name in ("a.txt", "q?a=1.txt", "x::y.txt", "sub/b.txt", ".hidden/c.txt", "_temporary/0/d.txt"):
+        fs.pipe_file(f"data/tree/{name}", make(name.encode(), f"tree/{name}").read_bytes())
+    for pattern in ("", "*/", ".*/*", "_temp*/0/*", "**.txt", "**/*.txt", "x::y.txt"):
+        found = ba.lines(f"s3://data/tree/{pattern}", storage_options=options).map(lambda b: b.path, workers=0)
+        local = ba.lines(f"{tmp_path}/tree/{pattern}").map(lambda batch: batch.path, workers=0)
+        assert [path.partition("/tree/")[2] for path in found] == [path.partition("/tree/")[2] for path in local]
+
+
+def test_urls_as_people_mistake_them(web, make):
+    url = web.put("/a", b"a") + "?sig=a%2Fb%3A%7E"
+    assert (ba.lines(url).head(), web.requests[-1][0]) == ([b"a"], url.removeprefix(web.url))
+    assert ba.lines(make(b"a", "b c").as_uri()).head() == [b"a"]
+    with pytest.raises(FileNotFoundError, match=r"plain str: 'http://host/a'"):
+        ba.lines(pathlib.Path("http://me:hunter2@host/a?t=hunter2"))
+    with pytest.raises(ValueError, match="old version"):
+        ba.lines("simplecache::" + url)
+    with pytest.raises(ValueError, match="not a URL"):
+        ba.lines(url).count(checkpoint=url)
 
 
 def test_s3_refusals(s3, make):

@@ -43,7 +43,7 @@ class Inheritance(NamedTuple):
     """What a worker gets from the caller. An idle one is reused only if this has not changed."""
 
     environment: dict[Any, Any]
-    threads: int
+    threads: str
     hash_seed: int
     path: list[str]
     process: list[object]
@@ -57,15 +57,15 @@ class Inheritance(NamedTuple):
                 "makes, and starting one would run it again; pass threads=True or workers=0"
             )
         path = [entry for entry in sys.path if isinstance(entry, str)]
-        threads, seed = max(1, usable_cpus() // size), own_hash_seed() if hash_seed is None else hash_seed
+        # Without a limit, every worker's BLAS would start a thread for every CPU.
+        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cpus() // size))
+        seed = own_hash_seed() if hash_seed is None else hash_seed
         return cls(environment(), threads, seed, path, capture_process(), capture_settings())
 
     def start(self) -> tuple[list[str], dict[str, str], Welcome]:
         """An interpreter's flags and environment, and the first message for it."""
         given = {os.fsdecode(name): os.fsdecode(value) for name, value in self.environment.items()}
-        # Without a limit, every worker's BLAS would start a thread for every CPU.
-        threads = given.get("OMP_NUM_THREADS") or str(self.threads)
-        wanted = dict.fromkeys(_THREAD_LIMITS, threads if threads.isdigit() else "1") | given
+        wanted = dict.fromkeys(_THREAD_LIMITS, self.threads if self.threads.isdigit() else "1") | given
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         flags += [f"-X{name}" if value is True else f"-X{name}={value}" for name, value in sys._xoptions.items()]
         starting = dict(wanted)

@@ -4,6 +4,7 @@ import errno
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from typing import Any
 
 from fsspec.utils import glob_translate
@@ -61,21 +62,25 @@ class RemoteListing:
             if fixed == key:
                 raise
             folder, _, stem = fixed.rpartition("/")
-            pattern = re.compile(glob_translate(key.rstrip("/")))
-            found = {
-                name: details for name, details in self._store.find(folder, stem).items() if _matches(pattern, name)
-            }
+            single = re.sub(r"(?<=[^/])\*\*+|\*\*+(?=[^/])", "*", key)  # ** is special only as a whole name
+            pattern, of_folders = re.compile(glob_translate(single.rstrip("/"))), self._name.endswith("/")
+            below = self._store.find(folder, stem).items()
+            found = {name: details for name, details in below if _matches(pattern, name, of_folders)}
         return {name: found[name] for name in self._data_among(found)}
 
     def _data_among(self, keys: Iterable[str]) -> list[str]:
         """What the pattern spells out is wanted, whatever it is called."""
-        pattern = self._store.key.rstrip("/").split("/")
-        spelt = {part for part in pattern if not re.search(r"[*?[]", part)}
-        below = {key: "/".join(part for part in key.lstrip("/").split("/") if part not in spelt) for key in keys}
-        return [key for key, name in below.items() if not key.endswith("/") and is_data(name or "x", self._structured)]
+        spelt = [part for part in self._store.key.split("/") if part[:1] not in ("*", "?", "")]
+
+        def is_wanted(name: str) -> bool:
+            return is_data(name, self._structured) or any(name == part or fnmatchcase(name, part) for part in spelt)
+
+        return [key for key in keys if not key.endswith("/") and all(map(is_wanted, filter(None, key.split("/"))))]
 
     def _web_objects(self) -> list[RemoteObject]:
         store, keys = self._store, [self._store.key]
+        if "*" in self._name and "?" in store.key:
+            raise ValueError(f"{self._name} has both a wildcard and a query; pass a list of the objects' URLs")
         if self._name.endswith("/") and self._name == redact(store.key) and "?" not in store.key:
             keys = self._data_among(store.call(lambda: store.find(store.key), self._name))
         elif "*" in self._name:
@@ -89,10 +94,10 @@ class RemoteListing:
         return list(found)
 
 
-def _matches(pattern: re.Pattern[str], key: str) -> bool:
+def _matches(pattern: re.Pattern[str], key: str, of_folders: bool) -> bool:
     """It, or a folder above it."""
     names = key.split("/")
-    return any(pattern.match("/".join(names[:depth])) for depth in range(len(names), 0, -1))
+    return any(pattern.match("/".join(names[:depth])) for depth in range(len(names) - of_folders, 0, -1))
 
 
 def pin_all(remote: dict[str, tuple[RemoteListing, str]]) -> dict[str, InputFile]:

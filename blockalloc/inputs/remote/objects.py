@@ -15,6 +15,7 @@ from blockalloc.inputs.remote.requests import StatusError, Store, status_of
 
 SILENCE_SECONDS = 60  # after which a connection counts as dropped
 
+_PROBE_BYTES = 4096
 _VERSION_FIELDS = ("ETag", "etag", "generation", "VersionId", "md5Hash", "checksum", "sha", "mtime", "created")
 
 
@@ -26,6 +27,8 @@ def version_of(details: Mapping[str, Any]) -> str:
 class RemoteObject:
     """Of any file system. Its version is looked up again after each range."""
 
+    head_digest = 0  # of its first bytes, if it has no version to tell it from another
+
     def __init__(self, store: Store, key: str, name: str, size: int, version: str) -> None:
         """`size` is negative if it cannot be read in ranges."""
         self.store, self.key, self.name, self.size, self.version = store, key, name, size, version
@@ -34,7 +37,8 @@ class RemoteObject:
         return f"<RemoteObject {self.name!r}>"
 
     def pinned(self) -> InputFile:
-        return InputFile(self.name, self.name, self.size, 0, zlib.crc32(self.version.encode()), None, None, self)
+        digest = zlib.crc32(self.version.encode(), self.head_digest)
+        return InputFile(self.name, self.name, self.size, 0, digest, None, None, self)
 
     def fetch(self, start: int, stop: int) -> Future[bytes]:
         async def request() -> bytes:
@@ -91,34 +95,43 @@ class WebObject(RemoteObject):
     async def get(self, headers: dict[str, str]) -> AsyncIterator[Any]:
         """Its stored bytes, whatever Content-Encoding it has."""
         import aiohttp
+        from yarl import URL
 
         fs = self.store.fs
         arguments = {
             "timeout": aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
         } | fs.kwargs
+        is_exact = "%" in self.key and re.fullmatch("[!-~]*", self.key)  # a signature may cover its very spelling
+        url = URL(self.key, encoded=True) if is_exact else fs.encode_url(self.key)
         arguments["headers"] = {"Accept-Encoding": "identity", **arguments.get("headers", {}), **headers}
-        async with (await fs.set_session()).get(
-            fs.encode_url(self.key), auto_decompress=False, **arguments
-        ) as response:
+        async with (await fs.set_session()).get(url, auto_decompress=False, **arguments) as response:
             if response.status >= 300 and response.status != 416:
                 raise StatusError(response.status, response.reason, response.headers.get("Retry-After", ""))
             yield response
 
     async def probe(self) -> None:
         """Learn its size and version. A GET, since a signed URL does not allow HEAD."""
-        async with self.get({"Range": "bytes=0-0"}) as response:
+        async with self.get({"Range": f"bytes=0-{_PROBE_BYTES - 1}"}) as response:
             self.version, self.size = (
                 web_version(response),
                 _content_range(response.headers.get("Content-Range", ""))[1],
             )
             if response.status == 206:
-                await response.read()  # so that the connection can be used again
+                head = await response.read()
+                self.head_digest = 0 if self.version else zlib.crc32(head)
             elif response.status == 416 or response.content_length == 0:
                 self.size = 0
             else:
                 self.size = -1
 
     async def _read(self, start: int, stop: int) -> bytes:
+        pieces = []
+        while start < stop and (piece := await self._read_some(start, stop)):  # a server may give less than was asked
+            pieces.append(piece)
+            start += len(piece)
+        return b"".join(pieces)
+
+    async def _read_some(self, start: int, stop: int) -> bytes:
         async with self.get({"Range": f"bytes={start}-{stop - 1}"}) as response:
             first, size = _content_range(response.headers.get("Content-Range", ""))
             if response.status == 200:  # the whole of it

@@ -5,6 +5,7 @@ import errno
 import itertools
 import os
 import random
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -89,7 +90,7 @@ class Store:
     def _open(self) -> tuple[int, Any, str]:
         if self._opened is None or self._opened[0] != os.getpid():
             try:
-                fs, key = fsspec.core.url_to_fs(self._url, **self._options)
+                fs, key = _file_system(self._url, self._options)
                 self._opened = opened = os.getpid(), fs, key
                 return opened
             except ImportError as error:
@@ -128,6 +129,18 @@ class Store:
 
     def _words(self, error: Exception) -> str:
         return printable(scrub(str(error), self._url, self._options))[:300]
+
+
+def _file_system(url: str, options: Secret) -> tuple[Any, str]:
+    scheme = url.partition("://")[0]
+    if re.search(r"(?:\A|::)(?:simplecache|filecache|blockcache|cached)::", url):
+        raise ValueError(
+            "a cache could give an old version's bytes; leave it out of the URL, or download the data first"
+        )
+    if "::" in url and scheme in ("http", "https", "s3", "s3a"):  # it is part of the name, and no chain
+        return fsspec.filesystem(scheme, **options), url if scheme.startswith("http") else url.partition("://")[2]
+    fs, key = fsspec.core.url_to_fs(url, **options)
+    return fs, key
 
 
 def submit(coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:

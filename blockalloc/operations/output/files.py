@@ -14,7 +14,7 @@ from blockalloc.engine.options import Settings
 from blockalloc.errors import check_int
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.inputs.paths import Inputs
-from blockalloc.inputs.urls import Secret, is_url
+from blockalloc.inputs.urls import Secret, is_url, local_path, redact
 from blockalloc.operations.output.guards import OwnOutputs, own_input, refuse_leftovers
 from blockalloc.operations.output.ledger import MAX_FILES, Ledger, OutputFile
 from blockalloc.operations.output.packer import Packer
@@ -46,10 +46,10 @@ class Request(NamedTuple):
 
 def template_for(path: str, literal: bool, inputs: Inputs, settings: Settings) -> Template:
     if not is_url(path) or path.startswith("file://"):
-        return Template(path.removeprefix("file://"), literal)
+        return Template(local_path(path), literal)
     from blockalloc.storage.uploads import RemoteTemplate
 
-    scheme = path.partition("://")[0]
+    scheme = redact(path).partition("://")[0]
     own = inputs.storage_options if all(name.startswith(scheme) for name in inputs.remote) else Secret()
     folder = os.path.dirname(settings.checkpoint) if settings.checkpoint else None
     return RemoteTemplate(path, literal, Secret(settings.storage_options or own), folder)
