@@ -16,8 +16,8 @@ def main() -> None:
     axes = figure.subplots()
     labels = [f"{work}\nagainst {peer}" for work, peer, _ in rows]
     bars = axes.barh(labels, speeds, color=["C0" if speed >= 1 else "C3" for speed in speeds])
-    axes.bar_label(bars, fmt="%gx", padding=3)
-    axes.axvline(1, color="black", linewidth=0.8)
+    axes.bar_label(bars, fmt="%gx", padding=3, bbox={"color": "white", "pad": 0.5})
+    axes.axvline(1, color="black", linewidth=0.8, zorder=1)
     axes.set_xlabel("blockalloc's speed over the peer's, on two cores")
     axes.tick_params(axis="y", labelsize=9)
     axes.spines[["top", "right"]].set_visible(False)

@@ -35,7 +35,7 @@ SECTIONS = {
 RETURNED = {"Source": SharedSource, "ScanStats": WorkerStats, "ParallelWriter": Appender, "TapeSet": Tape}
 NOT_CONSTRUCTED = (ba.Source, ba.Batch, ba.BadRecord, ba.Worker, ba.Schedule, *RETURNED.values())
 OPTION_GROUPS = {
-    "For every scan": options.ShareOptions,
+    "For every scan but `head`": options.ShareOptions,
     "For all but `share`": options.LocalOptions,
     "For all but `share` and `aggregate`": options.MapOptions,
     "For `reduce`, `count`, `save` and `write`": options.ReduceOptions,

@@ -52,6 +52,6 @@ def main(argv: list[str] | None = None) -> int:
         return _BROKEN_PIPE
     except (ba.BlockallocError, ImportError, OSError, ValueError) as error:
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        print("blockalloc:", message, file=sys.stderr)
+        print("blockalloc:", str(message).replace(", or set it aside with `on_error`", ""), file=sys.stderr)
         return _FAILED
     return 0

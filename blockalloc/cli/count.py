@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-j", "--jobs", type=_jobs, metavar="N", help="workers (default: one for each CPU)")
     parser.add_argument("--stats", action="store_true", help="print each worker's share, and the throughput")
     parser.add_argument("--plot", type=_picture, metavar="FILE.png", help="draw each worker's offset against time")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run, refuse=parser.error)
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -57,7 +57,7 @@ def _run(arguments: argparse.Namespace) -> None:
     elif arguments.format == "lines":
         print(inputs.source_for(arguments).reduce(_matching(arguments.match), operator.add, **options))
     else:
-        raise ValueError("--match searches lines; leave out --format")
+        arguments.refuse("--match searches lines; leave out --format")
     if arguments.stats:
         print(stats, file=sys.stderr)
     if stats and arguments.plot:

@@ -24,6 +24,6 @@ def warn_user(message: str, category: type[Warning]) -> None:
 
 def _users_level() -> int:
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "blockalloc":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("blockalloc", "contextlib"):
         frame, level = frame.f_back, level + 1
     return level

@@ -145,7 +145,11 @@ def partition(records, Encoder encoder not None, by, names, Py_ssize_t limit):
     name = ""
     for record in records:
         if by is not None:
-            key = by(record)
+            try:
+                key = by(record)
+            except Exception as error:
+                error.add_note("raised by `by`, which `on_error` does not cover; filter such records out first")
+                raise
             name = names[key] if type(key) is str else names.of(key)
             piece = growing.get(name)
         if piece is None or PyByteArray_GET_SIZE(piece.data) >= limit:

@@ -64,7 +64,7 @@ class Replayer:
             },
             [
                 (action, _source(text), (category.__module__, category.__name__), _source(module), line)
-                for action, text, category, module, line in list[Any](warnings.filters)
+                for action, text, category, module, line in _filters()
             ],
             {name: _describe(getattr(sys, name), descriptor) for name, descriptor in _STREAMS.items()},
         )
@@ -117,6 +117,11 @@ class Replayer:
                 self._shown.add(key)
         shown = warning if isinstance(warning, Warning) else UserWarning(str(warning))
         warnings.showwarning(shown, type(shown), filename, line)
+
+
+def _filters() -> list[Any]:
+    """From Python 3.14, those in force may belong to the context."""
+    return list(getattr(warnings, "_get_filters", lambda: warnings.filters)())
 
 
 def _source(pattern: Any) -> tuple[str, int] | None:
@@ -318,7 +323,7 @@ def _action(warning: Warning, filename: str, line: int) -> str:
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename != filename:
         frame = frame.f_back
-    name, filters = frame.f_globals.get("__name__", ""), list[Any](warnings.filters)
+    name, filters = frame.f_globals.get("__name__", ""), _filters()
     for action, text, category, module, number in filters:
         in_module = module is None or (module == name if isinstance(module, str) else module.match(name))
         applies = issubclass(type(warning), category) and in_module and number in (0, line)

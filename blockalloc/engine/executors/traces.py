@@ -2,7 +2,6 @@
 
 import _signal  # type: ignore[import-not-found]
 import builtins
-import contextlib
 import gc
 import logging
 import operator
@@ -152,8 +151,10 @@ class _Contents:
             return [*value, *dict.values(value)]
         native = next(base for base in type(value).__mro__ if "__dict__" not in vars(base) and _is_native(base))
         if native is not object and not isinstance(value, _TRANSPARENT):
-            with contextlib.suppress(Exception):
+            try:
                 self._digests.append(zlib.crc32(pickle.dumps(value)))
+            except Exception:
+                self._digests.append(hash(native.__repr__(value)))
         attributes = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None  # so that it exists
         return [attributes, *(member for member in gc.get_referents(value) if type(member) is not dict or member)]
 

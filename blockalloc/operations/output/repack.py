@@ -4,10 +4,12 @@ import contextlib
 import functools
 import itertools
 import os
+from collections import deque
 from typing import Any
 
 from blockalloc.engine import driver
 from blockalloc.engine.options import Settings
+from blockalloc.errors import WorkerLostError
 from blockalloc.inputs.buffer import ReadBuffer
 from blockalloc.inputs.codecs import named_codec
 from blockalloc.inputs.decoded import DecompressedSource
@@ -72,12 +74,12 @@ def repack(staging: Staging, files: list[OutputFile], codec: str, settings: Sett
         groups[-1].append((staging.path(file.number), staging.path(number)))
         file.number, size = number, size + file.ends - file.begins
     inline = len(groups) == 1 or sum(file.ends - file.begins for file in chosen) < _INLINE_BYTES
-    settings = Settings(0 if inline else settings.workers, settings.threads, sync=False, retries=settings.retries)
-    with contextlib.closing(
-        driver.run(_GroupPlan(groups), each_batch(functools.partial(_repack, codec), False), settings)
-    ) as reports:
-        for _ in reports:
-            pass
+    settings = Settings(0 if inline else settings.workers, settings.threads, sync=False)
+    plan, work = _GroupPlan(groups), each_batch(functools.partial(_repack, codec), ordered=False)
+    try:
+        deque(driver.run(plan, work, settings), maxlen=0)
+    except WorkerLostError:  # each death costs a whole file, and the job is too near its end to give up
+        deque(driver.run(plan, work, settings._replace(threads=True)), maxlen=0)
     for file in chosen:
         file.length = os.path.getsize(staging.path(file.number))
     staging.sync([file.number for file in chosen])
