@@ -85,7 +85,7 @@ def stress_formats(path: Path) -> None:
 
 
 def stress_handover(pool: ThreadPoolExecutor) -> None:
-    handover, count = Handover(THREADS, 0, None), 1500
+    handover, count = Handover(THREADS, 0, None, 1), 1500
     slots = handover.slots()
 
     def work(row: int) -> list[bytes]:

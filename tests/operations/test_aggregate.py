@@ -2,6 +2,7 @@ import datetime as dt
 import operator
 import os
 import pickle
+import time
 from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
@@ -154,6 +155,27 @@ def test_killed_workers_in_every_phase(make, tmp_path):
     merges = []
     assert as_dict(ba.lines(make(DATA)).aggregate(fn, add, memory=100_000, workers=2)) == EXPECTED
     assert (tmp_path / "9000").exists()
+
+
+def test_a_partition_that_two_deaths_leave_in_pieces(make, tmp_path):
+    """The first death gives the end of a slow worker's partition to others. The second leaves its beginning alone."""
+
+    def add(earlier, later):
+        if first_time(tmp_path / "slow"):
+            time.sleep(0.3)
+            die()
+        if first_time(tmp_path / "quick"):
+            die()
+        time.sleep(0.0005)
+        return earlier + later
+
+    def far_apart(batch):
+        """So that no two meet before the partitions are read."""
+        return ((int(line) % 3000, 1) for line in batch)
+
+    source = ba.lines(make(numbered(9000)))
+    found = source.aggregate(far_apart, add, memory=1, workers=3, batch_bytes=8000, retries=9)
+    assert as_dict(found) == dict.fromkeys(range(3000), 3)
 
 
 def test_spill_file_honours_tmpdir_and_goes_with_the_job(make, tmp_path, monkeypatch):

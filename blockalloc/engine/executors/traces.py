@@ -154,7 +154,7 @@ class _Contents:
             try:
                 self._digests.append(zlib.crc32(pickle.dumps(value)))
             except Exception:
-                self._digests.append(hash(native.__repr__(value)))
+                self._digests.append(hash(native.__repr__(value)))  # type: ignore[call-arg]
         attributes = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None  # so that it exists
         return [attributes, *(member for member in gc.get_referents(value) if type(member) is not dict or member)]
 

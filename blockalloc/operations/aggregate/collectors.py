@@ -19,11 +19,12 @@ class Frame:
 
     state: object = None
 
-    def __init__(self, partition: int, start: int, stop: int, last: bool, pickled: bytes) -> None:
+    def __init__(self, partition: int, start: int, stop: int, last: bool, ends_span: bool, pickled: bytes) -> None:
         self.partition = partition
         self.start = start
         self.stop = stop
         self.last = last
+        self.ends_span = ends_span  # after deaths, a worker may be given only the front or the middle of a partition
         self.pickled = pickled
 
 
@@ -103,7 +104,7 @@ class Refiner(Spiller):
         self._parent, self._complete = result.partition, result.last
         self._table.add(zip(*load_result(result.pickled), strict=True))
         can_split = self._level < _MAX_LEVEL and len(self._table) > 1
-        self.full = self._complete or (can_split and self._table.is_full())
+        self.full = result.ends_span or (can_split and self._table.is_full())
 
     def take(self) -> tuple[Any, ...]:
         final = self._whole and self._complete

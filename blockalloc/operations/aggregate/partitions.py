@@ -52,7 +52,7 @@ class _PartitionReader(Reader):
         pickled = tape.read(int.from_bytes(tape.read(_LENGTH_BYTES), "little"))
         last = tape.offset == self._length
         self.offset, self.stored = self.stop if last else tape.offset, tape.offset
-        return Frame(self._partition, start, tape.offset, last, pickled)
+        return Frame(self._partition, start, tape.offset, last, self.offset >= self.stop, pickled)
 
 
 class PartitionStore:
