@@ -11,7 +11,7 @@ demo: $(VENV)/has-base $(VENV)/built
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
 
 test: $(VENV)/has-test $(VENV)/built
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/has-dev $(VENV)/built
 	PATH="$(abspath $(BIN)):$$PATH" ci/lint

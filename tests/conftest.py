@@ -1,5 +1,6 @@
 import os
 
+import cloudpickle
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -16,6 +17,12 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 def private_shared_state(tmp_path_factory):
     os.environ["BLOCKALLOC_SHM_DIR"] = str(tmp_path_factory.mktemp("shm"))
     os.environ["OMP_NUM_THREADS"] = "1"  # or a change in the number of workers would replace them all
+
+
+def pytest_collection_modifyitems(items):
+    # Their functions then travel as a script's do. Importing pytest would be most of each worker's start.
+    for module in {item.module for item in items}:
+        cloudpickle.register_pickle_by_value(module)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -8,10 +8,10 @@ PLAIN_TYPES = frozenset([bytes, str, int, float, bool, type(None)])  # these tra
 
 
 def dump_result(result: Any) -> bytes:
-    import cloudpickle
+    from blockalloc.engine.pickling import dumps
 
     try:
-        return bytes(cloudpickle.dumps(result, 5))
+        return dumps(result)
     except Exception as error:
         error.add_note(
             "The function's result cannot be sent from its worker. Return plain data, such as a list rather than a "

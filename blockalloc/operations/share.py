@@ -87,9 +87,9 @@ class SharedSource(Generic[Record_co]):
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self._plan.chain is None:
             return super().__reduce_ex__(protocol)
-        import cloudpickle
+        from blockalloc.engine.pickling import dumps
 
-        return _unpickle, (cloudpickle.dumps(vars(self)),)  # its functions may be lambdas
+        return _unpickle, (dumps(vars(self)),)  # its functions may be lambdas
 
     def _inherit(self, claims: BlockClaims, pass_number: int) -> bool:
         if leftover := self._leftovers.take(pass_number):

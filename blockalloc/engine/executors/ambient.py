@@ -57,7 +57,6 @@ def _set_gc(_: Any, value: Any) -> None:
 
 
 _SETTINGS = {
-    "recursion": Setting("sys", 1000, lambda m: m.getrecursionlimit(), lambda m, v: m.setrecursionlimit(v)),
     "digits": Setting("sys", None, lambda m: m.get_int_max_str_digits(), lambda m, v: m.set_int_max_str_digits(v)),
     "gc": Setting("gc", None, lambda m: (m.isenabled(), m.get_threshold()), _set_gc),
     "locale": Setting("_locale", None, lambda m: m.setlocale(m.LC_ALL), lambda m, v: m.setlocale(m.LC_ALL, v)),

@@ -35,6 +35,7 @@ class StartJob(NamedTuple):
     worker: int
     files: list[SharedFile]  # that the job refers to
     argv: list[str]
+    recursion_limit: int  # which debuggers and test runners change too often to replace a worker for
     listeners: Listeners
 
 
@@ -97,6 +98,7 @@ def _serve(channel: Channel, start: StartJob, forwarder: Forwarder, traces: Trac
     """Whether the job had an `init`, whose whole purpose is to change its process."""
     global loading_job
     sys.argv, pickled, scanner, used_init = start.argv, channel.receive_bytes(), None, False
+    sys.setrecursionlimit(start.recursion_limit)
     importlib.invalidate_caches()
     modules = len(sys.modules)
     while not isinstance(round := channel.receive(), EndJob):

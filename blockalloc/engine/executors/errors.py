@@ -6,7 +6,7 @@ import traceback
 import types
 from typing import Any, NamedTuple
 
-from blockalloc.engine.executors.pickling import dumps
+from blockalloc.engine.pickling import dumps
 from blockalloc.errors import BlockallocError
 
 

@@ -57,7 +57,8 @@ class ProcessExecutor(Executor):
         first: tuple[object, ...] = ()
         if worker not in self._workers:
             self._workers[worker] = pool.take(self._inheritance)
-            first = child.StartJob(worker, self._files, sys.argv, self._replayer.listeners), self._pickled_job
+            start = child.StartJob(worker, self._files, sys.argv, sys.getrecursionlimit(), self._replayer.listeners)
+            first = start, self._pickled_job
         self._workers[worker].channel.send(*first, round)
         self._working.add(worker)
         self._suspended.discard(worker)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from blockalloc.engine.executors.errors import PackedError, pack_error
-from blockalloc.engine.executors.pickling import dumps
 from blockalloc.engine.job import Job
 from blockalloc.engine.messages import Failure, Message, Report
+from blockalloc.engine.pickling import dumps
 
 
 def dump_job(job: Job) -> bytes:

@@ -25,7 +25,9 @@ from blockalloc.storage.tapes import TapeSet
 _REPORT_SECONDS = 30.0  # about what a death costs; each report adds a copy of the table to the tapes
 _TABLE_SHARE = 0.2  # of a worker's memory; the rest is for the table's growth, its pickles, and the caller's copy
 _MIN_TABLE_BYTES = 64 << 10
-_MIN_FANOUT = 128
+_MIN_FANOUT = 128  # for the input, whose number of keys nobody knows
+_MIN_SPLIT = 8  # of a partition, whose size is known
+_PICKLE_EXPANSION = 32  # about twice what small keys grow by in a table; too low a guess costs one more level
 
 
 def aggregate(
@@ -47,7 +49,8 @@ def aggregate(
                     store.add(spill)
         level = 1
         while partitions := store.finish():
-            refiner = functools.partial(Refiner, combine, table_bytes, fanout, level)
+            needed = _PICKLE_EXPANSION * max(part.size for part in partitions.parts) // table_bytes
+            refiner = functools.partial(Refiner, combine, table_bytes, min(max(_MIN_SPLIT, needed), fanout), level)
             work = Work(_unchanged, refiner, backpressure=True, result_bytes=max(tables_bytes // 2, 1 << 20))
             yield from _refine(partitions, work, later_settings, store)
             level += 1

@@ -6,6 +6,7 @@ import io
 import logging
 import operator
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import time
 import urllib.error
 import warnings
 
+import msgspec
 import pytest
 
 import blockalloc as ba
@@ -359,3 +361,41 @@ def test_a_replacement_is_like_the_others(make, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     assert ba.lines(make(b"a")).reduce(fn, max) == 1
     assert caplog.messages == ["called"] * 2
+
+
+def test_a_scripts_classes_come_back(make):
+    code = """
+        import dataclasses, functools, typing
+
+        @dataclasses.dataclass(slots=True)
+        class Slotted:
+            number: int
+
+        @dataclasses.dataclass(slots=True, frozen=True)
+        class Frozen:
+            number: int
+
+        class ByHand:
+            __slots__ = ("number", "__hidden", "__weakref__")
+            def __init__(self, number):
+                self.number = self.__hidden = number
+
+        class Derived(ByHand):
+            @functools.cached_property
+            def double(self):
+                return 2 * self.number
+
+        class Row(typing.NamedTuple):
+            number: int
+
+        for kind in (Slotted, Frozen, ByHand, Derived, Row):
+            found = list(ba.lines(sys.argv[1]).each(int).each(kind))
+            assert [(type(record), record.number) for record in found] == [(kind, 1), (kind, 2)]
+    """
+    assert run_python(code, make(b"1\n2\n")) == ""
+
+
+def test_a_struct_that_cannot_be_imported_is_refused(make):
+    event = msgspec.defstruct("Event", [("level", int, 0)])
+    with pytest.raises(pickle.PicklingError, match=r"Event .* define it in a module"):
+        list(ba.lines(make(b'{"level": 3}')).each(lambda line: msgspec.json.decode(line, type=event)))

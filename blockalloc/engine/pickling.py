@@ -1,5 +1,6 @@
-"""cloudpickle, and the cached functions of a script or notebook, which it would send only by name."""
+"""cloudpickle, and what it gets wrong of a script or notebook: cached functions, and classes with slots."""
 
+import abc
 import functools
 import io
 import marshal
@@ -12,23 +13,39 @@ from typing import Any
 import cloudpickle
 
 _CACHED = type(functools.cache(len))
+_SPECIAL = (types.FunctionType, types.CodeType, _CACHED, functools.cached_property)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
+        if type(value) not in _SPECIAL and not issubclass(type(value), type):
+            return NotImplemented
         if type(value) is types.CodeType:  # cloudpickle may drop its file's name, which tracebacks and logs show
             return marshal.loads, (marshal.dumps(value),)
         if type(value) is _CACHED and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
         if type(value) is functools.cached_property:  # it holds a lock before Python 3.12
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if type(reduced) is tuple and reduced[0].__name__ == "_make_skeleton_class":
+            _complete_skeleton(value, reduced[1][3])
+        return reduced
 
 
 def dumps(value: object) -> bytes:
     with io.BytesIO() as file:
         _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
         return file.getvalue()
+
+
+def _complete_skeleton(kind: type, namespace: dict[str, Any]) -> None:
+    """cloudpickle copies a class by making an empty one and filling it, which is too late for its layout."""
+    if getattr(kind, "__struct_fields__", None):
+        raise pickle.PicklingError(
+            f"a copy of the msgspec.Struct {kind.__name__} would have no fields; define it in a module, and import it"
+        )
+    if type(kind) in (type, abc.ABCMeta) and (slots := vars(kind).get("__slots__")):  # other metaclasses make their own
+        namespace["__slots__"] = slots
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
