@@ -140,11 +140,16 @@ def test_an_ordered_failure_comes_after_all_earlier_results(make):
 def test_resume_with_holes(make, tmp_path, after):
     def holes(batch):
         if batch.start > 5_000_000:
+            wait_until(between.is_set)
             raise KeyError
         if batch.start <= 1_000_000 < batch.stop or batch.start <= 2_000_000 < batch.stop:
             time.sleep(600)
+        if batch.start <= 1_500_000 < batch.stop:
+            time.sleep(0.5)  # so that it is reported
+            between.set()
         return total(batch)
 
+    between = threading.Event()
     source, options = ba.lines(make(PACKED)), {"checkpoint": tmp_path / "state", "checkpoint_key": 1}
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyError):
         patch.setattr(handover.Helper, "demand", lambda *_: (True, 1))  # so that the reader itself never sleeps
