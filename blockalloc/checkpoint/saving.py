@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import pickle
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from blockalloc.engine.badrecords import describe_error
 from blockalloc.engine.driver import Start
 from blockalloc.engine.gaps import Gaps
 from blockalloc.engine.machine import own_hash_seed
-from blockalloc.engine.messages import BadTally, Report
+from blockalloc.engine.messages import BadTally, Report, StageStart
 from blockalloc.errors import FileChangedError
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.inputs.chain import Rejected
@@ -60,7 +61,7 @@ class SavedCheckpoint(Checkpoint):
             raise
 
     def follow(self, reports: Iterator[Report], snapshot: Callable[[], Any]) -> Iterator[Report]:
-        unsaved, next_save = False, time.monotonic() + _SAVE_SECONDS
+        chain, unsaved, next_save = self._plan.chain, False, time.monotonic() + _SAVE_SECONDS
         while True:
             try:
                 report = next(reports)
@@ -76,8 +77,9 @@ class SavedCheckpoint(Checkpoint):
             self._remaining.fill(report)
             if report.bad:
                 self._bad.merge(report.bad)
-            elif report.spans and not (self._plan.chain and self._plan.chain.skips):
-                self._bad.first_good = min(self._bad.first_good, min(report.spans)[:2])
+            elif report.spans and not (chain and chain.skips):  # a later run may skip, and must not find it hopeless
+                for stage in range(1 + sum(step.filters for step in (chain.steps if chain else ()))):
+                    self._bad.note_good(stage, min(report.spans)[:2])
             unsaved = unsaved or bool(report.spans)
             if unsaved and (began := time.monotonic()) >= next_save:
                 self.record(snapshot())
@@ -126,27 +128,45 @@ class SavedCheckpoint(Checkpoint):
         for label, digest in ({STEPS: None} | stored["functions"]).items():
             if ours["key"] is None and ours["functions"].get(label) != digest:
                 raise CheckpointRefusedError(
-                    f"the functions have changed since the checkpoint {path} was written, first at `{label}`; if its "
-                    "results still hold, pass a checkpoint_key to carry on, else delete it to start again"
+                    f"the functions have changed since the checkpoint {path} was written: {self._change_at(label)}. If "
+                    "its results still hold, pass a checkpoint_key to carry on, else delete it to start again"
                 )
+
+    def _change_at(self, label: str) -> str:
+        if label == STEPS:
+            return "there are other `each` and `filter` steps"
+        name = getattr(self._functions.get(label), "__name__", None)
+        role = re.sub(r"`(\w+) (\d+)`", r"the `\1` of step \2", f"`{label}`")
+        return f"{role}{f', {name},' if name else ''} or something that it uses is not the same"
 
 
 def _dump_tally(tally: BadTally) -> dict[str, Any]:
-    first = tally.first and [*tally.first[:3], tally.first.data[:256].hex(), describe_error(tally.first.error)]
-    return {"count": tally.count, "first": first, "first_good": tally.first_good, "leading": tally.leading}
+    unfiltered, *filtered = map(_dump_stage, tally.stages)
+    return {"count": tally.count, **unfiltered, "filtered": filtered}
+
+
+def _dump_stage(stage: StageStart) -> dict[str, Any]:
+    bad = stage.first_bad
+    first = bad and [*bad[:3], bad.data[:256].hex(), describe_error(bad.error)]
+    return {"first": first, "first_good": stage.first_good, "leading": stage.leading}
 
 
 def _load_tally(stored: dict[str, Any] | None) -> BadTally:
     tally = BadTally()
     if stored is None:  # from release 0.1, which skipped nothing
-        tally.first_good = 0, 0
-        return tally
-    tally.count, tally.first_good = stored["count"], tuple(stored["first_good"])
-    tally.leading = list(map(tuple, stored["leading"]))
+        tally.note_good(0, (0, 0))
+    else:
+        tally.count, tally.stages = stored["count"], list(map(_load_stage, [stored, *stored.get("filtered", ())]))
+    return tally
+
+
+def _load_stage(stored: dict[str, Any]) -> StageStart:
+    stage = StageStart()
+    stage.first_good, stage.leading = tuple(stored["first_good"]), list(map(tuple, stored["leading"]))
     if stored["first"]:
         part, offset, line, data, error = stored["first"]
-        tally.first = Rejected(part, offset, line, bytes.fromhex(data), error)
-    return tally
+        stage.first_bad = Rejected(part, offset, line, bytes.fromhex(data), error)
+    return stage
 
 
 class _Unpickler(pickle.Unpickler):

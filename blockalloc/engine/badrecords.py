@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn, final
 
-from blockalloc.engine.messages import BadTally
+from blockalloc.engine.messages import BadTally, StageStart
 from blockalloc.engine.notices import warn_user
 from blockalloc.errors import FormatError, FormatWarning, shown
 from blockalloc.inputs.chain import Rejected
@@ -67,11 +67,13 @@ class BadRecordPolicy:
         if callable(self._on_error):
             for rejected in tally.explained:
                 self._on_error(self._bad_record(rejected))
-        elif (last := self._tally.end_of_bad_start()) is not None and ((gap := first_gap()) is None or last < gap):
-            self._give_up()
+            return
+        for number, stage in enumerate(self._tally.stages):
+            if (last := stage.end_of_bad_start()) is not None and ((gap := first_gap()) is None or last < gap):
+                self._give_up(number)
 
     def warn(self) -> None:
-        count, first = self._tally.count, self._tally.first
+        count, first = self._tally.count, self._tally.stages[0].first_bad
         if first is None or callable(self._on_error):
             return
         line = first.line or self._plan.line_number(first.part, first.offset, time.monotonic() + LINE_COUNT_SECONDS)
@@ -84,23 +86,24 @@ class BadRecordPolicy:
         )
 
     def _bad_record(self, rejected: Rejected) -> BadRecord:
-        plan, (part, offset, line, data, error) = self._plan, rejected
+        plan, (part, offset, line, data, error, _) = self._plan, rejected
         return BadRecord(plan.parts[part].path, offset, line or (lambda: plan.line_number(part, offset)), data, error)
 
-    def _give_up(self) -> NoReturn:
-        first, self._tally = self._tally.first, BadTally()
+    def _give_up(self, stage: int) -> NoReturn:
+        first, self._tally = self._tally.stages[stage].first_bad, BadTally()
         assert first
         error = FormatError(first.error) if isinstance(first.error, str) else first.error
         self._plan.annotate(error, locate(first))
+        which, suspect = (" that `filter` keeps", "a function") if stage else ("", "the format or the function")
         error.add_note(
-            f"The first {BadTally.HOPELESS} records are all bad, so the format or the function is probably wrong. To "
-            "skip them all the same, pass a function as `on_error`"
+            f"The first {StageStart.HOPELESS} records{which} are all bad, so {suspect} is probably wrong. To skip them "
+            "all the same, pass a function as `on_error`"
         )
         raise error
 
 
 def locate(rejected: Rejected) -> Location:
-    part, offset, line, data, _ = rejected
+    part, offset, line, data, *_ = rejected
     return Location(Span(part, offset, offset + len(data)), offset, data[:1000], line)
 
 

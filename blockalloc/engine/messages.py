@@ -1,6 +1,6 @@
 """What workers tell the caller, and each other."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from blockalloc.engine.results import load_result
@@ -33,30 +33,19 @@ class Metrics(NamedTuple):
     intervals: Sequence[Interval] = ()
 
 
-class BadTally:
-    """The bad records of some spans. Places are a part and an offset."""
+class StageStart:
+    """How the records that reach one stage begin. Places are a part and an offset."""
 
-    HOPELESS = 1000  # this many at the very start are not skipped
+    HOPELESS = 1000  # this many bad ones at the very start are not skipped
 
     def __init__(self) -> None:
-        self.count = 0
-        self.first: Rejected | None = None
-        self.explained: list[Rejected] = []  # only in a report
+        self.first_bad: Rejected | None = None
         self.first_good = ANYWHERE
         self.leading: list[tuple[int, int, int]] = []  # slices that begin before `first_good`, and how many bad ones
 
-    def add(self, part: int, start: int, outcome: Outcome) -> None:
-        self.count += outcome.skipped
-        self.explained += outcome.explained
-        if outcome.leading:
-            self.leading.append((part, start, outcome.leading))
-        if outcome.first_good is not None:
-            self.first_good = min(self.first_good, (part, outcome.first_good))
-
-    def merge(self, other: "BadTally") -> None:
-        self.count += other.count
-        known = filter(None, [self.first, other.first, *other.explained])
-        self.first = min(known, key=lambda rejected: rejected[:2], default=None)
+    def merge(self, other: "StageStart", explained: Iterable[Rejected]) -> None:
+        known = filter(None, [self.first_bad, other.first_bad, *explained])
+        self.first_bad = min(known, key=lambda rejected: rejected[:2], default=None)
         self.first_good = min(self.first_good, other.first_good)
         leading = (run for run in self.leading + other.leading if run[:2] < self.first_good)
         self.leading = sorted(leading)[: self.HOPELESS]
@@ -68,6 +57,41 @@ class BadTally:
             if (count := count + leading) >= self.HOPELESS:
                 return part, start
         return None
+
+
+class BadTally:
+    """The bad records of some spans.
+
+    A record that a filter drops says nothing of the steps behind that filter, so each stage has a start of its own.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.explained: list[Rejected] = []  # only in a report
+        self.stages = [StageStart()]
+
+    def stage(self, number: int) -> StageStart:
+        while len(self.stages) <= number:
+            self.stages.append(StageStart())
+        return self.stages[number]
+
+    def add(self, part: int, start: int, outcome: Outcome) -> None:
+        self.count += outcome.skipped
+        self.explained += outcome.explained
+        for number, leading in enumerate(outcome.leading):
+            if leading:
+                self.stage(number).leading.append((part, start, leading))
+        for number, offset in enumerate(outcome.first_good):
+            self.note_good(number, (part, offset))
+
+    def note_good(self, number: int, place: tuple[int, int]) -> None:
+        stage = self.stage(number)
+        stage.first_good = min(stage.first_good, place)
+
+    def merge(self, other: "BadTally") -> None:
+        self.count += other.count
+        for number, stage in enumerate(other.stages):
+            self.stage(number).merge(stage, (rejected for rejected in other.explained if rejected.stage >= number))
 
 
 class Report(NamedTuple):

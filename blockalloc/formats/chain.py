@@ -56,12 +56,11 @@ class RecordSlice(Slice, Layout):
     def finish(self) -> Outcome:
         self.settle()
         loop = self.loop
-        skipped, first_good = loop.skipped, None if loop.first_good < 0 else loop.first_good
         if loop.error is not None:
-            return Outcome(loop.stop, 0, 0, first_good, [], self._rejected([loop.error])[0], False)
-        leading = len(skipped) if first_good is None else sum(start < first_good for start, _ in skipped[:1000])
+            (fatal,) = self._rejected([(*loop.skipped[0], 0, loop.error)])
+            return Outcome(loop.stop, 0, loop.leading, loop.first_good, [], fatal, False)
         explained = self._rejected(loop.errors) if loop.errors else []
-        return Outcome(loop.stop, len(skipped), leading, first_good, explained, None, loop.met_convicted)
+        return Outcome(loop.stop, len(loop.skipped), loop.leading, loop.first_good, explained, None, loop.met_convicted)
 
     def settle(self) -> int:
         """Compute what is left, and return where the slice stops."""
@@ -101,12 +100,12 @@ class RecordSlice(Slice, Layout):
         pieces = [buffer[start - base : stop - base] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
         return pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
 
-    def _rejected(self, errors: list[Exception]) -> list[Rejected]:
-        base, buffer, places = self.source.start, self.source.buffer, self.loop.skipped[: len(errors)]
-        lines = lines_at(self.source, [start for start, _ in places])
+    def _rejected(self, errors: list[tuple[int, int, int, Exception]]) -> list[Rejected]:
+        base, buffer = self.source.start, self.source.buffer
+        lines = lines_at(self.source, [start for start, *_ in errors])
         return [
-            Rejected(self._part, start, line, bytes(buffer[start - base : stop - base]), error)
-            for (start, stop), line, error in zip(places, lines, errors, strict=True)
+            Rejected(self._part, start, line, bytes(buffer[start - base : stop - base]), error, stage)
+            for (start, stop, stage, error), line in zip(errors, lines, strict=True)
         ]
 
 

@@ -47,6 +47,7 @@ cdef class RecordLoop:
 
     Those lie in [start, stop) of their file, and have `record_bytes` each unless they are text. The loop may end
     early, by lowering `stop`: once its time is up, or before a bad record that is not to be skipped.
+    A record's stage is the number of filters that have kept it.
     """
 
     cdef object records
@@ -59,13 +60,15 @@ cdef class RecordLoop:
     cdef readonly long long following
     cdef readonly bint in_hand       # the latest record is in a step, or is the one that was handed out last
     cdef readonly long long given    # records that have come through the steps
-    cdef readonly long long first_good
+    cdef readonly list first_good    # by stage, for those that a good record has reached: its offset
+    cdef readonly list leading       # by stage: the bad records that reached it before that one
     cdef readonly list skipped       # the start and stop of each bad record
-    cdef readonly list errors        # for as many of those as were to be explained
+    cdef readonly list errors        # the start, stop, stage and error of those that were to be explained
     cdef readonly object error       # of the record at `stop`
     cdef readonly bint met_convicted
     cdef bint skips
     cdef Py_ssize_t explained
+    cdef Py_ssize_t stage            # of the latest record
     cdef dict convicted
     cdef set left_out
     cdef object peeked
@@ -79,11 +82,14 @@ cdef class RecordLoop:
         self.start, self.following, self.stop, self.record_bytes = start, start, stop, record_bytes
         self.functions = tuple([function for function, _ in steps])
         self.filters = bytes([filters for _, filters in steps])
-        self.first_good, self.peeked, self.watched = -1, END, &self.unwatched
-        self.skipped, self.errors = [], []
+        self.peeked, self.watched = END, &self.unwatched
+        self.skipped, self.errors, self.first_good, self.leading = [], [], [], [0] * (1 + sum(self.filters))
 
     def skip_bad(self, Py_ssize_t explained):
-        """Leave bad records out, and keep the errors of the first `explained`. The others are cheaper."""
+        """Leave bad records out, and keep the errors of the first `explained`. The others are cheaper.
+
+        The first error of a later stage is kept too, if no good record has come so far.
+        """
         self.skips, self.explained = True, explained
         self.spare_explanations()
 
@@ -157,6 +163,7 @@ cdef class RecordLoop:
                 self.stop = self.following
                 break
             self.in_hand = wanted = True
+            self.stage = 0
             read = PyIter_Next(self.records)
             self.find_record()
             if read == NULL:
@@ -174,12 +181,14 @@ cdef class RecordLoop:
             for step in range(steps):
                 if not filters[step]:
                     record = PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record)
-                elif not PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record):
+                elif PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record):
+                    self.stage += 1
+                else:
                     wanted = False
                     break
             ba_store_relaxed(self.watched, 2 * self.offset + 2)
-            if self.first_good < 0:
-                self.first_good = self.offset
+            while len(self.first_good) <= self.stage:
+                self.first_good.append(self.offset)
             if wanted:
                 self.given += 1
                 return record
@@ -199,12 +208,17 @@ cdef class RecordLoop:
                 raise unlike_an_end(error)
         elif self.skips:
             self.skipped.append((self.offset, self.record_stop()))
-            if len(self.errors) < self.explained:
-                self.errors.append(error)
+            for stage in range(len(self.first_good), self.stage + 1):
+                self.leading[stage] += 1
+            if len(self.errors) < self.explained or (self.stage and self.is_first_of_stage()):
+                self.errors.append((self.offset, self.record_stop(), self.stage, error))
                 self.spare_explanations()
         else:
             self.skipped.append((self.offset, self.record_stop()))
             self.error, self.stop = unlike_an_end(error), self.offset
+
+    cdef bint is_first_of_stage(self) except -1:
+        return self.stage >= len(self.first_good) and self.leading[self.stage] == 1
 
     cdef long long record_stop(self) noexcept:
         if self.text is None:

@@ -19,6 +19,7 @@ class Rejected(NamedTuple):
     line: int | None  # if its reader numbers lines
     data: bytes
     error: Any  # an Exception, or one that is packed for another process
+    stage: int = 0  # how many filters had kept it
 
 
 class Outcome(NamedTuple):
@@ -26,8 +27,8 @@ class Outcome(NamedTuple):
 
     stop: int
     skipped: int
-    leading: int  # how many of those came before any good one
-    first_good: int | None
+    leading: list[int]  # by stage: how many of those reached it before any good one
+    first_good: list[int]  # by stage, as far as a good record came: its offset
     explained: list[Rejected]
     fatal: Rejected | None  # the record at `stop`, if it is bad and was not to be skipped
     urgent: bool  # it cost a worker's life to learn this

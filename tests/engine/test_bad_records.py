@@ -120,6 +120,41 @@ def test_a_hopeless_start_raises(make, carrier, ordered):
             assert scan(bad) == 20_000 - len(bad)
 
 
+@pytest.mark.parametrize("carrier", CARRIERS)
+def test_a_hopeless_step_behind_a_filter_raises(make, tmp_path, carrier):
+    events = ba.jsonl(make(dirty(20_000, {0, 7}))).filter(lambda event: event["n"] % 2).filter(lambda e: e["n"] % 3)
+    options = {"on_error": "skip", "batch_bytes": 3000, **carrier}
+    with pytest.raises(KeyError, match=r"(?s)line 2 .*first 1000 records that `filter` keeps"):
+        events.each(lambda event: event["typo"]).save(out := make(b"earlier\n", "out.jsonl"), **options)
+    assert out.read_bytes() == b"earlier\n"
+    with pytest.warns(ba.FormatWarning, match="skipped 6667 "):
+        assert events.each(lambda event: 1 / (event["n"] == 2999)).count(**options) == 1
+
+
+def test_dirty_lines_before_a_rare_match_are_not_hopeless(make):
+    events = ba.jsonl(make(dirty(20_000, set(range(1, 20_000, 2))))).filter(lambda event: event["n"] == 19_998)
+    with pytest.warns(ba.FormatWarning, match="skipped 10000 "):
+        assert list(events.each(dict).iter(on_error="skip", batch_bytes=50)) == [{"n": 19_998}]
+
+
+@pytest.mark.parametrize("first_run", ["skip", "raise"])
+def test_a_resumed_job_remembers_the_good_records_behind_a_filter(make, tmp_path, first_run):
+    def count(batch):
+        numbers = list(batch)
+        if numbers[-1] == 99 and first_time(tmp_path / "failed"):
+            raise KeyboardInterrupt
+        return len(numbers)
+
+    numbers = ba.lines(make(numbered(5000))).each(int).filter(lambda n: n % 2).each(lambda n: n // (n < 100))
+    options = {"checkpoint": tmp_path / "job", "batch_bytes": 64, "workers": 0}
+    with pytest.raises((KeyboardInterrupt, ZeroDivisionError)):
+        numbers.save(tmp_path / "out.jsonl", lambda batch: [count(batch)], on_error=first_run, **options)
+    assert (tmp_path / "job").exists()
+    with pytest.warns(ba.FormatWarning, match="skipped 2450 "):
+        numbers.save(tmp_path / "out.jsonl", lambda batch: [count(batch)], on_error="skip", **options)
+    assert sum(ba.jsonl(tmp_path / "out.jsonl")) == 50
+
+
 @pytest.mark.parametrize("packing", ["plain", "gzip", "pipe"])
 def test_bad_records_count_once_through_kills(make, tmp_path, packing):
     bad, rejects = set(range(3, 60_000, 500)), []
