@@ -7,8 +7,11 @@ COMPILED += $(wildcard $(patsubst %.pxd,%.py,$(filter %.pxd,$(COMPILED))))
 
 .PHONY: demo test lint docs bench clean
 
+# The name goes through the environment, so that neither make nor the shell expands it.
+unexport FILE
+demo: export DEMO_FILE := $(value FILE)
 demo: $(VENV)/has-base $(VENV)/built
-	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
+	@$(BIN)/python examples/demo.py $${DEMO_FILE:+"$$DEMO_FILE"}
 
 test: $(VENV)/has-test $(VENV)/built
 	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)

@@ -69,7 +69,7 @@ def whole_job(folder: Path) -> None:
     )
     ours = time.perf_counter() - began
 
-    print("\nShards:")
+    print("\nShards, in a temporary folder:")
     for path, count in counts.items():
         print(f"  {Path(path).relative_to(folder)}  {count:,} records")
     print("Rejects:")

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from typing import NoReturn
@@ -25,8 +26,16 @@ def _evict(arguments: argparse.Namespace) -> None:
         ba.evict(path)
 
 
+def _for_the_shell(message: str) -> str:
+    """The library's remedies are its own options, which the command does not have."""
+    message = message.replace(", or set it aside with `on_error`", "")
+    if re.search(r"[Pp]ass [\w ]*(`\w+`|\w+=)|blocks\(\)", message):
+        message += " (in Python, to ba.lines or ba.csv: the command has no such option)"
+    return message
+
+
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
-    print("blockalloc: warning:", message, file=sys.stderr)
+    print("blockalloc: warning:", _for_the_shell(str(message)), file=sys.stderr)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -52,6 +61,6 @@ def main(argv: list[str] | None = None) -> int:
         return _BROKEN_PIPE
     except (ba.BlockallocError, ImportError, OSError, ValueError) as error:
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        print("blockalloc:", str(message).replace(", or set it aside with `on_error`", ""), file=sys.stderr)
+        print("blockalloc:", _for_the_shell(str(message)), file=sys.stderr)
         return _FAILED
     return 0

@@ -13,7 +13,7 @@ from blockalloc.cli import inputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Print the first records, in the input's format. A CSV's header is printed too."
+    parser.description = "Print the first records, in the input's format. A CSV's rows come under their header."
     inputs.configure(parser)
     parser.add_argument("-n", type=inputs.whole_number, default=10, metavar="N", help="how many (default: 10)")
     parser.set_defaults(run=_run)
@@ -27,26 +27,29 @@ def _run(arguments: argparse.Namespace) -> None:
             line if line[-1:] in b"\r\n" else line + b"\n" for line in source.head(arguments.n)
         )
     elif arguments.format == "jsonl":
-        sys.stdout.writelines(json.dumps(value, ensure_ascii=False) + "\n" for value in source.head(arguments.n))
+        with contextlib.closing(source.iter(workers=0)) as values:  # unlike head(), it gives those before a bad one
+            for value in itertools.islice(values, arguments.n):
+                print(json.dumps(value, ensure_ascii=False))
     else:
         _print_rows(source, arguments.n)
 
 
 def _print_rows(source: ba.Source[Any], count: int) -> None:
-    def first_rows(batch: ba.Batch[Any]) -> tuple[str, list[str] | None, list[Any]]:
-        nonlocal count
-        rows = list(itertools.islice(batch, count))
-        count -= len(rows)
-        return batch.sep, batch.header, rows
-
     writer = None
-    with contextlib.closing(source.map(first_rows, workers=0)) as results:
-        for sep, header, rows in results:
-            if writer is None:
-                writer, rows = csv.writer(_LineFeeds(), delimiter=sep), [header, *rows]
-            writer.writerows(rows)
-            if not count:
-                return
+
+    def print_batch(batch: ba.Batch[Any]) -> bool:
+        """Whether that was enough. It runs in this process, so the rows before a bad one are printed."""
+        nonlocal count, writer
+        if writer is None:
+            writer = csv.writer(_LineFeeds(), delimiter=batch.sep)
+            writer.writerow(batch.header or ())
+        for row in itertools.islice(batch, count):
+            writer.writerow(row)
+            count -= 1
+        return not count
+
+    with contextlib.closing(source.map(print_batch, workers=0)) as enough:
+        any(enough)
 
 
 class _LineFeeds:

@@ -109,7 +109,8 @@ class Batch(Generic[Record_co]):
     def open(self) -> BinaryIO:
         """The batch as a binary file, with a CSV header in front: for pandas, Polars or PyArrow.
 
-        The bytes are the file's own, so tell the library a separator or encoding that is not its default.
+        Tell the library a separator or a single-byte encoding that is not its default. UTF-16 and other converted
+        text is already UTF-8.
         """
         return io.BytesIO(self._layout.preamble() + self.buffer)
 

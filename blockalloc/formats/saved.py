@@ -49,6 +49,7 @@ class SavedFormat:
         if self._copies and excel:
             raise ValueError("with excel=True, save() must see each field; read the input with csv(), not lines()")
         self._keeps_header = unchanged and isinstance(source, CsvFormat) and header != ()
+        self.drops_header = isinstance(source, CsvFormat) and source.header and not unchanged and header is None
         self._header, self._excel = header, excel
         self._errors = "surrogateescape" if getattr(source, "errors", "") == "surrogateescape" else "strict"
         self._multiline = isinstance(source, LinesFormat) and bool(source.start or source.group)

@@ -90,6 +90,22 @@ def test_formats_from_a_file_a_pipe_and_a_url(make, kind, data, count, first):
         assert cli("count", "-", "--format", kind, stdin=file)[:2] == ((0, f"{count}\n") if count else (1, ""))
 
 
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"), [("jsonl", b"1\n2\n", b"oops\n"), ("csv", b"a,b\n1,2\n", b"\xff,4\n")]
+)
+def test_head_prints_what_comes_before_a_bad_record(make, kind, good, bad):
+    code, out, err = cli("head", make(good + bad), "--format", kind)
+    assert (code, out) == (1, good.decode())
+    assert "line 3" in err
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"), [("csv", b"a,b\n\xe9,2\n"), ("csv", b"Title\na,b\n1,2\n3,4\n"), ("lines", bytes(range(9)) * 99)]
+)
+def test_a_remedy_that_needs_python_says_so(make, kind, data):
+    assert "(in Python" in cli("count", make(data), "--format", kind)[2]
+
+
 def test_progress_on_a_terminal_only(make):
     reading, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 80))

@@ -67,6 +67,15 @@ def test_dicts_in_any_order(saved, cases, batch_bytes):
     assert [dict(zip(header, row, strict=True)) for row in rows] == dicts
 
 
+def test_rows_that_lose_their_header_get_a_warning(make, tmp_path):
+    path, out = make(b"a,b\n1,2\n3,4\n"), tmp_path / "out.csv"
+    with pytest.warns(ba.FormatWarning, match="no header.*`header`") as caught:
+        ba.csv(path).each(list).save(tmp_path / "{key}.csv", by=min)
+    assert (len(caught), (tmp_path / "3.csv").read_bytes()) == (1, b"3,4\n")
+    assert ba.csv(path).each(list).save(out, header=False) == ba.csv(path, dicts=True).each(dict).save(out)
+    assert ba.csv(path, header=False).each(list).save(out) == {str(out): 3}
+
+
 def test_headers(saved, make, tmp_path):
     assert saved([{"b": 1}, [None, 2.5], (True, datetime.date(2024, 1, 2))], "o.csv", header=["a", "b"]) == (
         b"a,b\n,1\n,2.5\nTrue,2024-01-02\n"
@@ -77,7 +86,6 @@ def test_headers(saved, make, tmp_path):
     for changed, expected in [
         (source, b"x\ty\n1\t2\n3\t4\n"),
         (source.filter(lambda row: False), b"x\ty\n"),
-        (source.each(lambda row: row[:1]), b"1\n3\n"),
     ]:
         changed.save(out)
         assert out.read_bytes() == expected

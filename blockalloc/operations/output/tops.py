@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from blockalloc.engine.notices import Warner
 from blockalloc.errors import FormatError
 from blockalloc.formats.encoders import Heading, other_columns
 from blockalloc.formats.fileplan import FilePlan
@@ -9,6 +10,10 @@ from blockalloc.formats.saved import SavedFormat
 
 LF = b"\n"
 _TRIED_INPUTS = 100  # for a header, since some may be empty
+_NO_HEADER = (
+    "save() writes these rows with no header, since a function may have changed the source's columns. Pass their names "
+    "as `header`, or header=False for none, or read the source with dicts=True"
+)
 
 
 class Tops:
@@ -38,9 +43,12 @@ class CsvTops(Tops):
         self._saved = saved
         self._plan = plan
         self._orders: dict[frozenset[str], Any] = {}  # so that files with the same columns have the same header
+        self._warner = Warner()
 
     def first(self, heading: Any) -> Any:
         names, _, by_name = heading
+        if names is None and self._saved.drops_header:
+            self._warner.warn({"header": _NO_HEADER})
         return self._orders.setdefault(frozenset(names), heading) if by_name else heading
 
     def top(self, heading: Any) -> bytes:
