@@ -32,11 +32,11 @@ class BatchReader:
         self._open_index = -1
         self._at_span_start = False
 
-    def follow(self, claims: Claims, entries: Entries) -> None:
-        """Read these from now on. The open part stays open."""
+    def follow(self, claims: Claims, entries: Entries, expected_bytes: int = 0) -> None:
+        """Read these from now on. The open part stays open. `expected_bytes` says how far to look ahead at first."""
         if self.plan.is_remote:
             self._drop_stream()
-            self._buffer.stream = self.plan.new_stream()
+            self._buffer.stream = self.plan.new_stream(expected_bytes)
             claims = ClaimsAhead(self.plan, claims, self._buffer)
         self.claims, self._entries = claims, entries
         self.start = self.stop = self.span_stop = 0

@@ -38,6 +38,7 @@ class BlockMap:
         counts = (count_blocks(plan, gap, padding) for gap in self._gaps)
         self._first_blocks = list(itertools.accumulate(counts, initial=0))
         nblocks = self._first_blocks[-1]
+        self.bytes_per_worker = nblocks * plan.block_bytes // workers
         self.most_claims = sum(count_blocks(plan, gap, 1) for gap in self._gaps)
         if nblocks > MAX_BLOCKS:
             raise ValueError(

@@ -64,7 +64,8 @@ class Scanner:
         """Scan these in order, for a scheduler that hands out the work itself. The caller closes `batches`."""
         self._batches, self._should_stop = batches, should_stop
         self._reporter.report_only_at_end()
-        return self._run(lambda: batches.follow(Claims(batches.plan, spans), entries))
+        nbytes = sum([span.stop - span.start for span in spans])
+        return self._run(lambda: batches.follow(Claims(batches.plan, spans), entries, nbytes))
 
     def close(self) -> None:
         self._batches.close()
@@ -77,7 +78,8 @@ class Scanner:
         if round.handover:
             credit = self._credit if work.ordered else None
             self._helper = round.handover.helper(self._worker, credit, plan, work.backpressure)
-        self._batches.follow(BlockClaims(plan, round.blocks, round.kept.get(self._worker, ())), round.entries)
+        claims = BlockClaims(plan, round.blocks, round.kept.get(self._worker, ()))
+        self._batches.follow(claims, round.entries, round.blocks.bytes_per_worker)
         self._batches.recount()
 
     def _run(self, begin: Callable[[], None]) -> Iterator[Message]:

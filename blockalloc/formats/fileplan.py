@@ -172,10 +172,10 @@ class FilePlan(Plan):
             reader.number_lines()
         return reader
 
-    def new_stream(self) -> Any:
+    def new_stream(self, expected_bytes: int) -> Any:
         from blockalloc.inputs.remote.stream import ReadStream
 
-        return ReadStream(sum(part.size for part, _, _ in self.parts.inspected.values()))
+        return ReadStream(expected_bytes)
 
     def request(self, buffer: ReadBuffer, span: Span) -> None:
         if (file := self.parts.input(span.part).file) and file.remote:

@@ -66,8 +66,8 @@ class Plan:
         """For a plan that `is_remote`: a span that can be divided will be read, after those requested before it."""
         raise NotImplementedError
 
-    def new_stream(self) -> Any:
-        """A ReadStream for a buffer."""
+    def new_stream(self, expected_bytes: int) -> Any:
+        """A ReadStream for a buffer that will read about that much."""
         raise NotImplementedError
 
     def identity(self) -> str:

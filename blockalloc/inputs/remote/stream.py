@@ -12,10 +12,10 @@ from blockalloc.inputs.remote.objects import RemoteObject
 from blockalloc.inputs.remote.requests import wait
 
 _LEAST_BYTES = 64 << 10  # of a request that nobody foresaw
-_FIRST_DISTANCE = 128 << 10  # or this share of the input: short, since what a worker has asked for cannot be stolen
-_FIRST_SHARE = 1 / 64
+_FIRST_DISTANCE = 128 << 10  # at least
+_FIRST_SHARE = 1 / 8  # of what the worker can expect to read: little, since what it has asked for cannot be stolen
 _REQUEST_BYTES = 16 << 20  # at most
-_SHORT_REQUEST_BYTES = 4 << 20  # up to this size, one at a time
+_SHORT_REQUEST_BYTES = 8 << 20  # up to this size, one at a time
 _IN_FLIGHT = 4
 _MARGIN_BYTES = 4 << 10  # around a span, for finding its first record and finishing its last
 
@@ -34,8 +34,8 @@ class _Range(NamedTuple):
 class ReadStream:
     """One worker's requests."""
 
-    def __init__(self, total_bytes: int = 0) -> None:
-        self.distance = max(_FIRST_DISTANCE, min(int(total_bytes * _FIRST_SHARE), _REQUEST_BYTES // 2))
+    def __init__(self, expected_bytes: int = 0) -> None:
+        self.distance = max(_FIRST_DISTANCE, min(int(expected_bytes * _FIRST_SHARE), _REQUEST_BYTES))
         self.ranges: deque[_Range] = deque()
 
     @property
