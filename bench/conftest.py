@@ -1,6 +1,8 @@
 """The benchmarks assert answers and never times: each figure is reported beside its target."""
 
 import multiprocessing
+import os
+from unittest import mock
 
 import pytest
 
@@ -33,6 +35,13 @@ class Figures:
 def figures(request):
     report(f"\n{request.node.name}")
     return Figures()
+
+
+@pytest.fixture(autouse=True)
+def environment():
+    """A Dask cluster leaves MALLOC_TRIM_THRESHOLD_ behind, which would slow every later benchmark's workers."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture

@@ -3,8 +3,10 @@
 import functools
 import multiprocessing
 import operator
+import sys
 import time
 
+import cloudpickle
 import pytest
 
 import blockalloc as ba
@@ -19,6 +21,8 @@ NBLOCKS = 1 << 17  # PostgreSQL's chunk is then 64 blocks
 CHEAP, COSTLY, RUN = 50e-6, 0.05, 64
 PLACES = {"start": 0, "middle": 0.5, "end": 1}
 owed = 0.0
+# A worker that had imported this module would be replaced after each scan, because `owed` changes.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
 def costly_run(place, nblocks, length):

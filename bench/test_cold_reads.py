@@ -12,7 +12,6 @@ import pytest
 from matplotlib.figure import Figure
 
 import blockalloc as ba
-from blockalloc.inputs.files import OpenFile
 
 import inputs
 from disk import READS, Requests
@@ -52,13 +51,10 @@ def by_allocator(pool, path, schedule, workers, readahead):
 
 
 def by_file_scan(path, workers, readahead, ordered=False):
-    def reopen(file, original=OpenFile.reopen):
-        opened = original(file)
-        os.posix_fadvise(opened._fd, 0, 0, os.POSIX_FADV_RANDOM)
-        return opened
-
     source, options = ba.blocks(path), {"workers": workers, "threads": True}  # threads, so that the patch reaches them
-    with contextlib.nullcontext() if readahead else mock.patch.object(OpenFile, "reopen", reopen):
+    with (
+        contextlib.nullcontext() if readahead else mock.patch.object(os, "POSIX_FADV_SEQUENTIAL", os.POSIX_FADV_RANDOM)
+    ):
         if ordered:
             return sum(source.map(lambda batch: len(batch.buffer), **options))
         return source.reduce(lambda batch: len(batch.buffer), operator.add, **options)

@@ -56,6 +56,7 @@ def test_skipping_and_timeout(figures, size):
 
 def test_reading_the_line_of_each_bad_record(figures):
     path, lines = inputs.broken(inputs.jsonl(1024), 800), []
+    ba.jsonl(path).count(on_error=id)  # which ends earlier workers: their reads count as ours once they are reaped
     before = psutil.Process().io_counters().read_chars
     ba.jsonl(path).count(on_error=lambda bad: lines.append(bad.line))
     reads = (psutil.Process().io_counters().read_chars - before) / path.stat().st_size

@@ -24,7 +24,7 @@ from blockalloc.inputs.plan import Entries, Gap, Location, Plan, Span
 
 # In flight. An adaptive cluster grows only while it has about five seconds of work queued for each thread.
 _FOLDING_TASKS_PER_THREAD, _MAPPING_TASKS_PER_THREAD = 12, 3
-_LEAST_THREADS = 8  # that tasks are cut for, since more may come
+_LEAST_THREADS, _THREADS_IF_EMPTY = 8, 24  # that tasks are cut for, since more may come
 _RECOUNT_SECONDS = 0.5
 _FORGET_SECONDS = 0.5
 _MIN_SHARED_BYTES = 16 << 10
@@ -52,19 +52,20 @@ class DaskExecutor(Executor):
         self._numbers = itertools.count()
         self._changed = threading.Event()
         self._cluster_threads, self._counted = size, time.monotonic()
+        self._expected_threads = max(size, _LEAST_THREADS if client.nthreads() else _THREADS_IF_EMPTY)
         self._threads: dict[tuple[str, int], int] = {}  # rows of the statistics
 
     def map_blocks(self, gaps: list[Gap], settings: Settings) -> BlockMap:
         self._gaps = gaps
         largest = max(_MAX_MAPPED_BYTES if self.job.work.backpressure else _MAX_FOLDED_BYTES, settings.batch_bytes or 0)
         max_size = min(max(1, largest // self._plan.block_bytes), MAX_BLOCKS)
-        schedule = settings.schedule or Schedule.guided(4 * max(self.size, _LEAST_THREADS), max_size)
+        schedule = settings.schedule or Schedule.guided(4 * self._expected_threads, max_size)
         settings = settings._replace(schedule=schedule, steal=False, sync=False)
         return BlockMap(self._plan, gaps, settings, self.size, ordered=False)  # here the order is that of collecting
 
     def run(self, round: Round) -> Iterator[Message | None]:
         self._entries = round.entries
-        least = min(_MIN_TASK_BYTES, self._plan.total_bytes() // (4 * max(self.size, _LEAST_THREADS)))
+        least = min(_MIN_TASK_BYTES, self._plan.total_bytes() // (4 * self._expected_threads))
         try:
             yield from self._run_prepasses(self._gaps)
             for spans in _task_spans(self._plan, round.blocks, least):
