@@ -83,9 +83,8 @@ def test_results_in_flight(figures, threads):
 
 
 def test_a_large_closure(figures):
-    setup = (
-        "import resource; model = b'x' * 50_000_000; peak = lambda: resource.getrusage(0).ru_maxrss; before = peak()"
-    )
+    peak = "int(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])"  # ru_maxrss would begin at ours
+    setup = f"model = b'x' * 50_000_000; peak = lambda: {peak}; before = peak()"
     job = f"ba.lines({str(inputs.jsonl(8))!r}).reduce(lambda batch: len(model), max, workers=12)"
     growth = int(
         release.whole_process(f"import blockalloc as ba; {setup}; {job}; print(peak() - before)")["checkout"]()
