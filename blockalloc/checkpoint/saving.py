@@ -5,7 +5,6 @@ import io
 import itertools
 import os
 import pickle
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -61,7 +60,9 @@ class SavedCheckpoint(Checkpoint):
             raise
 
     def follow(self, reports: Iterator[Report], snapshot: Callable[[], Any]) -> Iterator[Report]:
-        chain, unsaved, next_save = self._plan.chain, False, time.monotonic() + _SAVE_SECONDS
+        chain = self._plan.chain
+        stages = 1 + sum(step.filters for step in chain.steps) if chain else 1
+        unsaved, next_save = False, time.monotonic() + _SAVE_SECONDS
         while True:
             try:
                 report = next(reports)
@@ -78,8 +79,9 @@ class SavedCheckpoint(Checkpoint):
             if report.bad:
                 self._bad.merge(report.bad)
             elif report.spans and not (chain and chain.skips):  # a later run may skip, and must not find it hopeless
-                for stage in range(1 + sum(step.filters for step in (chain.steps if chain else ()))):
-                    self._bad.note_good(stage, min(report.spans)[:2])
+                first = min(report.spans)[:2]
+                for stage in range(stages):
+                    self._bad.note_good(stage, first)
             unsaved = unsaved or bool(report.spans)
             if unsaved and (began := time.monotonic()) >= next_save:
                 self.record(snapshot())
@@ -136,7 +138,8 @@ class SavedCheckpoint(Checkpoint):
         if label == STEPS:
             return "there are other `each` and `filter` steps"
         name = getattr(self._functions.get(label), "__name__", None)
-        role = re.sub(r"`(\w+) (\d+)`", r"the `\1` of step \2", f"`{label}`")
+        method, _, number = label.partition(" ")
+        role = f"the `{method}` of step {number}" if number else f"`{label}`"
         return f"{role}{f', {name},' if name else ''} or something that it uses is not the same"
 
 

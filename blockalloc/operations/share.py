@@ -42,7 +42,7 @@ class SharedSource(Generic[Record_co]):
 
     def __iter__(self) -> Iterator[Batch[Record_co]]:
         batches, claims = BatchReader(self._plan, self._batch_bytes, True), BlockClaims(self._plan, self._blocks)
-        batches.follow(claims, {})
+        batches.follow(claims, {}, self._blocks.bytes_per_worker)
         pass_number, pid = self._leftovers.current_pass(), os.getpid()
         bad_records = BadRecordPolicy(self._plan, self._on_error)
         try:

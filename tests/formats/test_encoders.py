@@ -89,6 +89,9 @@ def test_headers(saved, make, tmp_path):
     ]:
         changed.save(out)
         assert out.read_bytes() == expected
+    with pytest.warns(ba.FormatWarning, match="no header"):
+        source.each(lambda row: row[:1]).save(out)
+    assert out.read_bytes() == b"1\n3\n"
     both = ba.csv([tmp_path / "input", make(b"y,z\n5,6\n", "other")])
     with pytest.warns(ba.FormatWarning), pytest.raises(ba.FormatError, match="under the header"):
         both.save(out)
