@@ -27,9 +27,12 @@ from blockalloc.errors import (
 from blockalloc.formats.batch import Batch
 from blockalloc.inputs.cache import evict
 from blockalloc.operations.merge import merge
-from blockalloc.source import Source, blocks, csv, jsonl, lines, npy, records
+from blockalloc.readers import blocks, csv, jsonl, lines, npy, records
+from blockalloc.source import Source
 from blockalloc.storage.tapes import TapeSet
 from blockalloc.storage.writer import ParallelWriter
+
+__version__ = "0.2.0"
 
 __all__ = [
     "BadRecord",

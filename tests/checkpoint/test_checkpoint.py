@@ -252,7 +252,7 @@ def test_fingerprint_sees_what_decides_a_result():
 
 def test_version_1_fixture_resumes(make, tmp_path):
     os.utime(path := make(DATA), ns=(10**18, 10**18))
-    shutil.copy(TEST_DATA / "release-0.1" / "reduce-v1.checkpoint", state := tmp_path / "state")
+    shutil.copy(TEST_DATA / "release-05df1b5" / "reduce-v1.checkpoint", state := tmp_path / "state")
     result = ba.lines(path).reduce(
         lambda batch: Counter(total=total(batch), after=batch.count()), ba.merge, checkpoint=state, checkpoint_key="v1"
     )

@@ -9,6 +9,8 @@ from pathlib import Path
 import blockalloc as ba
 from blockalloc import reference
 
+CONSTRUCTED_BY_US = ("Source", "Batch", "BadRecord")
+
 
 def parameters(value):
     """Each as [name, kind, default], where a required one has no default. None if it has no signature."""
@@ -33,11 +35,13 @@ def instances(folder):
     (path := folder / "input").write_bytes(b"a\n")
     source, stats, scan, tapes = ba.lines(path), ba.ScanStats(), ba.ParallelScan(1), ba.TapeSet()
     (batch,) = source.map(lambda batch: batch, workers=0, stats=stats)
+    ba.jsonl(path).count(on_error=(rejected := []).append, workers=0)
     with ba.ParallelWriter(folder / "out") as writer, writer.appender() as appender, source.share() as shared:
         oracle = reference.ParallelScan(1)
         return {
             "Source": source,
             "Batch": batch,
+            "BadRecord": rejected[0],
             "ScanStats": stats,
             "ScanStats.workers[0]": stats.workers[0],
             "Source.share()": shared,
@@ -62,7 +66,7 @@ def describe():
     for prefix, module in (("", ba), ("reference.", reference)):
         for name in module.__all__:
             value = getattr(module, name)
-            surface[prefix + name] = None if name in ("Source", "Batch") else parameters(value)  # we construct those
+            surface[prefix + name] = None if name in CONSTRUCTED_BY_US else parameters(value)
             if isinstance(value, type) and issubclass(value, BaseException):
                 surface |= {f"{name} is a {base.__name__}": None for base in value.__mro__[1:-1]}
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,6 @@
 """What a release stored opens in every later one."""
 
+import contextlib
 import shutil
 import sys
 
@@ -7,7 +8,9 @@ import pytest
 
 import blockalloc as ba
 
-from released_jobs import CASES, JOBS, SOURCES, STORED, Pipeline, copy_inputs
+import jobs_f031abd as second
+from jobs_05df1b5 import CASES, JOBS, SOURCES, STORED, Pipeline, copy_inputs
+from packings import read_saved
 from support import CARRIERS
 
 
@@ -44,3 +47,37 @@ def test_a_source_does_not_hide_a_change_beside_it(tmp_path):
     (pipeline := Pipeline()).settings[0] = ba.Schedule.fixed(4)
     with pytest.raises(ba.BlockallocError, match=r"fn\.self\.settings"):
         SOURCES["plain"](tmp_path).reduce(pipeline.tally, ba.merge, checkpoint=tmp_path / "state")
+
+
+def run_second(job, folder, stats, **options):
+    """The result and the outputs of a job whose checkpoint release f031abd stored."""
+    skips = pytest.warns(ba.FormatWarning, match="skipped 3") if job == "count-skipping" else contextlib.nullcontext()
+    with skips:
+        result = second.JOBS[job](folder, checkpoint=folder / "state", batch_bytes=1, stats=stats, **options)
+    outputs = {path.name: read_saved(path) for path in folder.iterdir() if path.name not in second.INPUTS}
+    for name in outputs:
+        (folder / name).unlink()
+    return result, outputs
+
+
+def store_second(job, folder):
+    if job in second.BYTECODE and sys.version_info[:2] != (3, 11):
+        pytest.skip("its fingerprint is of Python 3.11's bytecode")
+    second.copy_inputs(folder)
+    shutil.copytree(second.STORED / job, folder, dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("job", second.JOBS)
+def test_version_2_resumes_to_the_right_answer(tmp_path, job, workers):
+    store_second(job, tmp_path)
+    whole, resumed = ba.ScanStats(), ba.ScanStats()
+    assert run_second(job, tmp_path, resumed, workers=workers) == run_second(job, tmp_path, whole, workers=0)
+    assert 0 < sum(worker.batches for worker in resumed.workers) < whole.workers[0].batches
+
+
+def test_version_2_still_refuses_what_it_refused(tmp_path, monkeypatch):
+    store_second("reduce-tables", tmp_path)
+    monkeypatch.setitem(second.ORDERED, "b", 7)
+    with pytest.raises(ba.BlockallocError, match="ORDERED"):
+        run_second("reduce-tables", tmp_path, None)

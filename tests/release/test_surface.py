@@ -12,16 +12,10 @@ import blockalloc as ba
 from support import DATA
 from surface import describe
 
-RELEASED = json.loads((DATA / "release-0.1" / "surface.json").read_text())
-ADDED_SINCE = {
-    "jsonl",
-    "BadRecord",
-    *(f"BadRecord.{name}" for name in ("path", "offset", "line", "data", "error")),
-    *(f"Source.{name}" for name in ("each", "filter", "iter", "__iter__", "count", "head", "save", "shard")),
-    "Batch.sep",
-    "FormatWarning",
-    *(f"FormatWarning is a {base}" for base in ("UserWarning", "Warning", "Exception", "BaseException")),
+RELEASES = {
+    name: json.loads((DATA / f"release-{name}" / "surface.json").read_text()) for name in ("05df1b5", "f031abd")
 }
+ADDED_SINCE = set()
 
 # The options are keywords that no signature shows. Each has its default, then another value.
 SHARE = {
@@ -37,7 +31,9 @@ LOCAL = SHARE | {
     "progress": (False, max),
     "retries": (2, 0),
     "stats": (None, ba.ScanStats()),
+    "on_error": ("raise", "skip"),
 }
+KILLING = {"timeout": (None, 60), "worker_memory": (None, 2**32)}  # not with threads
 CHECKPOINT = {"checkpoint": (None, "state"), "checkpoint_key": (None, "key")}
 CLIENT = {"client": (None, None)}
 
@@ -52,11 +48,16 @@ def accepts_every_call(released, current):
     return in_place and optional and all(parameter in current for parameter in released)
 
 
-def test_names_parameters_and_defaults():
-    current = describe()
-    assert current.keys() - ADDED_SINCE == RELEASED.keys()
-    inspectable = [name for name, parameters in RELEASED.items() if parameters is not None]
-    assert [name for name in inspectable if not accepts_every_call(RELEASED[name], current[name])] == []
+@pytest.mark.parametrize("release", RELEASES)
+def test_names_parameters_and_defaults(release):
+    current, released = describe(), RELEASES[release]
+    assert current.keys() >= released.keys()
+    inspectable = [name for name, parameters in released.items() if parameters is not None]
+    assert [name for name in inspectable if not accepts_every_call(released[name], current[name])] == []
+
+
+def test_nothing_else_has_become_public():
+    assert describe().keys() - RELEASES["f031abd"].keys() == ADDED_SINCE
 
 
 @pytest.mark.parametrize(
@@ -70,15 +71,20 @@ def test_names_parameters_and_defaults():
         ),
         (lambda source, **options: len(dict(source.aggregate(dict.fromkeys, max, **options))), LOCAL),
         (lambda source, **options: sum(map(ba.Batch.count, source.share(**options))), SHARE),
+        (lambda source, **options: source.count(**options), LOCAL | CHECKPOINT | CLIENT),
+        (lambda source, **options: len(list(source.iter(**options))), LOCAL | CLIENT),
+        (lambda source, **options: source.save("out", **options)["out"], LOCAL | CHECKPOINT),
     ],
-    ids=["reduce", "map", "write", "aggregate", "share"],
+    ids=["reduce", "map", "write", "aggregate", "share", "count", "iter", "save"],
 )
 def test_options(make, tmp_path, monkeypatch, run, options):
     monkeypatch.chdir(tmp_path)
     source = ba.lines(make(b"a\nb\nc\n"))
-    defaults = {name: default for name, (default, _) in (LOCAL | CHECKPOINT | CLIENT).items()}
+    defaults = {name: default for name, (default, _) in (LOCAL | KILLING | CHECKPOINT | CLIENT).items()}
     assert run(source, **defaults) == 3  # every method takes every option at its default
     assert run(source, **{name: other for name, (_, other) in options.items()}) == 3
+    if "workers" in options:
+        assert run(source, **{name: other for name, (_, other) in KILLING.items()}) == 3
 
 
 def test_parameters_of_compiled_constructors():
@@ -96,6 +102,9 @@ def test_parameters_of_compiled_constructors():
         *((f"plan 1G --schedule {name}", f"Schedule.{name}") for name in ("fixed", "ramp", "guided", "static")),
         ("plan input", "Schedule.postgres"),
         ("evict input input", ""),
+        ("head input", "c"),
+        ("head input input -n 1 --format lines", "a"),
+        ("count input --format csv", "2"),
     ],
 )
 def test_command_line(make, tmp_path, arguments, words):

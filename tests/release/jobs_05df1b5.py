@@ -1,4 +1,4 @@
-"""The jobs whose checkpoints are in tests/data/release-0.1. Editing a function here changes its fingerprint."""
+"""The jobs whose checkpoints are in tests/data/release-05df1b5. Editing a function here changes its fingerprint."""
 
 import operator
 import os
@@ -9,7 +9,7 @@ import blockalloc as ba
 
 from support import DATA
 
-STORED = DATA / "release-0.1"
+STORED = DATA / "release-05df1b5"
 SOURCES = {
     "plain": lambda folder: ba.lines(folder / "rows.csv"),
     "gzip": lambda folder: ba.lines(folder / "rows.csv.gz", encoding="utf-8", skip=1),
