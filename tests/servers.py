@@ -17,7 +17,10 @@ HAS_S3 = (ROOT / "build/seaweedfs/bin/weed").exists()
 
 
 class WebServer(http.server.ThreadingHTTPServer):
-    """`fault(path, start)` may return a status, or one of "drop", "short" and "whole"."""
+    """`fault(path, start)` may return a status, or one of "drop", "short" and "whole".
+
+    `answers` holds, by path, functions from a request to a status, headers and a body, or None for the usual answer.
+    """
 
     request_queue_size = 128
 
@@ -25,7 +28,7 @@ class WebServer(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.delay, self.bytes_per_second = delay, bytes_per_second
-        self.objects, self.tags, self.requests = {}, {}, []
+        self.objects, self.tags, self.answers, self.requests = {}, {}, {}, []
         self.fault = lambda path, start: None
         self.ranges = self.lengths = True
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -56,6 +59,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         server, path = self.server, self.path.partition("?")[0]
         asked = server.ranges and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         time.sleep(server.delay)
+        if path in server.answers and (answer := server.answers[path](self)):
+            return self.answer(*answer, None)
         fault = server.fault(path, int(asked[1]) if asked else 0)
         if path.endswith("/"):
             names = {name[len(path) :].partition("/")[0] for name in server.objects if name.startswith(path)}

@@ -3,10 +3,12 @@
 import copy
 import os
 import stat
+import warnings
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
+from blockalloc.errors import FormatWarning
 from blockalloc.inputs.files import InputFile
 from blockalloc.inputs.folders import list_files, misordered_pair
 from blockalloc.inputs.urls import Secret, is_url, local_path
@@ -153,8 +155,17 @@ class Inputs:
         listing, first = RemoteListing(url, self.storage_options, self._structured), len(self.paths)
         for key, found in listing.pin().items():
             name, number = found.path, 1
-            while self.remote.get(name, (None, key))[1] != key:  # they differ only in their queries
+            # Two objects may differ only in what a name leaves out, such as a query or a local archive.
+            while (other := self.remote.get(name)) and not (other[1] == key and listing.shares_store_with(other[0])):
                 name = f"{found.path}#{(number := number + 1)}"
+            # A structured format refuses a page itself.
+            if found.remote.is_page and not (self._structured or found.path.lower().endswith((".html", ".htm"))):
+                warnings.warn(
+                    f"{name} answers with an HTML page, such as a login or a download warning, and that page is what "
+                    "will be read. Pass the data's own URL, with any credentials in `storage_options`",
+                    FormatWarning,
+                    stacklevel=6,
+                )
             if found.size < 0:
                 self.pipes[len(self.paths)] = listing.as_pipe(found)
             else:

@@ -6,6 +6,8 @@ from typing import Any
 
 _URL = re.compile(r"(?:[a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+://")
 _USER = re.compile(r"(?<=://)[^/?#]*@")
+# Also with a /, ? or # in its password. But host:80/a@b matches too, since nothing tells the two apart.
+_LOOSE_USER = re.compile(r"(?<=://)[^/?#:\[]*:(?!:)(?:[^?#]*|(?!\d+[/?#])[^@]*)@")
 _QUERY = re.compile(r"\?[^/]*=.*|(?<=[^/])#.*=.*", re.DOTALL)
 _WEB_QUERY = re.compile(r"[?#].*", re.DOTALL)
 _SHORTEST_SECRET = 4
@@ -37,8 +39,21 @@ def is_web(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
+def may_misplace_password(url: str) -> bool:
+    """Whether what a parser takes for its port, path or query could be part of a password."""
+    return any(re.search("[/?#]", user) for user in _LOOSE_USER.findall(url))
+
+
 def redact(url: str) -> str:
-    """Without its user, password and query, and under its scheme's usual name. In S3, a ? is part of the key."""
+    """For a message: its name, without anything that even may be a password."""
+    return name_of(_LOOSE_USER.sub("\0", url)).replace("\0", "...@") if may_misplace_password(url) else name_of(url)
+
+
+def name_of(url: str) -> str:
+    """Without its user, password and query, and under its scheme's usual name. In S3, a ? is part of the key.
+
+    Only for a URL that its server has accepted, which shows that its parts are where they seem to be.
+    """
     url = re.sub(r"\As3[an]://", "s3://", re.sub(r"\Agcs://", "gs://", url))
     if url.startswith("s3://"):
         return _USER.sub("", url)

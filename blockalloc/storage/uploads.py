@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from blockalloc.inputs.remote.requests import Store
-from blockalloc.inputs.urls import Secret, is_web, redact
+from blockalloc.inputs.remote.requests import GENERIC_MOVE, Store
+from blockalloc.inputs.urls import Secret, is_web, may_misplace_password, name_of, redact
 from blockalloc.storage.staging import Entry, Staging
 from blockalloc.storage.template import Template
 
@@ -28,12 +28,14 @@ class RemoteTemplate(Template):
         if self.url.endswith(":/") and (rest or fixed < len(url)) and "memory" not in self.url:
             raise ValueError(f"the output {redact(url)} must name a bucket or host, and a file in it")
         super().__init__(rest + url[fixed:], literal, follows_links=False)
-        self.store, self.shown_root = Store(self.url + slash, options), redact(self.url)
+        self.store, self.shown_root = Store(self.url + slash, options), name_of(self.url)
         endpoints = [options.get("endpoint_url"), (options.get("client_kwargs") or {}).get("endpoint_url")]
         endpoints += map(os.environ.get, ("FSSPEC_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"))
         # So that what one server was to get is never finished on another.
         self._server = next((f" at {redact(endpoint)}" for endpoint in endpoints if endpoint), "")
         self.root, self.path = os.path.realpath(folder or tempfile.gettempdir()), f"{self.shown_root}/{self.path}"
+        if may_misplace_password(self.url):
+            self.existing()  # its name is safe to show only once the server has accepted it
 
     def __str__(self) -> str:
         return f"{self.shown_root}/{super().__str__()}{self._server}"
@@ -90,7 +92,11 @@ class UploadStaging(Staging):
             folder, _, name = key.rpartition("/")
             fs.makedirs(folder, exist_ok=True)
             fs.put_file(staged, temporary := f"{folder}/{_TEMPORARY}{name}")
-            fs.mv(temporary, key)
+            if type(fs).mv is GENERIC_MOVE:
+                fs.cp_file(temporary, key)
+                fs.rm_file(temporary)
+            else:
+                fs.mv(temporary, key)
 
         if os.path.exists(staged):
             self.template.store.call(upload, self.template.shown(entry.name))

@@ -31,11 +31,11 @@ class _Body:
     def read(self, size: int) -> bytes:
         store, name = self._remote.store, self._remote.name
         self._file = self._file or store.call(lambda: store.fs.open(self._remote.key), name)
-        return bytes(self._file.read(size))
+        return bytes(wait(submit(store.run(lambda: self._file.read(size)))))
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            submit(self._remote.store.run(self._file.close))
 
 
 class _WebBody:

@@ -1,8 +1,9 @@
 """The objects that a URL stands for."""
 
+import contextlib
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from typing import Any
@@ -16,7 +17,7 @@ from blockalloc.inputs.pipes import Pipe
 from blockalloc.inputs.remote.download import Download
 from blockalloc.inputs.remote.objects import RemoteObject, S3Object, WebObject, version_of
 from blockalloc.inputs.remote.requests import Store, wait
-from blockalloc.inputs.urls import Secret, is_web, redact
+from blockalloc.inputs.urls import Secret, is_web, name_of, redact
 
 _AT_ONCE = 16
 
@@ -26,28 +27,38 @@ class RemoteListing:
 
     def __init__(self, url: str, options: Secret, structured: bool) -> None:
         self._store = Store(url, options)
-        self._name = redact(url)
+        self._name, self._shown = name_of(url), redact(url)
         self._structured = structured
 
     def pin(self) -> dict[str, InputFile]:
         """By key, in order: the objects as they are now."""
         found = self._web_objects() if is_web(self._name) else self._objects()
         if not found:
-            raise FileNotFoundError(errno.ENOENT, "No object has this name, matches it or lies below it", self._name)
+            raise FileNotFoundError(errno.ENOENT, "No object has this name, matches it or lies below it", self._shown)
         return {remote.key: remote.pinned() for remote in found}
 
     def as_pipe(self, file: InputFile) -> Pipe:
         return Download(file.remote)
 
+    def shares_store_with(self, other: "RemoteListing") -> bool:
+        """Whether a key means the same object to both. A host or an archive is an option of the file system."""
+        ours, theirs = self._store.fs, other._store.fs
+        return type(ours) is type(theirs) and ours.storage_options == theirs.storage_options
+
     def _objects(self) -> list[RemoteObject]:
         fs, chain = self._store.fs, "".join(self._name.partition("::")[1:]) if "::" in self._name else ""
         kind = S3Object if "s3" in fs.protocol else RemoteObject
-        scheme = self._name.partition("://")[0] + "://"
+        scheme, _, place = self._name.partition("://")
+        host, _, path = place.partition("/")
+        lacks_host = f"/{path}".rstrip("/") == self._store.key.rstrip("/") and self._store.key.startswith("/")
+        root = f"{scheme}://{host * lacks_host}"
         found = []
         for key, details in sorted(self._store.call(self._list, self._name).items()):
-            name = self._name if key == self._store.key else redact(scheme + key) + chain * ("://" in chain)
+            name = self._name if key == self._store.key else name_of(root + key) + chain * ("://" in chain)
             size = -1 if details.get("size") is None else details["size"]
             found.append(kind(self._store, key, name, size, version_of(details)))
+            # Released checkpoints have no blob_id for a file that was named exactly, and must still resume.
+            found[-1].version_in_digest = not (key == self._store.key and "blob_id" in details)
         return found
 
     def _list(self) -> dict[str, Any]:
@@ -56,7 +67,7 @@ class RemoteListing:
         fixed = re.split(r"[*?[]", key)[0]
         try:
             if (details := fs.info(key))["type"] != "directory":
-                return {key: details}
+                return self._below_marker(details) or {key: details}
             found = self._store.find(key)
         except (FileNotFoundError, PermissionError):  # S3 hides what is missing from those who may not list it
             if fixed == key:
@@ -67,6 +78,14 @@ class RemoteListing:
             below = self._store.find(folder, stem).items()
             found = {name: details for name, details in below if _matches(pattern, name, of_folders)}
         return {name: found[name] for name in self._data_among(found)}
+
+    def _below_marker(self, details: dict[str, Any]) -> dict[str, Any]:
+        """In an object store, some tools mark a folder with an empty object of its name."""
+        key, found = self._store.key, {}
+        if details.get("size") == 0 and self._store.fs.async_impl:
+            with contextlib.suppress(PermissionError):  # it may be allowed only to read
+                found = self._store.find(key)
+        return {name: found[name] for name in self._data_among(found) if name.startswith(key + "/")}
 
     def _data_among(self, keys: Iterable[str]) -> list[str]:
         """What the pattern spells out is wanted, whatever it is called."""
@@ -80,18 +99,29 @@ class RemoteListing:
     def _web_objects(self) -> list[RemoteObject]:
         store, keys = self._store, [self._store.key]
         if "*" in self._name and "?" in store.key:
-            raise ValueError(f"{self._name} has both a wildcard and a query; pass a list of the objects' URLs")
-        if self._name.endswith("/") and self._name == redact(store.key) and "?" not in store.key:
-            keys = self._data_among(store.call(lambda: store.find(store.key), self._name))
-        elif "*" in self._name:
-            keys = self._data_among(store.call(lambda: store.fs.glob(store.key, on_error="raise"), self._name))
-        found = [
-            WebObject(store, key, redact(key), -1, "") for key in sorted(keys) if key == store.key or "?" not in key
-        ]
+            raise ValueError(f"{self._shown} has both a wildcard and a query; pass a list of the objects' URLs")
+        if "*" in self._name or (self._name.endswith("/") and "?" not in store.key):
+            *server, path = store.key.partition("#")[0].split("/", 3)
+            fixed = re.split(r"[*[]" if "*" in path else r"\Z", path)[0]
+            cut = fixed.rfind("/") + 1
+            folder, wanted = "/".join([*server, path[:cut]]), path[cut:] or "**"
+            pattern, depth = re.compile(glob_translate(wanted)), -1 if "**" in wanted else wanted.count("/")
+            below = set(self._linked_from(folder, depth))
+            keys = self._data_among(key for key in below if pattern.match(key.removeprefix(folder)))
+        found = [WebObject(store, key, name_of(key), -1, "") for key in sorted(keys)]
         for first in range(0, len(found), _AT_ONCE):
             for probe in [store.submit(remote.probe, remote.name) for remote in found[first : first + _AT_ONCE]]:
                 wait(probe)
         return list(found)
+
+    def _linked_from(self, folder: str, depth: int) -> Iterator[str]:
+        """It goes `depth` folders down; all the way if that is negative."""
+        page = WebObject(self._store, folder, name_of(folder), -1, "")
+        for key in wait(self._store.submit(page.index, page.name)):
+            if not key.endswith("/"):
+                yield key
+            elif depth:
+                yield from self._linked_from(key, depth - 1)
 
 
 def _matches(pattern: re.Pattern[str], key: str, of_folders: bool) -> bool:
@@ -113,5 +143,6 @@ def pin_all(remote: dict[str, tuple[RemoteListing, str]]) -> dict[str, InputFile
             raise FileNotFoundError(errno.ENOENT, "No such object any more", name)
         if found[listing][key].size < 0:
             raise FileChangedError(f"{name} can no longer be read in ranges; make the source again")
+        found[listing][key].remote.name = name  # which tells its ranges from those of a namesake
         files[name] = found[listing][key]._replace(path=name, location=name)
     return files

@@ -1,6 +1,5 @@
 """Ranges of one version of one object. A range of any other version is an error, never a mixture."""
 
-import asyncio
 import contextlib
 import re
 import zlib
@@ -16,7 +15,10 @@ from blockalloc.inputs.remote.requests import StatusError, Store, status_of
 SILENCE_SECONDS = 60  # after which a connection counts as dropped
 
 _PROBE_BYTES = 4096
-_VERSION_FIELDS = ("ETag", "etag", "generation", "VersionId", "md5Hash", "checksum", "sha", "mtime", "created")
+_VERSION_FIELDS = (
+    *("ETag", "etag", "generation", "VersionId", "md5Hash", "checksum", "sha", "mtime", "created"),
+    "blob_id",  # Hugging Face's
+)
 
 
 def version_of(details: Mapping[str, Any]) -> str:
@@ -28,6 +30,8 @@ class RemoteObject:
     """Of any file system. Its version is looked up again after each range."""
 
     head_digest = 0  # of its first bytes, if it has no version to tell it from another
+    version_in_digest = True
+    is_page = False  # it is HTML, by its stated type and its first bytes
 
     def __init__(self, store: Store, key: str, name: str, size: int, version: str) -> None:
         """`size` is negative if it cannot be read in ranges."""
@@ -37,7 +41,7 @@ class RemoteObject:
         return f"<RemoteObject {self.name!r}>"
 
     def pinned(self) -> InputFile:
-        digest = zlib.crc32(self.version.encode(), self.head_digest)
+        digest = zlib.crc32(self.version.encode() * self.version_in_digest, self.head_digest)
         return InputFile(self.name, self.name, self.size, 0, digest, None, None, self)
 
     def fetch(self, start: int, stop: int) -> Future[bytes]:
@@ -70,7 +74,7 @@ class RemoteObject:
             return data
 
         fs = self.store.fs
-        return await asyncio.to_thread(read)
+        return await self.store.run(read)
 
 
 class S3Object(RemoteObject):
@@ -92,8 +96,8 @@ class S3Object(RemoteObject):
 
 class WebObject(RemoteObject):
     @contextlib.asynccontextmanager
-    async def get(self, headers: dict[str, str]) -> AsyncIterator[Any]:
-        """Its stored bytes, whatever Content-Encoding it has."""
+    async def get(self, headers: dict[str, str], decoded: bool = False) -> AsyncIterator[Any]:
+        """Unless `decoded`, its stored bytes, whatever Content-Encoding it has."""
         import aiohttp
         from yarl import URL
 
@@ -104,8 +108,8 @@ class WebObject(RemoteObject):
         is_exact = "%" in self.key and re.fullmatch("[!-~]*", self.key)  # a signature may cover its very spelling
         url = URL(self.key, encoded=True) if is_exact else fs.encode_url(self.key)
         arguments["headers"] = {"Accept-Encoding": "identity", **arguments.get("headers", {}), **headers}
-        async with (await fs.set_session()).get(url, auto_decompress=False, **arguments) as response:
-            if response.status >= 300 and response.status != 416:
+        async with (await fs.set_session()).get(url, auto_decompress=decoded, **arguments) as response:
+            if response.status >= 300 and not (response.status == 416 and "Range" in headers):
                 raise StatusError(response.status, response.reason, response.headers.get("Retry-After", ""))
             yield response
 
@@ -119,10 +123,25 @@ class WebObject(RemoteObject):
             if response.status == 206:
                 head = await response.read()
                 self.head_digest = 0 if self.version else zlib.crc32(head)
-            elif response.status == 416 or response.content_length == 0:
-                self.size = 0
-            else:
-                self.size = -1
+                self.is_page = response.content_type == "text/html" and _is_markup(head)
+            elif response.status != 416:
+                await self._probe_whole(response)
+            elif self.size:  # it may be empty, or only shorter than the range
+                async with self.get({}) as whole:
+                    await self._probe_whole(whole)
+
+    async def _probe_whole(self, response: Any) -> None:
+        self.size = 0 if response.content_length == 0 else -1
+        self.is_page = response.content_type == "text/html" and _is_markup(await response.content.read(_PROBE_BYTES))
+
+    async def index(self) -> list[str]:
+        """The URLs below this folder that its page links to."""
+        from blockalloc.inputs.remote.web import names_in_index
+
+        async with self.get({}, decoded=True) as response:
+            is_html = response.content_type == "text/html" or "Content-Type" not in response.headers
+            page = await response.text(errors="replace") if is_html else ""
+            return [self.key + name for name in names_in_index(page, self.key, str(response.url))]
 
     async def _read(self, start: int, stop: int) -> bytes:
         pieces = []
@@ -141,6 +160,11 @@ class WebObject(RemoteObject):
                 raise EOFError("the server did not give the range that was asked for")
             data: bytes = await response.read()
             return data
+
+
+def _is_markup(head: bytes) -> bool:
+    """Scripts often serve data as text/html, since that is their default."""
+    return head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<")
 
 
 def web_version(response: Any) -> str:

@@ -1,25 +1,29 @@
 """Running requests: side by side, again after a passing fault, and with errors that hold no secret."""
 
 import asyncio
+import contextlib
 import errno
 import itertools
 import os
 import random
 import re
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, TypeVar
 
 import fsspec
 import fsspec.asyn
 
 from blockalloc.errors import BlockallocError, printable
-from blockalloc.inputs.urls import Secret, redact, scrub
+from blockalloc.inputs.urls import Secret, may_misplace_password, name_of, redact, scrub
 
 Result = TypeVar("Result")
 
 ATTEMPTS = 7
 FIRST_PAUSE_SECONDS = 0.1  # it doubles
+GENERIC_MOVE = fsspec.AbstractFileSystem.mv  # it takes [, * and ? in a name for wildcards, unlike a real rename
 _LONGEST_PAUSE_SECONDS = 30
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 # By name, since each backend has classes of its own.
@@ -32,13 +36,35 @@ _REMEDIES = {
     errno.ENOENT: "No such object",
     errno.EACCES: "Access is denied; check the credentials, in `storage_options` or the environment",
 }
+_ARCHIVED = "The object is archived, as in Glacier; restore it first, as with `aws s3api restore-object`"
+_WITHHELD = (
+    "its details are withheld, as they may quote a password. If that holds a /, ? or #, pass it in "
+    "`storage_options`, or over HTTP percent-encode it"
+)
+_UNCHAINED = ("http", "https", "s3", "s3a")  # a :: after these is part of the name
+
+# Opens and uses every file system that is not known to be thread-safe. A lock for each would not do: fsspec shares
+# them, and those below them in a chain, among all that one thread opens, the user's own included.
+_lone_thread: ThreadPoolExecutor
+
+
+def _make_lone_thread() -> None:
+    global _lone_thread
+    _lone_thread = ThreadPoolExecutor(1, "blockalloc-remote")
+
+
+_make_lone_thread()
+os.register_at_fork(after_in_child=_make_lone_thread)
 
 
 class StatusError(Exception):
     def __init__(self, status: int, reason: str | None, retry_after: str = "") -> None:
         super().__init__(f"HTTP {status} {reason or ''}".strip())
         self.status = status
-        self.retry_after = int(retry_after) if retry_after.isdecimal() else 0
+        self.retry_after: float = int(retry_after) if retry_after.isdecimal() else 0
+        if date := parsedate_tz(retry_after):
+            with contextlib.suppress(ValueError, OverflowError):
+                self.retry_after = mktime_tz(date) - time.time()
 
 
 class Store:
@@ -56,7 +82,7 @@ class Store:
         return Store, (self._url, self._options)
 
     def __fingerprint__(self) -> object:
-        return redact(self._url)
+        return name_of(self._url)
 
     @property
     def fs(self) -> Any:
@@ -74,7 +100,12 @@ class Store:
 
     def call(self, function: Callable[[], Result], name: str) -> Result:
         """For what a file system offers only as a blocking call."""
-        return wait(self.submit(lambda: asyncio.to_thread(function), name))
+        return wait(self.submit(lambda: self.run(function), name))
+
+    async def run(self, function: Callable[[], Result]) -> Result:
+        """Make a blocking call once, in a thread that may use this file system."""
+        threads = None if _is_thread_safe(self._url) else _lone_thread
+        return await asyncio.get_running_loop().run_in_executor(threads, function)
 
     def find(self, folder: str, stem: str = "") -> dict[str, Any]:
         """The details of all files below it, or at least of those that begin with `stem`. Use it inside `call`.
@@ -82,6 +113,8 @@ class Store:
         Not glob, which leaves out whatever it failed to list.
         """
         strictly = {"prefix": stem} if "s3" in self.fs.protocol else {"on_error": "raise"}
+        if self.fs.protocol == "hf":  # it leaves nothing out, and takes neither option
+            strictly = {}
         try:
             return dict(self.fs.find(folder, detail=True, **strictly))
         except FileNotFoundError:
@@ -90,7 +123,10 @@ class Store:
     def _open(self) -> tuple[int, Any, str]:
         if self._opened is None or self._opened[0] != os.getpid():
             try:
-                fs, key = _file_system(self._url, self._options)
+                if _is_thread_safe(self._url):
+                    fs, key = _file_system(self._url, self._options)
+                else:
+                    fs, key = wait(_lone_thread.submit(_file_system, self._url, self._options))
                 self._opened = opened = os.getpid(), fs, key
                 return opened
             except ImportError as error:
@@ -117,6 +153,9 @@ class Store:
         raise failure  # outside the handler, so that the library's own error, with its URL, is not attached
 
     def _explained(self, error: Exception, name: str, attempts: int) -> OSError:
+        name = redact(self._url) if may_misplace_password(self._url) else name
+        if any(_s3_answer(cause).get("Error", {}).get("Code") == "InvalidObjectState" for cause in _causes(error)):
+            return OSError(errno.EACCES, _ARCHIVED, name)
         code = {404: errno.ENOENT, 410: errno.ENOENT, 401: errno.EACCES, 403: errno.EACCES}.get(status_of(error))
         if isinstance(error, FileNotFoundError | PermissionError) and not _may_pass(error):
             code = errno.ENOENT if isinstance(error, FileNotFoundError) else errno.EACCES
@@ -128,16 +167,32 @@ class Store:
         return OSError(errno.EIO, f"The request failed ({type(error).__name__}: {self._words(error)}){tried}", name)
 
     def _words(self, error: Exception) -> str:
+        if may_misplace_password(self._url) and not isinstance(error, StatusError):
+            return _WITHHELD
         return printable(scrub(str(error), self._url, self._options))[:300]
 
 
-def _file_system(url: str, options: Secret) -> tuple[Any, str]:
+def _is_thread_safe(url: str) -> bool:
+    """An asynchronous file system is, since all its work is done on one loop; unless it wraps another."""
+    scheme = url.partition("://")[0]
+    wraps = "::" in url or scheme in ("dir", "reference", "asyncwrapper")
+    return scheme in _UNCHAINED or (not wraps and fsspec.get_filesystem_class(scheme).async_impl)
+
+
+def _file_system(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
     scheme = url.partition("://")[0]
     if re.search(r"(?:\A|::)(?:simplecache|filecache|blockcache|cached)::", url):
         raise ValueError(
             "a cache could give an old version's bytes; leave it out of the URL, or download the data first"
         )
-    if "::" in url and scheme in ("http", "https", "s3", "s3a"):  # it is part of the name, and no chain
+    if web := re.search(r"(\A|::)(https?)://", url):
+        from blockalloc.inputs.remote.web import with_exact_redirects
+
+        if not web[1]:
+            options = with_exact_redirects(options)
+        elif scheme not in _UNCHAINED:
+            options = {**options, web[2]: with_exact_redirects(options.get(web[2], {}))}
+    if "::" in url and scheme in _UNCHAINED:
         return fsspec.filesystem(scheme, **options), url if scheme.startswith("http") else url.partition("://")[2]
     fs, key = fsspec.core.url_to_fs(url, **options)
     return fs, key
@@ -158,12 +213,15 @@ def _causes(error: BaseException | None) -> list[BaseException]:
     return [error, *_causes(error.__cause__)] if error else []
 
 
+def _s3_answer(error: BaseException) -> Mapping[str, Any]:
+    return response if isinstance(response := getattr(error, "response", None), Mapping) else {}
+
+
 def status_of(error: BaseException) -> int:
     """The HTTP status behind a library's error, or 0."""
     for cause in _causes(error):
-        response = getattr(cause, "response", None)
-        meta = response.get("ResponseMetadata", {}) if isinstance(response, Mapping) else {}
-        if isinstance(status := meta.get("HTTPStatusCode", getattr(cause, "status", None)), int):
+        status = getattr(getattr(cause, "response", None), "status_code", getattr(cause, "status", None))
+        if isinstance(status := _s3_answer(cause).get("ResponseMetadata", {}).get("HTTPStatusCode", status), int):
             return status
     return 0
 
