@@ -4,6 +4,7 @@ import bz2
 import functools
 import gzip
 import io
+import lzma
 import os
 import random
 import threading
@@ -73,12 +74,39 @@ def test_damage_anywhere_is_an_error(make, name):
             ba.lines(io.BytesIO(data) if number % 3 == 2 else make(data)).reduce(checksums, ba.merge, **THREADS)
 
 
-@pytest.mark.parametrize("name", MEMBERS)
+@pytest.mark.parametrize("name", [name for name in MEMBERS if name != "xz streams"])
 @pytest.mark.parametrize("size", [len(DATA), 2000])
 def test_a_member_that_became_zeros_is_not_padding(make, name, size):
     first, second = MEMBERS[name](DATA[:size] * (1 + 300_001 // size))[:2]
     with pytest.raises(ba.FormatError, match="zeros at byte"):
         joined(make(first + bytes(len(second)) + second), workers=0)
+
+
+@pytest.mark.parametrize("zeros", [4, 48, 512, 9000])
+def test_xz_streams_may_be_padded_in_fours(make, zeros):
+    stream = lzma.compress(b"a\n", preset=0)
+    data = (stream + bytes(zeros)) * 2 + stream
+    assert joined(make(data), workers=0) == joined(io.BytesIO(data), workers=0) == b"a\n" * 3
+    with pytest.raises(ba.FormatError, match="zeros at byte"):
+        joined(make(stream + bytes(zeros + 49) + stream), workers=0)
+
+
+@pytest.mark.parametrize(("size", "zeros"), [(400_001, 512), (400_000, 300_000)])
+def test_xz_padding_that_may_be_a_wiped_stream(make, size, zeros):
+    stream = lzma.compress(DATA[:size], preset=0)
+    with pytest.warns(ba.FormatWarning, match=f"{zeros} zeros at byte"):
+        assert joined(make(stream + bytes(zeros) + stream), **THREADS) == DATA[:size] * 2
+
+
+@pytest.mark.parametrize("flag", [32, 64, 128])
+@pytest.mark.parametrize("pack", [gzip.compress, bgzf_member, gzip_codec.CODEC.compressor()], ids=range(3))
+def test_reserved_gzip_flags(make, pack, flag):
+    good = pack(DATA[:60_000])
+    bad = good[:3] + bytes([good[3] | flag]) + good[4:]
+    for data in (bad, good * 5 + bad + good):
+        for source in (make(data), io.BytesIO(data)):
+            with pytest.raises(ba.FormatError, match=r"corrupt.*flags"):
+                joined(source, **THREADS)
 
 
 def test_members_may_be_padded_to_whole_sectors(make):

@@ -36,6 +36,7 @@ class Codec:
     signatures: tuple[bytes, ...]  # a file begins with one of these
     suffixes: tuple[str, ...]
     smallest_member = 10  # that holds any data; fewer zeros than this cannot be the remains of one
+    padding_unit = 0  # if the format allows zeros between members: their number is a multiple of this
 
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
         """A decompressor for one member, and the error that it raises for bad data."""

@@ -79,13 +79,23 @@ class Decoder:
         zeros = feed.offset - start
         aligning = zeros < _MAX_ALIGNING_BYTES and feed.offset % _SECTOR_BYTES == 0
         if data and zeros >= self._codec.smallest_member and not aligning:
-            raise self._codec.corrupt(self._stored.name, f"{zeros} zeros at byte {start}, where a member should be")
+            self._doubt_gap(start, zeros)
         if not data and zeros >= _PAGE_BYTES and not aligning:
             self._doubt_zeros(start, zeros)
         head = bytes(data[:64])
         if not head or any(head.startswith(mark[: len(head)]) for mark in self._codec.signatures):
             return head
         return (yield from self._pass_trailing_bytes(feed))
+
+    def _doubt_gap(self, start: int, zeros: int) -> None:
+        """Zeros between members are one that was wiped, unless the format allows them."""
+        name, unit = self._stored.name, self._codec.padding_unit
+        if not unit or zeros % unit:
+            raise self._codec.corrupt(name, f"{zeros} zeros at byte {start}, where a member should be")
+        if self._last_byte != b"\n" or zeros >= _MAX_ALIGNING_BYTES:
+            self._notices.setdefault(
+                "zeros", f"{name} has {zeros} zeros at byte {start}, taken for padding; check that it was copied whole"
+            )
 
     def _doubt_zeros(self, start: int, zeros: int) -> None:
         """They are padding, or what an interrupted copy left of the later members."""

@@ -17,6 +17,7 @@ _BGZF_HEADER_BYTES, _TRAILER_BYTES = 18, 8
 _OWN_HEADER = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x08\0BA\x04\0"
 _OWN_HEADER_BYTES = len(_OWN_HEADER) + 4
 _OWN_MEMBER_BYTES = 16 << 20  # a member that claims more is not ours
+_RESERVED_FLAGS = 0xE0
 _LEVEL = 6
 
 
@@ -28,17 +29,20 @@ def _library() -> tuple[Callable[[], Any], Callable[[Any], bytes] | None, Any]:
     except ImportError:  # it is built for x86-64 and Arm64 only
         return functools.partial(zlib.decompressobj, zlib.MAX_WBITS | 16), None, zlib.error
     return (
-        lambda: _WholeHeader(igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)),
+        lambda: _WholeHeader(igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP), igzip_lib.IsalError),
         igzip.decompress,
         igzip_lib.IsalError,
     )
 
 
 class _WholeHeader:
-    """ISA-L loses its place in a header with optional fields that comes in two calls, so it gets it in one."""
+    """ISA-L loses its place in a header with optional fields that comes in two calls, so it gets it in one.
 
-    def __init__(self, inner: Any) -> None:
-        self._inner = inner
+    It also ignores the reserved flags, which may announce a field that it does not know (RFC 1952, 2.3.1.2).
+    """
+
+    def __init__(self, inner: Any, error: Any) -> None:
+        self._inner, self._error = inner, error
         self._head: bytes | None = b""
 
     @property
@@ -52,6 +56,8 @@ class _WholeHeader:
     def decompress(self, data: Bytes, max_length: int, /) -> bytes:
         if self._head is not None:
             self._head = data = self._head + data
+            if int.from_bytes(data[3:4]) & _RESERVED_FLAGS:
+                raise self._error("a member's header has reserved flags set")
             if data[:3] == b"\x1f\x8b\x08"[: len(data)] and not _holds_header(data):
                 return b""
             self._head = None

@@ -29,6 +29,7 @@ class Xz(Codec):
     signatures = (_MAGIC,)
     suffixes = (".xz",)
     smallest_member = 48
+    padding_unit = 4  # the .xz format, section 2.2
 
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
         import lzma
