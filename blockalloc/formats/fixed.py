@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _NPY_MAGIC = b"\x93NUMPY"
 _NPY_HEADER_LIMIT = 1 << 20
+_STRING_OR_LONG = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(?<=\d)L""")  # Python 2 wrote (3L, 2L)
 
 
 class BlocksLayout(Layout):
@@ -163,7 +164,7 @@ def _read_npy_header(source: ByteSource) -> tuple[int, "np.dtype[Any]", tuple[in
         text_start = {1: 10, 2: 12, 3: 12}[head[6]]
         length = int.from_bytes(head[8:text_start], "little")
         text = str(source.read(text_start, min(length, _NPY_HEADER_LIMIT)), "utf-8" if head[6] == 3 else "latin-1")
-        header = ast.literal_eval(re.sub(r"(?<=[(,\s])(\d+)L(?=\s*[,)])", r"\1", text))  # Python 2 wrote (3L, 2L)
+        header = ast.literal_eval(_STRING_OR_LONG.sub(r"\1", text))
         shape = tuple(check_int("shape", extent, 0) for extent in header["shape"])
         return text_start + length, descr_to_dtype(header["descr"]), shape, header["fortran_order"]
     except (LookupError, SyntaxError, TypeError, ValueError) as error:

@@ -90,3 +90,11 @@ def test_no_rows_gives_an_empty_array_of_the_right_shape(make):
 def test_refused_before_any_work(make, data, source, words):
     with pytest.raises(ba.FormatError, match=words):
         source(make(data, "input.gz")).map(pytest.fail)
+
+
+@pytest.mark.parametrize("name", ["size (5L)", "it's (5L, 2L)", "'\\\"(5L)"])
+@pytest.mark.parametrize("shape", [b"(2,), } ", b"(2L,), }"])
+def test_a_field_name_is_not_a_python_2_number(make, name, shape):
+    data = saved(np.zeros(2, [(name, "u1")])).replace(b"(2,), } ", shape)
+    assert shape in data
+    assert next(ba.npy(make(data)).map(lambda batch: batch.array.dtype.names, workers=0)) == (name,)
