@@ -18,6 +18,8 @@ _KINDS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
 _UNWRITTEN = (
     *(".parquet", ".orc", ".avro", ".arrow", ".feather", ".npy", ".xlsx"),
     *(".zip", ".tar", ".tgz", ".7z", ".lz4", ".lzma", ".br", ".snappy"),
+    *(".bgz", ".bgzf", ".gzip", ".bz", ".bzip", ".bzip2", ".zstandard", ".tbz", ".tbz2", ".txz", ".tzst"),
+    *(".z", ".zz", ".zlib", ".deflate", ".lz", ".lzip", ".lzo", ".sz", ".brotli", ".rar"),
 )
 
 

@@ -168,3 +168,14 @@ def test_one_bad_byte_in_good_utf8(make):
     with pytest.raises(ba.FormatError, match=r"line 3.*`errors`") as raised:
         records(ba.csv(make("name\nZoë Müller\n".encode() + b"a\xffb\n")))
     assert "`encoding`" not in str(raised.value)
+
+
+@pytest.mark.parametrize("suffix", [".bgz", ".gzip", ".BZIP2", ".Z", ".lz", ".zstd", ".GZ"])
+def test_text_is_never_saved_under_a_compressed_name(make, tmp_path, suffix):
+    source, out = ba.jsonl(make(TEXT)), tmp_path / f"o.jsonl{suffix}"
+    if unpack := {".zstd": zstd.decompress, ".GZ": gzip.decompress}.get(suffix):
+        source.save(out, workers=0)
+        assert unpack(out.read_bytes()).count(b"}\n") == 300
+    else:
+        with pytest.raises(ValueError, match=rf"cannot write \{suffix.lower()}.*\.gz"):
+            source.save(out, workers=0)
