@@ -73,6 +73,7 @@ def csv(
     escape: str | EllipsisType | None = ...,
     comment: str | None = None,
     dicts: Literal[False] = False,
+    skipinitialspace: bool = False,
     storage_options: StorageOptions = None,
 ) -> Source[list[str]]: ...
 @overload
@@ -88,6 +89,7 @@ def csv(
     escape: str | EllipsisType | None = ...,
     comment: str | None = None,
     dicts: Literal[True],
+    skipinitialspace: bool = False,
     storage_options: StorageOptions = None,
 ) -> Source[dict[str, str]]: ...
 @overload
@@ -103,6 +105,7 @@ def csv(
     escape: str | EllipsisType | None = ...,
     comment: str | None = None,
     dicts: bool,
+    skipinitialspace: bool = False,
     storage_options: StorageOptions = None,
 ) -> Source[Any]: ...
 def csv(
@@ -117,24 +120,31 @@ def csv(
     escape: str | EllipsisType | None = ...,
     comment: str | None = None,
     dicts: bool = False,
+    skipinitialspace: bool = False,
     storage_options: StorageOptions = None,
 ) -> Source[Any]:
-    """Rows as csv.reader gives them, without the empty ones; with `dicts`, as dicts by the header. May be compressed.
+    """Rows as csv.reader gives them, without blank lines; with `dicts`, as dicts by the header. May be compressed.
 
     `sep` is detected in each file unless given, and so are `quote` and `escape` unless either is. The first `skip`
     lines of each file are left out, and so is any line that begins with `comment`. With `header`, the first row
-    becomes `batch.header`.
+    becomes `batch.header`. `skipinitialspace` passes over the spaces that begin a field, even before a quote.
     """
     from blockalloc.formats.csv import CsvFormat
 
-    return Source(paths, CsvFormat(sep, header, encoding, skip, errors, quote, escape, comment, dicts), storage_options)
+    format = CsvFormat(sep, header, encoding, skip, errors, quote, escape, comment, dicts, skipinitialspace)
+    return Source(paths, format, storage_options)
 
 
-def jsonl(paths: Paths, *, storage_options: StorageOptions = None) -> Source[Any]:
-    """The value that json.loads gives for each line that is not blank. Files may be compressed."""
+def jsonl(
+    paths: Paths, *, encoding: str | None = None, errors: str = "strict", storage_options: StorageOptions = None
+) -> Source[Any]:
+    """The value that json.loads gives for each line that is not blank. Files may be compressed.
+
+    `encoding` is UTF-8 unless given, or named by a byte-order mark. `errors` is as for bytes.decode.
+    """
     from blockalloc.formats.jsonl import JsonlFormat
 
-    return Source(paths, JsonlFormat(), storage_options)
+    return Source(paths, JsonlFormat(encoding, errors), storage_options)
 
 
 def records(

@@ -11,7 +11,7 @@ from blockalloc.formats.csvrows import CsvLayout
 from blockalloc.formats.encodings import Text, check_encoding
 from blockalloc.formats.quoted import LIKE_COMMENT, MERGED_ROWS, OTHER_WIDTH, STRAY_QUOTE, Dialect
 from blockalloc.formats.separator import COMMENT_MARKS, detect_separator, looks_like_header, unusual_separator
-from blockalloc.formats.sniffing import SAMPLE_BYTES, Parse, Quoting, Sample, detect_quoting, parse
+from blockalloc.formats.sniffing import BLANKS, SAMPLE_BYTES, Parse, Quoting, Sample, detect_quoting, parse
 from blockalloc.formats.text import TextFormat, delimiter_of
 from blockalloc.formats.textcursor import skip_records
 from blockalloc.inputs.buffer import Notices, ReadBuffer
@@ -31,6 +31,7 @@ class CsvFormat(TextFormat):
     quoting: Quoting | None = None  # None: detected in each file
     comment: str | None = None
     dicts = False
+    skipinitialspace = False
     _first_header: tuple[str, list[str]] | None = None  # with its file, in one scan
 
     def __init__(
@@ -44,6 +45,7 @@ class CsvFormat(TextFormat):
         escape: str | EllipsisType | None,
         comment: str | None,
         dicts: bool,
+        skipinitialspace: bool,
     ) -> None:
         quoting = Quoting('"' if quote is ... else quote, None if escape is ... or escape == quote else escape)
         _check_characters(
@@ -52,8 +54,11 @@ class CsvFormat(TextFormat):
         if not isinstance(header, bool):
             raise TypeError(f"header must be True or False, not {header!r}; `skip` passes over lines above it")
         _check_comment(comment)
-        if not isinstance(dicts, bool):
-            raise TypeError(f"dicts must be True or False, not {dicts!r}")
+        for name, flag in (("dicts", dicts), ("skipinitialspace", skipinitialspace)):
+            if not isinstance(flag, bool):
+                raise TypeError(f"{name} must be True or False, not {flag!r}")
+        if skipinitialspace and " " in quoting:
+            raise ValueError("skipinitialspace=True passes over spaces, so neither quote nor escape can be one")
         if dicts and not header:
             raise ValueError("dicts=True takes its keys from the header, so it cannot be used with header=False")
         self.sep = sep
@@ -66,6 +71,7 @@ class CsvFormat(TextFormat):
             self.set_option("quoting", quoting._replace(escape=None) if quoting.escape == quoting.quote else quoting)
         self.set_option("comment", comment)
         self.set_option("dicts", dicts)
+        self.set_option("skipinitialspace", skipinitialspace)
 
     def expects_control_bytes(self) -> bool:
         return self.sep is not None and self.sep < " " and self.sep != "\t"
@@ -92,11 +98,16 @@ class CsvFormat(TextFormat):
         start = _first_row(buffer, start, comment)
 
         found = self._detect(buffer, start, self.sep or (declared[2].decode() if declared else None), comment)
-        layout = CsvLayout(start, Dialect(found.sep, *found.quoting, comment), newline, text.encoding, text.errors)
-        layout.separator, layout.may_be_empty = found.sep, comment is not None or buffer.source.live
+        dialect = Dialect(found.sep, *found.quoting, comment, BLANKS, self.skipinitialspace)
+        layout = CsvLayout(start, dialect, newline, text.encoding, text.errors)
+        layout.separator = found.sep
         layout.doubts = STRAY_QUOTE | MERGED_ROWS if self.quoting is None else 0
         if self.header:
-            layout.start = skip_records(buffer, layout.splitter, start, 1)
+            while (stop := skip_records(buffer, dialect, start, 1)) > start:
+                if layout.has_records(buffer.view(start, stop)):
+                    break
+                start = stop  # what is blank depends on the separator, so _first_row could not tell
+            layout.start = stop
             layout.header_bytes = bytes(buffer.view(start, layout.start)) if layout.start > start else b""
             header = Batch[list[str]](layout, memoryview(layout.header_bytes), path, start, buffer.notices)
             layout.names = next(iter(header), [])
@@ -110,17 +121,18 @@ class CsvFormat(TextFormat):
         if sep is not None and self.quoting is not None and buffer.source.live:
             return Parse(sep, self.quoting, [], 0)  # nothing is worth waiting for
         row = _ROW if self.quoting in (None, Quoting()) else rb"[^\r\n]*+[\r\n]++"
-        least = rb"\A(?:%s){%d}" % (row, 1 + self.header)
+        least = rb"\A(?:(?: *+[\r\n])*+%s){%d}" % (row, 1 + self.header)
         data = _sample(buffer, start, least, patience=_DETECTION_SECONDS if sep is None else 0)
-        sample, path = Sample(data, buffer.at_end and buffer.stop == start + len(data), comment), buffer.source.name
+        sample = Sample(data, buffer.at_end and buffer.stop == start + len(data), comment, self.skipinitialspace)
+        path = buffer.source.name
 
         def parse_by(sep: str) -> Parse:
             if self.quoting is None:
                 return detect_quoting(sample, sep)
             return parse(sample, sep, self.quoting)
 
-        found = parse_by(sep) if sep else detect_separator(path, sample, self.header, parse_by)
-        if sep is None and (other := unusual_separator(found, self.header)):
+        found = parse_by(sep) if sep else detect_separator(path, sample, self.header, parse_by, buffer.notices)
+        if sep is None and (other := unusual_separator(found, self.header, parse_by)):
             buffer.notices.setdefault(
                 "separator",
                 f"{path} is read as one column, but seems to be a table that is separated by {other}. Pass `sep`, or "
@@ -130,11 +142,11 @@ class CsvFormat(TextFormat):
             buffer.notices.setdefault(
                 "single quotes", f'{path} seems to put its fields in single quotes, which are kept; pass `quote`="\'"'
             )
-        if self.quoting is None and found.agreement < 1 and f'{found.sep} "'.encode() in data and _splits_quotes(found):
+        if self.quoting is None and not self.skipinitialspace and b' "' in data and found.splits_quotes:
             buffer.notices.setdefault(
                 "space before quote",
-                f"{path} has a space before an opening quote, which so protects nothing, and its rows differ in width. "
-                "Remove those spaces, or pass `quote`='\"' to accept this",
+                f"{path} has a space before an opening quote, which so protects nothing, and its field is split. Pass "
+                "`skipinitialspace`=True to pass over such spaces, or `quote`='\"' to accept this",
             )
         if comment is None and (mark := _comment_among(found, self.header)):
             buffer.notices.setdefault(
@@ -176,11 +188,6 @@ def _check_comment(comment: object) -> None:
         raise TypeError(f"comment must be a str such as '#', not {comment!r}")
     if comment is not None and (not 0 < len(comment.encode()) <= _MAX_COMMENT_BYTES or re.search("[\r\n]", comment)):
         raise ValueError(f"comment must be 1 to {_MAX_COMMENT_BYTES} bytes without a newline, not {comment!r}")
-
-
-def _splits_quotes(found: Parse) -> bool:
-    wider = (row for row in found.rows if len(row) > min(map(len, found.rows)))
-    return any(field.startswith(' "') and field.count('"') == 1 for row in wider for field in row)
 
 
 def _comment_among(found: Parse, has_header: bool) -> str | None:

@@ -14,6 +14,7 @@ from blockalloc.inputs.buffer import Notices
 
 class CsvLayout(TextLayout):
     splitter: Dialect
+    may_be_empty = True
     separator = ","
     names: list[str] | None = None
     header_bytes = b""

@@ -8,8 +8,8 @@ from typing import Any
 
 from blockalloc.errors import FormatError, shown
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.encodings import Text
-from blockalloc.formats.jsonvalues import NESTING_LIMIT, Values, count_values, nests_too_deeply
+from blockalloc.formats.encodings import Text, check_encoding
+from blockalloc.formats.jsonvalues import NESTING_LIMIT, JsonLines, Values, count_values, nests_too_deeply
 from blockalloc.formats.text import TextFormat, TextLayout, delimiter_of
 from blockalloc.formats.textcursor import RECORD_LIMIT, detect_newline
 from blockalloc.inputs.buffer import ReadBuffer
@@ -22,26 +22,50 @@ _CONVERT = "write one value on each line, as `jq -c '.[]'` does with an array"
 
 
 @functools.cache
-def _fast_parser() -> tuple[Callable[[bytes], Any], type[Exception]]:
+def _fast_parser() -> tuple[Callable[[bytes | str], Any], type[Exception]]:
     import msgspec
 
     return msgspec.json.Decoder().decode, msgspec.DecodeError
 
 
 class JsonlLayout(TextLayout):
+    splitter: JsonLines
+    encoding: str
     may_be_empty = True
-    too_long = "it is not JSON Lines; " + _CONVERT
+    too_long = "if it is a run of NULs, remove them with `tr -d '\\0'`. If not, " + _CONVERT
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
-        values = Values(self.newline, batch.buffer, None, None, "strict", batch.path, batch.start)
-        values.use_parsers(*_fast_parser(), functools.partial(_parse_exactly, batch.path))
+        values = Values(self.splitter, batch.buffer, None, None, "strict", batch.path, batch.start)
+        (fast, malformed), exact = _fast_parser(), functools.partial(self._parse_exactly, batch.path)
+        if self.encoding != "utf-8":
+            values.use_parsers(lambda line: fast(self._decode(line)), None, exact)
+        else:
+            values.use_parsers(fast, malformed if self.errors == "surrogatepass" else None, exact)
         return values
 
     def count(self, batch: Batch[Any]) -> int:
-        return count_values(self.newline, batch.buffer)
+        return count_values(self.splitter, batch.buffer)
 
     def has_records(self, buffer: memoryview) -> bool:
         return _NOT_BLANK.search(buffer) is not None
+
+    def _decode(self, line: bytes) -> str:
+        return line.decode(self.encoding, self.errors).removeprefix("\ufeff")
+
+    def _parse_exactly(self, path: str, line: bytes, offset: int, terse: bool) -> Any:
+        where = f"{path}: the record at byte {offset}"
+        if nests_too_deeply(line):
+            raise FormatError(f"{where} nests more than {NESTING_LIMIT} deep, which is the limit: {shown(line)}")
+        try:
+            return json.loads(self._decode(line))
+        except RecursionError:
+            raise FormatError(f"{where} nests too deeply for Python's recursion limit: {shown(line)}") from None
+        except ValueError as error:
+            if terse:
+                raise
+            raise FormatError(
+                f"{where} {_explain(line, self.encoding, error)}, or set it aside with `on_error`"
+            ) from error
 
 
 class JsonlFormat(TextFormat):
@@ -50,6 +74,12 @@ class JsonlFormat(TextFormat):
     structured = True
     fallible = True
 
+    def __init__(self, encoding: str | None, errors: str) -> None:
+        self.set_option("encoding", check_encoding(encoding))
+        self.set_errors(errors)
+        if "(, " in self.options:
+            self.options = self.options.replace("(, ", "(")
+
     def find_layout(self, buffer: ReadBuffer, text: Text) -> JsonlLayout:
         newline = delimiter_of(detect_newline(buffer, text.start))
         sample = buffer.peek(text.start, _SAMPLE_BYTES)
@@ -57,24 +87,30 @@ class JsonlFormat(TextFormat):
             _refuse_one_document(buffer, text.start)
         if _ARRAY_OF_OBJECTS.match(sample):
             _check_only_line(buffer, text.start + len(sample) - len(sample.lstrip()), newline.delimiter)
-        return JsonlLayout(text.start, newline, newline, None, "strict")
+        errors = "surrogatepass" if text.errors == "strict" else text.errors  # as json.loads decodes bytes
+        return JsonlLayout(text.start, JsonLines(newline), newline, text.encoding, errors)
 
 
-def _parse_exactly(path: str, line: bytes, offset: int, terse: bool) -> Any:
-    if terse and not nests_too_deeply(line):
-        return json.loads(line)
-    where = f"{path}: the record at byte {offset}"
-    if nests_too_deeply(line):
-        raise FormatError(f"{where} nests more than {NESTING_LIMIT} deep, which is the limit: {shown(line)}")
-    try:
-        return json.loads(line)
-    except RecursionError:
-        raise FormatError(f"{where} nests too deeply for Python's recursion limit: {shown(line)}") from None
-    except ValueError as error:
-        cause = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-        raise FormatError(
-            f"{where} is not JSON ({cause}): {shown(line)}. Mend it, or set it aside with `on_error`"
-        ) from error
+def _explain(line: bytes, encoding: str, error: ValueError) -> str:
+    """What is wrong with a line, and the remedy."""
+    if nuls := line.count(0):
+        text = line.strip(b"\0")
+        what = f"holds {nuls} NUL byte(s) with the text {shown(text)}" if text else f"is a run of {nuls} NUL byte(s)"
+        cause = "a crash, or text in UTF-16," if 0 in text else "a crash, or log rotation by copytruncate,"
+        return f"{what}. JSON has none, but {cause} leaves them. Mend it"
+    if isinstance(error, UnicodeDecodeError):
+        return (
+            f"is not valid {encoding}: {shown(line)}. Pass the file's `encoding` if it has another, such as "
+            "'cp1252', or `errors`='replace' to read past such bytes"
+        )
+    if not isinstance(error, json.JSONDecodeError):
+        return f"is not JSON ({error}): {shown(line)}. Mend it"
+    if error.msg == "Extra data" and not error.doc[error.pos - 1].isdigit() and _first_value(error.doc[error.pos :])[0]:
+        return (
+            f"holds several JSON values on one line, the second at character {error.pos + 1}: {shown(line)}. Put each "
+            "on a line of its own, as `jq -c .` does"
+        )
+    return f"is not JSON ({error.msg} at character {error.pos + 1}): {shown(line)}. Mend it"
 
 
 def _refuse_one_document(buffer: ReadBuffer, start: int) -> None:

@@ -12,7 +12,15 @@ OTHER_WIDTH: int
 
 @final
 class Dialect(Splitter):
-    def __new__(cls, sep: str, quote: str | None, escape: str | None, comment: bytes | None) -> Self: ...
+    def __new__(
+        cls,
+        sep: str,
+        quote: str | None,
+        escape: str | None,
+        comment: bytes | None,
+        blanks: bytes = b"",
+        skips_spaces: bool = False,
+    ) -> Self: ...
     def __reduce__(self) -> tuple[Any, ...]: ...
     def first_row(self, data: ReadableBuffer) -> int: ...
     def count_rows(

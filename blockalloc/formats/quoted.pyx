@@ -1,7 +1,8 @@
 """CSV as Python's csv.reader reads it, stray quotes included, with any quote and escape, and with comment lines.
 
-Empty lines count as part of the record before them, so no cut separates CR from LF. A comment is a record that gives no
-row. The rows are split here as well, since csv.reader's field size limit can only be lifted for the whole process.
+Empty lines count as part of the record before them, so no cut separates CR from LF. A comment or a line of spaces is a
+record that gives no row. The rows are split here as well, since csv.reader's field size limit can only be lifted for
+the whole process.
 """
 
 cimport cython
@@ -22,7 +23,7 @@ cdef enum:
     ESCAPED = 5         # these two exist only with an escape or a comment
     ESCAPED_QUOTED = 6
     COMMENT = 7         # state COMMENT + n has seen the first n bytes of a longer prefix
-    NONE = 256          # as a quote or an escape
+    NONE = 256          # as a quote, an escape or a space
 
 cdef enum:  # what may be wrong with a row
     STRAY = 1    # text follows a closing quote
@@ -34,6 +35,7 @@ STRAY_QUOTE, MERGED_ROWS, LIKE_COMMENT, OTHER_WIDTH = STRAY, MERGED, HASH, WIDTH
 
 
 cdef struct Field:
+    byte_ptr start    # past any spaces that are skipped
     byte_ptr closing  # its closing quote, or the end of the data; NULL if it is not quoted
     bint plain        # its text is its bytes, less those two quotes
     int flaws
@@ -56,15 +58,22 @@ cdef class Dialect(Splitter):
 
     cdef tuple arguments
     cdef int sep, quote, escape
+    cdef int space  # skipped at the start of a field
     cdef byte_ptr comment
     cdef Py_ssize_t comment_length
     cdef uint8_t *table  # by state, then by byte
     cdef uint8_t ends_text[256]  # of an unquoted field
+    cdef uint8_t blank[256]      # a line of only these gives no row
 
-    def __cinit__(self, str sep not None, str quote, str escape, bytes comment):
+    def __cinit__(
+        self, str sep not None, str quote, str escape, bytes comment, bytes blanks not None=b"", bint skips_spaces=False
+    ):
         cdef int state, byte, matched
-        self.arguments = sep, quote, escape, comment
+        self.arguments = sep, quote, escape, comment, blanks, skips_spaces
         self.sep, self.quote, self.escape = ord(sep), ord(quote) if quote else NONE, ord(escape) if escape else NONE
+        self.space = 32 if skips_spaces else NONE
+        for byte in blanks:
+            self.blank[byte] = byte == self.space or byte not in (self.sep, self.quote, self.escape)
         if comment:
             self.comment, self.comment_length = comment, len(comment)
         if self.comment_length > 200:
@@ -106,6 +115,8 @@ cdef class Dialect(Splitter):
             return ESCAPED
         if is_newline(byte):
             return RECORD_START
+        if byte == self.space and state <= FIELD_START:
+            return FIELD_START
         return FIELD_START if byte == self.sep else UNQUOTED
 
     cdef inline int step(self, int state, unsigned char byte) noexcept nogil:
@@ -121,10 +132,10 @@ cdef class Dialect(Splitter):
             quote = find(self.quote, at, end) if quote < at else quote
             escape = find(self.escape, at, end) if escape < at else escape
             special = min(quote, escape)
-            if state == QUOTED or not self.comment_length:
+            if state == QUOTED or not (self.comment_length or (special - 1)[0] == self.space):
                 at = special - 1  # of a stretch without those two, only the last byte matters
                 continue
-            line = special  # or, with comments, only the last line
+            line = special  # or, with comments or skipped spaces, only the last line
             while line > at and not is_newline((line - 1)[0]):
                 line -= 1
             if line > at:
@@ -150,7 +161,8 @@ cdef class Dialect(Splitter):
         return byte == 10
 
     cdef inline byte_ptr next_row(self, byte_ptr at, byte_ptr end) noexcept nogil:
-        # Past empty lines and comments.
+        # Past blank lines and comments.
+        cdef byte_ptr text
         while at < end:
             if is_newline(at[0]):
                 at += 1
@@ -158,18 +170,24 @@ cdef class Dialect(Splitter):
                 while at < end and not is_newline(at[0]):
                     at += 1
             else:
-                break
+                text = at
+                while text < end and self.blank[text[0]]:
+                    text += 1
+                if text < end and not is_newline(text[0]):
+                    break
+                at = text
         return at
 
     cdef inline byte_ptr field_end(self, byte_ptr at, byte_ptr end, Field *field) noexcept nogil:
-        cdef byte_ptr start = at
-        field.closing, field.plain, field.flaws = NULL, True, 0
+        while self.space != NONE and at < end and at[0] == self.space:
+            at += 1
+        field.start, field.closing, field.plain, field.flaws = at, NULL, True, 0
         if at < end and at[0] == self.quote:
             at = field.closing = self.closing_quote(at + 1, end, field)
             at += at < end
             if at == end or at[0] == self.sep or is_newline(at[0]):
                 return at
-            field.plain, field.flaws = False, self.stray_flaws(start, at, end)
+            field.plain, field.flaws = False, self.stray_flaws(field.start, at, end)
             at += 1  # even an escape is ordinary here
         while True:
             while at < end and not self.ends_text[at[0]]:
@@ -308,8 +326,8 @@ cdef class Rows(Records):
         cdef int flaws = 0
         try:
             while True:
-                start = at
                 at = dialect.field_end(at, end, &field)
+                start = field.start
                 if not field.plain:
                     text, flaws = self.unquoted(start, at), flaws | field.flaws
                 elif field.closing == NULL:

@@ -5,16 +5,57 @@ from collections.abc import Callable
 
 from blockalloc.errors import FormatError
 from blockalloc.formats.sniffing import Parse, Sample
+from blockalloc.inputs.buffer import Notices
 
 COMMENT_MARKS = ("#", "//", "% ", "-- ")
 
 _CANDIDATES = ",;\t|\x01\x1f"
+# A suffix's own separator, then those that spreadsheets also write under that name.
+_BY_SUFFIX = {".csv": ",;\t", ".tsv": "\t", ".tab": "\t"}
+_SUFFIX = re.compile(r".*(\.csv|\.tsv|\.tab)(?:\.\w+)?(?:\?[^/]*)?")  # then perhaps a codec's, and a URL's query
+_UNUSUAL = "^~#\x02\x1c\x1d\x1e"
+_UNUSUAL_IN_NAMES = ":!$%&*+=@/\\"  # values often hold these, but a header with as many is telling
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?")
 _NUMBER_WITH_COMMA = re.compile(r" ?[-+]?(?:\d+(?:[. ]\d{3})*,\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:,\d{3})+\.?\d*) ?%?")
 
 
-def detect_separator(path: str, sample: Sample, has_header: bool, parse_by: Callable[[str], Parse]) -> Parse:
+def detect_separator(
+    path: str, sample: Sample, has_header: bool, parse_by: Callable[[str], Parse], notices: Notices
+) -> Parse:
     parses = [parse for sep in _CANDIDATES if ord(sep) in sample.data and (parse := parse_by(sep)).rows]
+    usual = _BY_SUFFIX[suffix[1]] if (suffix := _SUFFIX.fullmatch(path.lower())) else ""
+    named = usual and (next((parse for parse in parses if parse.sep == usual[0]), None) or parse_by(usual[0]))
+    if not named or not _fits(named, parses):
+        return _best(path, sample, has_header, parses) or parse_by(",")
+
+    found = _best(path, sample, has_header, [parse for parse in parses if parse.sep in usual]) or named
+    if found is named and named.sep == "\t" and named.width > 1:
+        return found
+    for other in parses:
+        as_good = other.agreement == 1 and other.width >= found.width if found.width > 1 else other.usual_width() > 1
+        if other is not found and (other is named or as_good):
+            notices.setdefault(
+                "separator",
+                f"{path} is read as separated by {found.sep!r}, but {other.sep!r} fits its rows too; pass `sep`",
+            )
+    return found
+
+
+def _fits(named: Parse, parses: list[Parse]) -> bool:
+    """Whether the suffix's separator is to be trusted. One column says nothing for .csv, which names any table."""
+    if named.agreement < 1 or (named.width == 1 and named.sep == ","):
+        return False
+    for other in parses:
+        if other.width > 1 and other.agreement == 1 and other.sep != named.sep:
+            if (other.flaws, other.stray_quotes) < (named.flaws, named.stray_quotes):
+                return False
+            if other.sep in ";\t" and any(_NUMBER_WITH_COMMA.fullmatch(field) for row in other.rows for field in row):
+                return False
+    return True
+
+
+def _best(path: str, sample: Sample, has_header: bool, parses: list[Parse]) -> Parse | None:
+    """None for one column."""
     splitting = [parse for parse in parses if parse.width > 1]
     if not splitting:
         for parse in parses:
@@ -22,7 +63,7 @@ def detect_separator(path: str, sample: Sample, has_header: bool, parse_by: Call
                 return parse
             if parse.usual_width() > 1 and (has_header or parse.sep != ","):
                 raise _title_error(path, parse)
-        return parse_by(",")
+        return None
 
     best = _choose(path, splitting)
     if has_header and has_row_names(best):
@@ -62,11 +103,14 @@ def looks_like_header(row: list[str], below: list[list[str]]) -> bool:
     return False
 
 
-def unusual_separator(parse: Parse, has_header: bool) -> str | None:
+def unusual_separator(parse: Parse, has_header: bool, parse_by: Callable[[str], Parse]) -> str | None:
     """For a file that has been read as one column: what seems to make it a table all the same."""
-    lines = [row[0] for row in parse.rows if len(row) == 1]
-    if len(lines) < max(2, len(parse.rows)):
+    if parse.width > 1 or len(parse.rows) < 2:
         return None
+    lines = list(map(parse.sep.join, parse.rows))
+    for mark in _UNUSUAL + _UNUSUAL_IN_NAMES * has_header:
+        if mark in lines[0][1:] and (other := parse_by(mark)).width > 1 and other.agreement > 0.5:
+            return repr(mark)
     words = [line.split() for line in lines]
     if len({len(line) for line in words}) == 1 and len(words[0]) > 1:
         numeric = any(all(map(_NUMBER.fullmatch, column)) for column in zip(*words[has_header:], strict=True))
@@ -76,9 +120,6 @@ def unusual_separator(parse: Parse, has_header: bool) -> str | None:
         widths = {len(re.split(r" {2,}", line.strip())) for line in lines}
         if (len(widths) == 1 or len({len(line) for line in words}) == 1) and len(words[0]) > 1:
             return "spaces"
-    for mark in ":^~" if has_header else "^~":
-        if len({line.count(mark) for line in lines}) == 1 and mark in lines[0]:
-            return repr(mark)
     return None
 
 
@@ -125,8 +166,10 @@ def _begins_with_title(parse: Parse) -> bool:
 def _title_error(path: str, parse: Parse) -> FormatError:
     first = parse.sep.join(parse.rows[0])[:60].encode("latin-1").decode(errors="replace")
     mark = next((mark.strip() for mark in COMMENT_MARKS if first.startswith(mark)), None)
-    comments = f"If such lines are comments, pass `comment`={mark!r}. " if mark else ""
+    hint = f"If such lines are comments, pass `comment`={mark!r}. " if mark else ""
+    if parse.splits_quotes:
+        hint += "If spaces stand before opening quotes, pass `skipinitialspace`=True. "
     return FormatError(
-        f"{path}: its first row, {first!r}, does not fit the rows below, which {parse.sep!r} separates. {comments}If "
+        f"{path}: its first row, {first!r}, does not fit the rows below, which {parse.sep!r} separates. {hint}If "
         "lines stand above the header, pass their number as `skip`; to read the file as it is, pass `sep`"
     )

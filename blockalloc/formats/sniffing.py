@@ -9,6 +9,7 @@ from blockalloc.formats.encodings import charmap
 from blockalloc.formats.quoted import MERGED_ROWS, STRAY_QUOTE, Dialect, Rows
 
 SAMPLE_BYTES = 64 << 10
+BLANKS = b" \t"
 
 _SAMPLE_ROWS = 200
 _RARE_SEPARATORS = "\t|\x01\x1f"  # text seldom holds these, so their writers often quote nothing
@@ -23,6 +24,7 @@ class Sample(NamedTuple):
     data: bytes  # from the first row on
     complete: bool  # the file ends with it
     comment: bytes | None
+    skips_spaces: bool
 
 
 class Parse(NamedTuple):
@@ -46,6 +48,12 @@ class Parse(NamedTuple):
     def stray_quotes(self) -> bool:
         return any('"' in field for field in self.rows[0])
 
+    @property
+    def splits_quotes(self) -> bool:
+        """Whether a quote follows a space, and so did not protect the separator after it."""
+        fields = itertools.chain.from_iterable(self.rows)
+        return any(field[:1] == " " and field.lstrip(" ")[:1] == '"' and field.count('"') % 2 for field in fields)
+
     def usual_width(self) -> int:
         """The width of most of the later rows, which are past any title; 0 if there is no such width."""
         widths = Counter(len(row) for row in self.rows[(len(self.rows) + 1) // 2 :])
@@ -62,7 +70,7 @@ class Parse(NamedTuple):
 
 
 def parse(sample: Sample, sep: str, quoting: Quoting, most_rows: int | None = _SAMPLE_ROWS) -> Parse:
-    dialect, flaws = Dialect(sep, *quoting, sample.comment), []
+    dialect, flaws = Dialect(sep, *quoting, sample.comment, BLANKS, sample.skips_spaces), []
     parsed = Rows(dialect, sample.data, "latin-1", charmap("latin-1"), "strict", "", 0)
     parsed.check(STRAY_QUOTE | MERGED_ROWS, 0, lambda found, *_: flaws.append(found))
     rows = list(itertools.islice(parsed, most_rows))

@@ -78,7 +78,9 @@ class TextCursor(Cursor):
         batch: Batch[Any] = Batch(self.layout, view, self.source.name, start, self.buffer.notices)
         if self._numbered:
             set_first_line(batch, line := self._numbered[-1][1])
-            self._numbered = [(start, line), (stop, line + self.layout.count_lines(view))]
+            newline = self.layout.newline.delimiter
+            ends_midway = view[len(view) - len(newline) :] != newline
+            self._numbered = [(start, line), (stop, line + self.layout.count_lines(view) - ends_midway)]
         return None if self._may_be_empty and not self.layout.has_records(view) else batch
 
     def number_lines(self) -> None:

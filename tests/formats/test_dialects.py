@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 import blockalloc as ba
 
-from cuts import Pausing, pieces_of, scan, ways_to_cut
+from cuts import Pausing, every_cut, pieces_of, scan, ways_to_cut
 from support import CARRIERS
 
 
-def serial(text, quote='"', escape=None, comment=None):
+def serial(text, quote='"', escape=None, comment=None, skipinitialspace=False):
     """The rows, and whether a quote is left open."""
 
     def rows(text):
@@ -26,12 +26,14 @@ def serial(text, quote='"', escape=None, comment=None):
         def lines():
             nonlocal between_rows
             for line in io.StringIO(text, newline=""):
-                if not (between_rows and comment and line.startswith(comment)):
+                if not (between_rows and (line.isspace() or (comment and line.startswith(comment)))):
                     between_rows = False
                     yield line
 
         quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
-        for row in csv.reader(lines(), quotechar=quote, escapechar=escape, quoting=quoting):
+        for row in csv.reader(
+            lines(), quotechar=quote, escapechar=escape, quoting=quoting, skipinitialspace=skipinitialspace
+        ):
             found, between_rows = [*found, row], True
         return list(filter(None, found))
 
@@ -42,10 +44,11 @@ dialects = st.fixed_dictionaries(
     {
         "quote": st.sampled_from(['"', '"', "'", None]),
         "escape": st.sampled_from([None, "\\"]),
-        "comment": st.sampled_from([None, None, "#", "#a", ',"#', "\\a", "aa#aa"]),
+        "comment": st.sampled_from([None, None, "#", "#a", ',"#', "\\a", "aa#aa", " #"]),
+        "skipinitialspace": st.booleans(),
     }
 )
-texts = st.text('aa"""\'\',,\n\n\n\r\\\\##é', max_size=70)
+texts = st.text('aa"""\'\',,\n\n\n\r\\\\##é   ', max_size=70)
 
 
 def check(read, text, dialect, header):
@@ -138,6 +141,10 @@ def test_read_rightly_without_options_or_warnings(make, text, header, rows):
         ("t,n\n'a',2\n'b',3\n", "`quote`", {"quote": "'"}),
         ("id   name\n1    Ada\n22   Bo\n", "`sep`", {"sep": ","}),
         ('n, t\n1, "Bo, jr"\n2, Cy\n3, Di\n', "`quote`", {"quote": '"'}),
+        ('n, t\n1, "Bo, jr"\n2, Cy\n3, Di\n', "`skipinitialspace`", {"skipinitialspace": True}),
+        ('n, t, x\n1,  "Bo, jr"\n', "`skipinitialspace`", {"skipinitialspace": True}),
+        *((f"id{mark}name\n1{mark}Ada\n2{mark}Bo\n", "`sep`", {"sep": mark}) for mark in "#@!\x1e"),
+        ("id#name\n1#Ada\n2#Bo, jr\n3#Cy\n4#Di\n5\n", "`sep`", {"sep": "#"}),
         ('id\tj\n1\t{"a":"x\\"y"}\n2\t"q\\"r"\n', "escape=", {"quote": '"'}),
         (f'n,t,x\n{PADDING}2,"say \\", ok",8\n', "escape=", {"escape": "\\"}),
         ("#exported,v3\na,b\n1,2\n3,4\n", "`comment`", {"comment": "#"}),
@@ -147,7 +154,7 @@ def test_read_rightly_without_options_or_warnings(make, text, header, rows):
         ("# exported, v3\nfirst,last\na,b\n", "`comment`", {"comment": "#"}),
         (f'n,t,x\n{PADDING}# 5" pipe\n3,4,5\n', "`comment`", {"comment": "#"}),
     ],
-    ids=range(13),
+    ids=range(20),
 )
 def test_doubt_is_one_warning_until_an_option_settles_it(make, text, words, remedy):
     path = make(text.encode())
@@ -212,9 +219,63 @@ def test_warnings_from_a_pipe_and_from_share(make):
 
 @pytest.mark.parametrize(
     "options",
-    [{"quote": "ab"}, {"quote": ",", "sep": ","}, {"escape": 1}, {"comment": ""}, {"dicts": True, "header": False}],
+    [
+        {"quote": "ab"},
+        {"quote": ",", "sep": ","},
+        {"escape": 1},
+        {"comment": ""},
+        {"dicts": True, "header": False},
+        {"skipinitialspace": 1},
+        {"skipinitialspace": True, "quote": " "},
+    ],
     ids=str,
 )
 def test_bad_arguments(make, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         ba.csv(make(b""), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "sep", "warns"),
+    [
+        ("a.csv", "1,a|b|c\n2,d|e|f\n", ",", True),
+        ("A.CSV.bgz", "1,a|b\n2,d|e\n", ",", True),
+        ("a.csv", "1,a|b|c\n2,d|e\n", ",", False),
+        ("a.csv", "1,a;b;c\n2,d;e;f\n", ";", True),
+        ("a.csv", "1,5;2,5;3,5\n4,5;5,5;6,5\n", ";", False),
+        ("a.csv", "1,5;a;b\n2,5;c;d\n", ";", False),
+        ("a.csv", "1|a|b\n2|c|d\n", "|", False),
+        ("a.csv", '"a,b"|c|d\n"e,f"|g|h\n', "|", False),
+        ("a.tsv", "a, b\nc, d\n", "\t", True),
+        ("a.tsv", "a, b\nc\nd\n", "\t", False),
+        ("a.tsv", "1\ta, b\n2\tc, d\n", "\t", False),
+        ("a.tsv", '"a","b"\n"c","d"\n', ",", False),
+    ],
+)
+def test_a_suffix_is_trusted_where_its_separator_fits(make, name, text, sep, warns):
+    _, rows, messages = read(make(text.encode(), name), header=False)
+    assert rows == list(csv.reader(io.StringIO(text), delimiter=sep))
+    assert ["`sep`" in message for message in messages] == [True] * warns
+
+
+@pytest.mark.parametrize("value", ["#ff0000", "ada@example.org", "1/2/2024", "10:01"])
+def test_one_column_is_not_doubted_for_its_punctuation(make, value):
+    assert read(make(f"{value}\n{value}\n".encode()), header=False) == (None, [[value]] * 2, [])
+
+
+def test_lines_of_spaces_are_left_out(make):
+    data = b' \n\t \r\na,b\n  \n1, \n" \n \n",2\n \t'
+    for source in (make(data), io.BytesIO(data)):
+        assert read(source, dicts=True) == (["a", "b"], [{"a": "1", "b": " "}, {"a": " \n \n", "b": "2"}], [])
+    assert read(make(b'a\tb\n \n\t\n" "\n'))[1] == [["", ""], [" "]]
+    assert read(make(b"a b\n \n"), sep=" ")[1] == [["", ""]]
+
+
+def test_skipinitialspace(make):
+    data = b'a,  "b,\n c"\n   \n "d" , e "f\n'
+    for rows in every_cut(ba.csv(make(data), header=False, skipinitialspace=True), len(data)):
+        assert rows == [["a", "b,\n c"], ["d ", 'e "f']]
+    aligned = make(b'  id  name\n  \n   1  "a b"\n')
+    assert read(aligned, sep=" ", skipinitialspace=True) == (["id", "name"], [["1", "a b"]], [])
+    with pytest.raises(ba.FormatError, match="`skipinitialspace`"):
+        read(make(b'id, name\n1, "a, b"\n2, "c, d"\n'))

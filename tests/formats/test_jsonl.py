@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import blockalloc as ba
 
-from cuts import scan, ways_to_cut
+from cuts import scan, tiny_blocks, ways_to_cut
 from support import CARRIERS, run_python
 
 numbers = st.from_regex(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,3})?", fullmatch=True)
@@ -164,3 +164,57 @@ def test_skipping_keeps_every_line_that_json_takes(make):
     with pytest.warns(ba.FormatWarning, match="skipped 27 "):
         found = list(ba.jsonl(make(b"\n".join(lines))).iter(on_error="skip", workers=0))
     assert repr(found) == repr([1, *map(json.loads, odd * 3)])
+
+
+@pytest.mark.parametrize("line", [b'{"a":1}{"a":2}', b"[1] [2]", b"1 2"])
+def test_several_values_on_a_line(make, line):
+    with pytest.raises(ba.FormatError, match=r"line 2\) holds several JSON values.*jq -c"):
+        values(make(b"0\n" + line))
+    with pytest.raises(ba.FormatError, match="not JSON"):
+        values(make(b"0\n2024-01-01\n"))
+
+
+@pytest.mark.parametrize("before", [b"", b"{}\n", b"{}", b'{"a'])
+@pytest.mark.parametrize("count", [4, 9000])
+def test_nuls_are_named(make, before, count):
+    with pytest.raises(ba.FormatError, match=f" {count} NUL byte.*copytruncate"):
+        values(make(before + bytes(count) + b"{}\n"))
+
+
+WIDE_LINE = "[12]\r".encode("utf-32-le").replace(b"]", b"3") + b"\n"
+HOLES = b'\0[1]\n[2]\0\0[3]\n[4,\0\0\0\0\0[5]\n\0\0\n"a\0b"\n' + WIDE_LINE + b"[6]\n\0"
+
+
+@settings(max_examples=60)
+@given(cut=ways_to_cut, piped=st.booleans())
+def test_nuls_cost_no_whole_record(tmp_path_factory, cut, piped):
+    (path := tmp_path_factory.mktemp("jsonl") / "input").write_bytes(HOLES)
+    source, bad = ba.jsonl(io.BytesIO(HOLES) if piped else path), []
+    with tiny_blocks(cut["block_bytes"]):
+        found = source.iter(on_error=bad.append, batch_bytes=cut["batch_bytes"], workers=cut["workers"], threads=True)
+        assert list(found) == [[1], [2], [3], [5], [6]]
+    assert [(record.line, record.data) for record in sorted(bad, key=lambda record: record.offset)] == [
+        (1, b"\0"),
+        (2, b"\0\0"),
+        (3, b"[4,\0\0\0\0\0"),
+        (4, b"\0\0"),
+        (5, b'"a\0b"\n'),
+        (6, WIDE_LINE),
+        (8, b"\0"),
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "cp1252", "utf-8-sig"])
+def test_encoding(make, encoding):
+    data = '{"a":"Ã©"}\r\n["é",NaN]\r\n'.encode(encoding)  # in cp1252, the first line is also valid UTF-8
+    for source in (make(data), io.BytesIO(gzip.compress(data))):
+        assert repr(list(ba.jsonl(source, encoding=encoding).iter(workers=0))) == "[{'a': 'Ã©'}, ['é', nan]]"
+
+
+@pytest.mark.parametrize("errors", ["replace", "ignore", "surrogateescape"])
+@pytest.mark.parametrize("encoding", [None, "cp1252"])
+def test_errors(make, encoding, errors):
+    path = make(line := b'"a\x81"\n')
+    with pytest.raises(ba.FormatError, match=r"not valid (utf-8|cp1252).*`encoding`.*`errors`"):
+        ba.jsonl(path, encoding=encoding).head()
+    assert ba.jsonl(path, encoding=encoding, errors=errors).head() == [json.loads(line.decode("ascii", errors))]
