@@ -5,10 +5,10 @@ import os
 import re
 import sys
 import warnings
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import blockalloc as ba
-from blockalloc.cli import count, head, plan
+from blockalloc.cli import count, head, inputs, plan
 
 _FAILED = 1
 _USAGE = 2
@@ -17,6 +17,10 @@ _BROKEN_PIPE = 141
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.add_argument("--version", action="version", version=f"blockalloc {ba.__version__}")
+
     def error(self, message: str) -> NoReturn:
         self.exit(_USAGE, f"{self.prog}: {message} (see --help)\n")
 
@@ -27,10 +31,12 @@ def _evict(arguments: argparse.Namespace) -> None:
 
 
 def _for_the_shell(message: str) -> str:
-    """The library's remedies are its own options, which the command does not have."""
+    """The library's remedies are its own options, of which the command has a few."""
     message = message.replace(", or set it aside with `on_error`", "")
-    if re.search(r"[Pp]ass [\w ]*(`\w+`|\w+=)|blocks\(\)", message):
-        message += " (in Python, to ba.lines or ba.csv: the command has no such option)"
+    flags = "|".join(inputs.FLAGS)
+    message = re.sub(f"`({flags})`", r"--\1", re.sub(f"(?<=pass )({flags})=", r"--\1 ", message))
+    if re.search(r"[Pp]ass .*(`\w+`|\w+=)|blocks\(\)", message):
+        message += " (in Python, for the remedies that are not flags)"
     return message
 
 

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-j", "--jobs", type=_jobs, metavar="N", help="workers (default: one for each CPU)")
     parser.add_argument("--stats", action="store_true", help="print each worker's share, and the throughput")
     parser.add_argument("--plot", type=_picture, metavar="FILE.png", help="draw each worker's offset against time")
-    parser.set_defaults(run=_run, refuse=parser.error)
+    parser.set_defaults(run=_run)
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -41,9 +41,11 @@ def _picture(path: str) -> str:
     return path
 
 
-def _matching(pattern: re.Pattern[str]) -> Callable[[ba.Batch[bytes]], int]:
-    def count(batch: ba.Batch[bytes]) -> int:
+def _matching(pattern: re.Pattern[str], decoded: bool) -> Callable[[ba.Batch[Any]], int]:
+    def count(batch: ba.Batch[Any]) -> int:
         search = pattern.search
+        if decoded:
+            return sum(1 for line in batch if search(line.rstrip("\r\n")))
         return sum(1 for line in batch if search(line.rstrip(b"\r\n").decode("utf-8", "surrogateescape")))
 
     return count
@@ -55,7 +57,8 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.match is None:
         print(inputs.source_for(arguments).count(**options))
     elif arguments.format == "lines":
-        print(inputs.source_for(arguments).reduce(_matching(arguments.match), operator.add, **options))
+        matching = _matching(arguments.match, arguments.encoding is not None)
+        print(inputs.source_for(arguments).reduce(matching, operator.add, **options))
     else:
         arguments.refuse("--match searches lines; leave out --format")
     if arguments.stats:

@@ -23,9 +23,9 @@ def _run(arguments: argparse.Namespace) -> None:
     source = inputs.source_for(arguments)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     if arguments.format == "lines":
-        sys.stdout.buffer.writelines(
-            line if line[-1:] in b"\r\n" else line + b"\n" for line in source.head(arguments.n)
-        )
+        for line in source.head(arguments.n):
+            data = line if isinstance(line, bytes) else line.encode(errors="backslashreplace")
+            sys.stdout.buffer.write(data if data[-1:] in b"\r\n" else data + b"\n")
     elif arguments.format == "jsonl":
         with contextlib.closing(source.iter(workers=0)) as values:  # unlike head(), it gives those before a bad one
             for value in itertools.islice(values, arguments.n):

@@ -5,6 +5,8 @@ from typing import Any
 
 import blockalloc as ba
 
+FLAGS = {"encoding": ("lines", "csv", "jsonl"), "sep": ("csv",), "skip": ("lines", "csv")}  # with their formats
+
 _SOURCES: dict[str, Any] = {"lines": ba.lines, "csv": ba.csv, "jsonl": ba.jsonl}
 
 
@@ -16,11 +18,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="files, folders, globs or URLs, compressed or not; - for standard input",
     )
     parser.add_argument("--format", choices=_SOURCES, default="lines", help="what a record is (default: lines)")
+    parser.add_argument("--encoding", metavar="NAME", help="of the input, such as cp1252 or utf-16-le")
+    parser.add_argument("--sep", type=_separator, metavar="CHAR", help=r"for csv; \t is a tab (default: detected)")
+    parser.add_argument(
+        "--skip", type=whole_number, metavar="N", help="leave out each file's first lines; not for jsonl"
+    )
+    parser.set_defaults(refuse=parser.error)
 
 
 def source_for(arguments: argparse.Namespace) -> ba.Source[Any]:
-    source: ba.Source[Any] = _SOURCES[arguments.format](arguments.paths)
+    options = {name: value for name in FLAGS if (value := getattr(arguments, name)) is not None}
+    for name in options:
+        if arguments.format not in FLAGS[name]:
+            arguments.refuse(f"--{name} is for --format {' or '.join(FLAGS[name])}, not {arguments.format}")
+    try:
+        source: ba.Source[Any] = _SOURCES[arguments.format](arguments.paths, **options)
+    except ValueError as error:
+        if str(error).startswith(tuple(f"{name} " for name in options)):
+            arguments.refuse(f"--{error}")
+        raise
     return source
+
+
+def _separator(text: str) -> str:
+    if text == '"':
+        raise argparse.ArgumentTypeError("that is the quote, so it cannot separate fields")
+    return "\t" if text == r"\t" else text
 
 
 def whole_number(text: str) -> int:

@@ -6,6 +6,9 @@ import termios
 
 import pytest
 
+import blockalloc as ba
+from blockalloc.cli import main
+
 from servers import WebServer
 from support import numbered, run_python
 
@@ -100,10 +103,60 @@ def test_head_prints_what_comes_before_a_bad_record(make, kind, good, bad):
 
 
 @pytest.mark.parametrize(
-    ("kind", "data"), [("csv", b"a,b\n\xe9,2\n"), ("csv", b"Title\na,b\n1,2\n3,4\n"), ("lines", bytes(range(9)) * 99)]
+    ("kind", "data"), [("csv", b"a,b\n\xe9,2\n"), ("csv", b"# by me\na,b\n1,2\n3,4\n"), ("lines", bytes(range(9)) * 99)]
 )
 def test_a_remedy_that_needs_python_says_so(make, kind, data):
     assert "(in Python" in cli("count", make(data), "--format", kind)[2]
+
+
+@pytest.mark.parametrize(
+    ("data", "flags", "count", "first"),
+    [
+        (b"Title\n\xe9\nb", "--encoding latin-1 --skip 1", 2, "é\nb\n"),
+        (b"Title\nx;y\n\xe9;1,5\n", "--format csv --encoding cp1252 --sep ; --skip 1", 1, "x;y\né;1,5\n"),
+        (b"x\ty,z\n1\t2,3\n", r"--format csv --sep \t", 1, "x\ty,z\n1\t2,3\n"),
+        ('["é"]\n'.encode("utf-16-le"), "--format jsonl --encoding utf-16-le", 1, '["é"]\n'),
+    ],
+    ids=range(4),
+)
+def test_flags_of_the_input(make, capfd, data, flags, count, first):
+    arguments = [str(make(data)), *flags.split()]
+    assert main(["count", "-j0", *arguments]) == main(["head", *arguments]) == 0
+    assert capfd.readouterr() == (f"{count}\n{first}", "")
+
+
+def test_match_sees_decoded_lines(make):
+    assert cli("count", make(b"\xe9\r\ne\n"), "--encoding", "latin-1", "--match", "^é$") == (0, "1\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        ("--version", 0, f"blockalloc {ba.__version__}\n"),
+        ("head --version", 0, f"blockalloc {ba.__version__}\n"),
+        ("count - --sep ;", 2, "--sep is for --format csv, not lines"),
+        ("head - --format jsonl --skip 0", 2, "--skip is for --format lines or csv, not jsonl"),
+        ("head - --format csv --sep ;;", 2, "--sep must be one ASCII character"),
+        ("count - --encoding klingon", 2, "--encoding 'klingon' is not a known"),
+    ],
+)
+def test_flags_that_end_the_command(capsys, arguments, code, words):
+    with pytest.raises(SystemExit) as raised:
+        main(arguments.split())
+    assert raised.value.code == code
+    assert words in capsys.readouterr()[bool(code)]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"Title\na,b\n1,2\n3,4\n", "as --skip; to read the file as it is, pass --sep\n"),
+        (b"a\0,\0b\0\n\0", "pass --encoding 'utf-16-le'\n"),
+    ],
+)
+def test_a_remedy_names_its_flag(make, capsys, data, words):
+    assert main(["count", str(make(data)), "--format", "csv"]) == 1
+    assert capsys.readouterr().err.endswith(words)
 
 
 def test_progress_on_a_terminal_only(make):
