@@ -28,10 +28,12 @@ def detect_separator(
     if not named or not _fits(named, parses):
         return _best(path, sample, has_header, parses) or parse_by(",")
 
+    if has_header and named.width == 1:  # a header that splits as its rows do is seldom one name
+        usual += "".join(parse.sep for parse in parses if parse.agreement == 1)
     found = _best(path, sample, has_header, [parse for parse in parses if parse.sep in usual]) or named
     if found is named and named.sep == "\t" and named.width > 1:
         return found
-    for other in parses:
+    for other in [named, *parses]:
         as_good = other.agreement == 1 and other.width >= found.width if found.width > 1 else other.usual_width() > 1
         if other is not found and (other is named or as_good):
             notices.setdefault(

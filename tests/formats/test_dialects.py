@@ -258,6 +258,12 @@ def test_a_suffix_is_trusted_where_its_separator_fits(make, name, text, sep, war
     assert ["`sep`" in message for message in messages] == [True] * warns
 
 
+@pytest.mark.parametrize(("first", "row"), [("id,name", ["1", "Ada"]), ("name", ["1,Ada"])])
+def test_a_header_tells_one_column_from_a_misnamed_table(make, first, row):
+    *found, (message,) = read(make(f"{first}\n1,Ada\n".encode(), "a.tsv"))
+    assert (found, "`sep`" in message) == ([first.split(","), [row]], True)
+
+
 @pytest.mark.parametrize("value", ["#ff0000", "ada@example.org", "1/2/2024", "10:01"])
 def test_one_column_is_not_doubted_for_its_punctuation(make, value):
     assert read(make(f"{value}\n{value}\n".encode()), header=False) == (None, [[value]] * 2, [])
