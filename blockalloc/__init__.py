@@ -14,10 +14,12 @@ except ModuleNotFoundError as error:
 from blockalloc.allocator.schedule import Schedule, plan_workers
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.allocator.worker import Worker
+from blockalloc.engine import imports as _imports  # noqa: F401  (it must see the user's imports from now on)
 from blockalloc.engine.badrecords import BadRecord
 from blockalloc.engine.stats import ScanStats
 from blockalloc.errors import (
     BlockallocError,
+    CheckpointRefusedError,
     FileChangedError,
     FormatError,
     FormatWarning,
@@ -38,6 +40,7 @@ __all__ = [
     "BadRecord",
     "Batch",
     "BlockallocError",
+    "CheckpointRefusedError",
     "FileChangedError",
     "FormatError",
     "FormatWarning",

@@ -3,9 +3,15 @@
 import operator
 from typing import Any
 
+ASYNC_REMEDY = "pass a plain function, which may call asyncio.run()"
+_ASYNC_FLAGS = 0x80 | 0x200  # inspect.CO_COROUTINE and CO_ASYNC_GENERATOR; that module is slow to import
+
 
 class BlockallocError(Exception):
     """Base of every error that is ours. Bad arguments and OS errors stay TypeError, ValueError and OSError."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # it may hold a file's name
 
 
 class FormatError(BlockallocError, ValueError):
@@ -28,12 +34,26 @@ class StaleHandleError(BlockallocError):
     """The shared state behind a handle is gone, damaged or someone else's."""
 
 
+class CheckpointRefusedError(BlockallocError, ValueError):
+    """A checkpoint cannot be used for this scan. The message says what differs, and the file is left as it is."""
+
+
+class ExitInFunctionError(BlockallocError, SystemExit):
+    """A step called sys.exit(). Uncaught, it still ends the program, but says why."""
+
+    @property
+    def code(self) -> str:  # type: ignore[override]
+        return "\n".join([str(self), *getattr(self, "__notes__", ())])
+
+
 class ClosedError(StaleHandleError, ValueError):
     """Use after close(). Also a ValueError, as it is for files."""
 
 
 def printable(text: str) -> str:
     """With nothing in it that a terminal would act on."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
@@ -57,3 +77,5 @@ def check_int(name: str, value: Any, low: int, high: int | None = None) -> int:
 def check_callable(name: str, value: object) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}")
+    if getattr(getattr(value, "__code__", None), "co_flags", 0) & _ASYNC_FLAGS:
+        raise TypeError(f"{name} is an `async def`, which a scan cannot await; {ASYNC_REMEDY}")

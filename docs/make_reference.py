@@ -26,6 +26,7 @@ SECTIONS = {
         "BlockallocError",
         "FormatError",
         "FileChangedError",
+        "CheckpointRefusedError",
         "WorkerLostError",
         "StaleHandleError",
         "FormatWarning",

@@ -12,7 +12,8 @@ __all__ = ["Checkpoint", "open_checkpoint"]
 def open_checkpoint(plan: FilePlan, settings: Settings, operation: str, functions: dict[str, Any]) -> Checkpoint:
     if settings.checkpoint is None:
         return Checkpoint(plan.gaps())
-    from blockalloc.checkpoint.saving import STEPS, SavedCheckpoint
+    from blockalloc.checkpoint.differences import STEPS
+    from blockalloc.checkpoint.saving import SavedCheckpoint
 
     functions = functions | {"init": settings.init}
     if plan.chain and (steps := plan.chain.steps):

@@ -9,16 +9,16 @@ import time
 from typing import Any
 
 from blockalloc.allocator import heldfile
-from blockalloc.errors import BlockallocError, FormatError, shown
+from blockalloc.errors import CheckpointRefusedError, FormatError, shown
 from blockalloc.storage.staged import StagedFile, check_file_system, sweep_beside, sync_folder
 
 _MAGIC = b"blockalloc checkpoint "
-_VERSION = 2  # every earlier one is read too
+_VERSION = 3  # every earlier one is read too
 _LOCK_ATTEMPTS = 5  # a scan that is ending removes the file that it had locked
 
 
-class CheckpointRefusedError(BlockallocError, ValueError):
-    """The checkpoint is sound, but not this scan's to use."""
+class CheckpointFormatError(CheckpointRefusedError, FormatError):
+    """The file is not a checkpoint that can be read."""
 
 
 class CheckpointFile:
@@ -44,7 +44,7 @@ class CheckpointFile:
         raise CheckpointRefusedError(f"the checkpoint {path} is in use by another scan; give each scan its own")
 
     def load(self) -> tuple[dict[str, Any], bytes] | None:
-        """Its header and its pickle; None if there is no file."""
+        """Its header, with its `version`, and its pickle; None if there is no file."""
         try:
             found = os.stat(self.path)
         except FileNotFoundError:
@@ -63,17 +63,17 @@ class CheckpointFile:
             checksum, body = file.readline(128), file.read()
         version = title.removeprefix(_MAGIC).strip().decode(errors="replace")
         if version.isdecimal() and not 1 <= int(version) <= _VERSION:
-            raise FormatError(
+            raise CheckpointFormatError(
                 f"the checkpoint {self.path} has format version {version}, but this blockalloc reads versions "
                 f"1 to {_VERSION}; resume it with the blockalloc that wrote it"
             )
         if not version.isdecimal() or title + checksum != _preamble(body, int(version)):
-            raise FormatError(
+            raise CheckpointFormatError(
                 f"the checkpoint {self.path}, of format version {shown(title.removeprefix(_MAGIC))}, is corrupt (bad "
                 "checksum); delete it to start again"
             )
         header, _, pickled = body.partition(b"\n")
-        return json.loads(header), pickled
+        return json.loads(header) | {"version": int(version)}, pickled
 
     def save(self, header: dict[str, Any], pickled: bytes) -> None:
         body = json.dumps(header).encode() + b"\n" + pickled
@@ -107,7 +107,9 @@ class CheckpointFile:
             return os.stat(new.path).st_uid
 
     def _foreign(self) -> FormatError:
-        return FormatError(f"{self.path} exists and is not a blockalloc checkpoint; choose another path, or delete it")
+        return CheckpointFormatError(
+            f"{self.path} exists and is not a blockalloc checkpoint; choose another path, or delete it"
+        )
 
 
 def _preamble(body: bytes, version: int = _VERSION) -> bytes:

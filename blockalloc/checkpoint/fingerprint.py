@@ -5,39 +5,49 @@ classes and modules. Libraries' code counts by name. File names, line numbers an
 checkpoints depend on these digests, so changing them means a new format version.
 
 That includes our own objects, such as a Source that a method's object holds. One whose attributes have changed since
-release 0.1 gives the old ones from `__fingerprint__`.
+a release gives the old ones from `__fingerprint__`.
 """
 
 import contextlib
-import copyreg
-import dis
-import functools
-import hashlib
-import importlib.util
 import os
 import struct
-import sys
-import sysconfig
 import types
+from collections import deque
 from collections.abc import Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
-_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+from blockalloc.checkpoint.members import (
+    Members,
+    class_members,
+    digest_of,
+    is_library,
+    named_values,
+    names_in,
+    own_source,
+    pickled_state,
+    state_of,
+    with_attributes,
+)
+
 _MAX_DEPTH = 60
-_MAX_MEMBERS = 64
+_MAX_LABEL = 300
+_FUNCTION_FLAGS = 0x4 | 0x8  # *args and **kwargs
 
-Members = Iterator[tuple[str, Any]]
 
+def fingerprint(functions: dict[str, Any], lenient: bool = False) -> dict[str, str]:
+    """A digest for each function and for each value that they name, under a label that says which.
 
-def fingerprint(functions: dict[str, Any]) -> dict[str, str]:
-    """A digest for each function and for each value that they name, under a label that says which."""
-    walker = _Walker()
+    That of a number is "=" and its text, so that a message can say what it was.
+    """
+    walker = LenientWalker() if lenient else Walker()
     for role, function in functions.items():
         walker.record(role, function, 0)
-    return walker.digests
+    return walker.finish()
 
 
-class _Walker:
+class LenientWalker:
+    """The digests of format versions 1 and 2, which must never change. They miss a dict's order, and more."""
+
     def __init__(self) -> None:
         self.digests: dict[str, str] = {}
         self._known: dict[int, tuple[object, str]] = {}  # the objects are kept so that their ids stay unique
@@ -45,12 +55,21 @@ class _Walker:
 
     def record(self, label: str, value: Any, depth: int) -> None:
         """Members get labels of their own, so that a counter which the scan changes does not hide its neighbours."""
-        members = _state_of(value)
+        members = state_of(value)
         if members is None:
-            self.digests[label] = self._digest(label, value, depth)
+            self._store(label, self._digest(label, value, depth))
             return
-        self.digests[label] = _hash([type(value).__qualname__, sorted(members)])
+        self._store(label, digest_of([type(value).__qualname__, self._names(value, members)]))
         self._open(label, value, iter(sorted(members.items())), depth + 1)
+
+    def finish(self) -> dict[str, str]:
+        return self.digests
+
+    def _store(self, label: str, digest: str) -> None:
+        self.digests[label] = digest
+
+    def _names(self, value: object, members: Mapping[str, Any]) -> object:
+        return sorted(members)
 
     def _open(self, label: str, value: object, members: Members, depth: int) -> None:
         if id(value) not in self._opened and depth <= _MAX_DEPTH:
@@ -60,12 +79,15 @@ class _Walker:
 
     def _digest(self, label: str, value: Any, depth: int) -> str:
         if value is None or type(value) in (str, bytes, bool, float, complex):
-            return _hash(value)
+            return digest_of(value)
         if type(value) is int:
-            return _hash(["int", hex(value)])
+            return digest_of(["int", hex(value)])
         if id(value) not in self._known and depth <= _MAX_DEPTH:
             self._known[id(value)] = value, "cycle"
-            self._known[id(value)] = value, _hash([type(value).__qualname__, self._describe(label, value, depth + 1)])
+            self._known[id(value)] = (
+                value,
+                digest_of([type(value).__qualname__, self._describe(label, value, depth + 1)]),
+            )
         return self._known.get(id(value), (value, "too deep"))[1]
 
     def _describe(self, label: str, value: Any, depth: int) -> object:
@@ -84,115 +106,148 @@ class _Walker:
         if isinstance(value, types.ModuleType):
             return value.__name__
         if isinstance(value, type):
-            if not _is_library(value.__module__):
-                self._open(label, value, _class_members(value), depth)
+            if not is_library(value.__module__):
+                self._open(label, value, class_members(value), depth)
             return value.__qualname__
         if isinstance(value, types.FunctionType):
-            self._open(label, value, _named_values(value), depth)
-            if _is_library(value.__globals__.get("__name__")):
+            self._open(label, value, named_values(value), depth)
+            if is_library(value.__globals__.get("__name__")):
                 return (value.__module__ or "").partition(".")[0], value.__qualname__
             return each(value.__code__, value.__defaults__, value.__kwdefaults__)
         if isinstance(value, classmethod | staticmethod | property):
             return each(value.fget if isinstance(value, property) else value.__func__)
         if isinstance(value, struct.Struct):
             return value.format
-        return [] if value is os.environ else each(getattr(value, "__wrapped__", None), *_pickled_state(value))
+        return [] if value is os.environ else each(getattr(value, "__wrapped__", None), *pickled_state(value))
 
 
-def _hash(value: object) -> str:
-    return hashlib.sha256(b"b" + value if isinstance(value, bytes) else ascii(value).encode()).hexdigest()[:32]
+class Walker(LenientWalker):
+    """It leaves nothing out for being deep, shared or under a label that is taken."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._found: dict[str, list[str]] = {}  # the members of a set share their label
+        self._waiting: deque[tuple[str, Members]] = deque()
+        self._labels: dict[int, str] = {}  # under which each was opened
+
+    def finish(self) -> dict[str, str]:
+        while self._waiting:
+            label, members = self._waiting.popleft()
+            for name, member in members:
+                if isinstance(member, _Named):
+                    self._store(f"{label}.{name}", digest_of(member.name))
+                else:
+                    self.record(f"{label}.{name}", member, 0)
+        return {
+            label: found[0] if len(found) == 1 else digest_of(sorted(found)) for label, found in self._found.items()
+        }
+
+    def record(self, label: str, value: Any, depth: int) -> None:
+        if value is None or type(value) in (bool, float) or (type(value) is int and abs(value) < 1 << 64):
+            self._store(label, f"={value!r}")
+        else:
+            try:
+                super().record(label, value, depth)
+            except Exception:  # a proxy or a compiled object may answer any question so
+                self._store(label, digest_of(type(value).__qualname__))
+
+    def _store(self, label: str, digest: str) -> None:
+        self._found.setdefault(label, []).append(digest)
+
+    def _names(self, value: object, members: Mapping[str, Any]) -> object:
+        return list(members) if type(value) is dict else sorted(members), self._labels.get(id(value))
+
+    def _open(self, label: str, value: object, members: Members, depth: int) -> None:
+        if id(value) not in self._opened:
+            label = label if len(label) < _MAX_LABEL else f"{label[: _MAX_LABEL // 2]}...{digest_of(label)}"
+            self._opened[id(value)], self._labels[id(value)] = value, label
+            self._waiting.append((label, _own_members(value) if isinstance(value, types.FunctionType) else members))
+
+    def _digest(self, label: str, value: Any, depth: int) -> str:
+        if depth > _MAX_DEPTH and type(value) not in (str, bytes, int, bool, float, type(None)):
+            self._open(label, [value], iter([("rest", value)]), 0)
+            return "deep"
+        return super()._digest(label, value, min(depth, _MAX_DEPTH))
+
+    def _describe(self, label: str, value: Any, depth: int) -> object:
+        try:
+            # Two closures of one function differ only in what lies under their labels.
+            return self._describe_fully(label, value, depth), self._labels.get(id(value))
+        except Exception:
+            return None
+
+    def _describe_fully(self, label: str, value: Any, depth: int) -> object:
+        kind = type(value)
+        if isinstance(value, dict | types.MappingProxyType):
+            found: object = [
+                (self._digest(label, key, depth), self._digest(f"{label}[{_shown(key, index)}]", item, depth))
+                for index, (key, item) in enumerate(list(value.items()))
+            ]
+        elif isinstance(value, KeysView):
+            found = self._digest(label, list(value), depth)
+        else:
+            found = super()._describe(label, value, depth)
+        if isinstance(value, dict | set | frozenset) and kind not in (dict, set, frozenset):
+            extras = [kind, getattr(value, "default_factory", None), getattr(value, "__dict__", None)]
+            return found, self._digest(f"{label}.attributes", extras, depth)
+        if isinstance(value, types.CodeType):  # a call may give parameters by name
+            count = value.co_argcount + value.co_kwonlyargcount
+            return found, value.co_varnames[: count if count > 1 else 0], value.co_flags & _FUNCTION_FLAGS
+        if isinstance(value, types.ModuleType) and not is_library(value.__name__):  # any of it may be used
+            self._open(label, value, (item for item in list(vars(value).items()) if item[0][:2] != "__"), depth)
+        if isinstance(value, type):
+            methods = sorted(name for name, member in class_members(value) if isinstance(member, types.FunctionType))
+            own_bases = () if is_library(value.__module__) else value.__mro__[1:]
+            return found, methods, [(_package(base), base.__qualname__) for base in (value, *own_bases)]
+        if isinstance(value, types.FunctionType):  # a global may come to hide a builtin
+            own = not is_library(value.__globals__.get("__name__"))
+            return found, own and sorted(names_in(value.__code__, "LOAD_GLOBAL") & value.__globals__.keys())
+        if isinstance(value, property):
+            return found, self._digest(f"{label}.setter", value.fset, depth)
+        if callable(value):  # math.sqrt and cmath.sqrt pickle by one name
+            return found, _package(value)
+        return found
 
 
-def _pickled_state(value: Any) -> list[Any]:
-    """What pickle would store. The bytes of a pickle would not do: they depend on hash seeds and on identity."""
-    if hasattr(type(value), "__fingerprint__"):
-        return [*object.__reduce_ex__(value, 4)[:2], value.__fingerprint__(), None, None]
-    try:
-        reducer = copyreg.dispatch_table.get(type(value))
-        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-    except Exception:
-        return [getattr(value, "__name__", None)]  # a lock, a file or a connection
-    if isinstance(reduced, str):
-        return [reduced]
-    return [list(part) if isinstance(part, Iterator) and index > 2 else part for index, part in enumerate(reduced)]
+class _Named:
+    """A module that counts by its name, since each of its attributes that is used has a label."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
-def _state_of(value: Any) -> Mapping[str, Any] | None:
-    """The members of a value that is no more than a few named ones."""
-    members = None
-    if type(value) is dict:
-        members = value
-    elif isinstance(value, types.MethodType):
-        members = {"function": value.__func__, "self": value.__self__}
-    elif isinstance(value, functools.partial):
-        members = {"function": value.func, "keywords": value.keywords} | {str(n): v for n, v in enumerate(value.args)}
-    elif isinstance(value, types.SimpleNamespace) or _is_plain_object(value):
-        members = {"__class__": type(value), **vars(value)}
-    if members is None or len(members) > _MAX_MEMBERS or not all(isinstance(name, str) for name in members):
-        return None
-    return members
+def _own_members(function: types.FunctionType) -> Members:
+    code = function.__code__
+    attributes = sorted(names_in(code, "LOAD_ATTR", "LOAD_METHOD"))
+    looks_up = bool(names_in(code, "LOAD_GLOBAL") & {"getattr", "vars"})
+    for name, found in named_values(function):
+        is_cell = name in code.co_freevars
+        for label, value in with_attributes(name, found, attributes, ()) if is_cell else [(name, found)]:
+            by_name = isinstance(value, types.ModuleType) and not looks_up and vars(value).keys() & attributes
+            yield label, _Named(value.__name__) if by_name else value
+        if name.startswith("import "):
+            yield from _imported_by(found, {name.removeprefix("import ")})
 
 
-def _is_plain_object(value: object) -> bool:
-    own_classes = type(value).__mro__[:-1]
-    return bool(own_classes) and not any(_is_library(c.__module__) or "__slots__" in vars(c) for c in own_classes)
+def _imported_by(source: bytes, seen: set[str]) -> Iterator[tuple[str, bytes]]:
+    """The text of the user's modules that this one imports, and so on."""
+    with contextlib.suppress(SyntaxError, ValueError):
+        code = compile(source, "", "exec", dont_inherit=True)
+        modules, names = sorted(names_in(code, "IMPORT_NAME")), sorted(names_in(code, "IMPORT_FROM"))
+        packages = sorted({name.rpartition(".")[0] for name in seen} - {""})
+        wanted = [*modules, *(f"{module}.{name}".lstrip(".") for module in modules for name in names)]
+        for name in [*wanted, *(f"{package}.{name}" for package in packages for name in wanted)]:
+            if name not in seen and (text := own_source(name)):
+                seen.add(name)
+                yield f"import {name}", text
+                yield from _imported_by(text, seen)
 
 
-def _class_members(kind: type) -> Members:
-    for base in reversed(kind.__mro__):
-        if not _is_library(base.__module__):
-            for name, member in list(vars(base).items()):
-                if not name.startswith("__") or isinstance(member, types.FunctionType | classmethod | staticmethod):
-                    yield f"{base.__name__}.{name}", member
+def _package(value: object) -> str | None:
+    """None for the user's own, which may be a script on one run and a module on the next."""
+    module = getattr(value, "__module__", None)
+    return module.partition(".")[0].lstrip("_") if isinstance(module, str) and is_library(module) else None
 
 
-def _named_values(function: types.FunctionType) -> Members:
-    code, namespace = function.__code__, function.__globals__
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # not yet assigned
-            yield name, cell.cell_contents
-    if _is_library(namespace.get("__name__")):
-        return
-    yield from vars(function).items()
-    attributes = sorted(_names_in(code, "LOAD_ATTR", "LOAD_METHOD"))
-    for name in sorted(_names_in(code, "LOAD_GLOBAL") & namespace.keys()):
-        yield from _with_attributes(name, namespace[name], attributes, ())
-    for module in sorted(_names_in(code, "IMPORT_NAME")):
-        candidates = [module, *(f"{module}.{name}" for name in sorted(_names_in(code, "IMPORT_FROM")))]
-        for name in candidates + [f"{namespace.get('__package__')}.{name.lstrip('.')}" for name in candidates]:
-            if source := _own_source(name):
-                yield f"import {name}", source
-
-
-def _with_attributes(label: str, value: Any, attributes: list[str], parents: tuple[object, ...]) -> Members:
-    yield label, value
-    if isinstance(value, types.ModuleType) and not _is_library(value.__name__) and value not in parents:
-        for name in attributes:
-            if name in vars(value):
-                yield from _with_attributes(f"{label}.{name}", vars(value)[name], attributes, (*parents, value))
-
-
-def _names_in(code: types.CodeType, *opnames: str) -> set[str]:
-    inner = (_names_in(constant, *opnames) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return {op.argval for op in dis.get_instructions(code) if op.opname in opnames}.union(*inner)
-
-
-def _own_source(name: str) -> bytes | None:
-    """The text of a module of the user's own, which only the workers may ever import."""
-    with contextlib.suppress(ImportError, OSError, ValueError, AttributeError):
-        for module in (name.partition(".")[0], name):  # the package first, so that no library is imported
-            spec = importlib.util.find_spec(module)
-            if spec is None or _is_library(module, spec.origin):
-                return None
-        if spec and spec.origin:
-            with open(spec.origin, "rb") as file:
-                return file.read()
-    return None
-
-
-def _is_library(module_name: str | None, file: str | None = None) -> bool:
-    package = (module_name or "__main__").partition(".")[0]
-    if package == "__main__":
-        return False
-    file = file or getattr(sys.modules.get(package), "__file__", None) or ""
-    return package == "blockalloc" or package in sys.stdlib_module_names or file.startswith(_LIBRARY_FOLDERS)
+def _shown(key: object, index: int) -> str:
+    return f"{key!r:.40}" if type(key) in (str, bool) or (type(key) is int and abs(key) < 1 << 64) else f"#{index}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import os
 import pickle
 import sys
@@ -13,19 +12,18 @@ from typing import Any
 import cloudpickle
 
 from blockalloc.checkpoint.base import Checkpoint
-from blockalloc.checkpoint.file import CheckpointFile, CheckpointRefusedError
+from blockalloc.checkpoint.differences import check_arguments, check_functions
+from blockalloc.checkpoint.file import CheckpointFile
 from blockalloc.checkpoint.fingerprint import fingerprint
 from blockalloc.engine.badrecords import describe_error
 from blockalloc.engine.driver import Start
 from blockalloc.engine.gaps import Gaps
 from blockalloc.engine.machine import own_hash_seed
 from blockalloc.engine.messages import BadTally, Report, StageStart
-from blockalloc.errors import FileChangedError
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.inputs.chain import Rejected
 from blockalloc.inputs.plan import Span
-
-STEPS = "each and filter"  # among the functions: which of those there are, if any
+from blockalloc.storage.staged import folder_made
 
 _SAVE_SECONDS = 1.0
 _SAVING_SHARE = 0.1  # of the caller's time at most, however large the partial result grows
@@ -44,8 +42,9 @@ class SavedCheckpoint(Checkpoint):
             "functions": fingerprint(functions) if key is None else {},
             "hash_seed": own_hash_seed(),
         }
-        self._file = CheckpointFile(path)
-        try:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(folder_made(os.path.dirname(path)))
+            self._file = stack.enter_context(contextlib.closing(CheckpointFile(path)))
             if stored := self._file.load():
                 self._check_same_scan(stored[0])
                 gaps = plan.resume([Span(*gap) for gap in stored[0]["gaps"]])
@@ -55,9 +54,7 @@ class SavedCheckpoint(Checkpoint):
                 self.state = _unpickle(stored[1], path)
             self._remaining, self._bad = Gaps(plan, *self.start[:2]), BadTally()
             self._bad.merge(self.start.bad or BadTally())
-        except BaseException:
-            self._file.close()
-            raise
+            self._held = stack.pop_all()
 
     def follow(self, reports: Iterator[Report], snapshot: Callable[[], Any]) -> Iterator[Report]:
         chain = self._plan.chain
@@ -88,10 +85,12 @@ class SavedCheckpoint(Checkpoint):
                 now = time.monotonic()
                 unsaved, next_save = False, now + max(_SAVE_SECONDS, (now - began) / _SAVING_SHARE)
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        with contextlib.closing(self._file):
+    def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
+        try:
             if kind is None:
                 self._file.remove()
+        finally:
+            self._held.__exit__(kind, *details)
 
     def record(self, state: Any) -> None:
         gaps = list(self._plan.spans_of(self._remaining.remaining()))
@@ -105,42 +104,17 @@ class SavedCheckpoint(Checkpoint):
         before = self._header["functions"]
         if before:
             now = fingerprint(self._functions)
-            self._header["functions"] = {label: digest for label, digest in before.items() if now.get(label) == digest}
+            self._header["functions"] = {label: was if now.get(label) == was else None for label, was in before.items()}
         return bool(self.state is not None and self._header["functions"] != before)
 
     def _check_same_scan(self, stored: dict[str, Any]) -> None:
         ours, path = self._header, self._file.path
-        for field in ("operation", "format"):
-            if stored[field] != ours[field]:
-                raise CheckpointRefusedError(
-                    f"the checkpoint {path} is for {stored[field]}, not {ours[field]}; "
-                    "pass the same arguments, or delete it to start again"
-                )
-        for theirs, found in itertools.zip_longest(stored["inputs"], ours["inputs"]):
-            if theirs != found:
-                raise FileChangedError(
-                    f"the input has changed since the checkpoint {path} was written, first at {(found or theirs)[0]}; "
-                    "restore the files, or delete the checkpoint to start again"
-                )
-        if stored["key"] not in (None, ours["key"]):
-            raise CheckpointRefusedError(
-                f"the checkpoint {path} was written with another checkpoint_key, {stored['key']}; "
-                "pass that, or delete it to start again"
-            )
-        for label, digest in ({STEPS: None} | stored["functions"]).items():
-            if ours["key"] is None and ours["functions"].get(label) != digest:
-                raise CheckpointRefusedError(
-                    f"the functions have changed since the checkpoint {path} was written: {self._change_at(label)}. If "
-                    "its results still hold, pass a checkpoint_key to carry on, else delete it to start again"
-                )
-
-    def _change_at(self, label: str) -> str:
-        if label == STEPS:
-            return "there are other `each` and `filter` steps"
-        name = getattr(self._functions.get(label), "__name__", None)
-        method, _, number = label.partition(" ")
-        role = f"the `{method}` of step {number}" if number else f"`{label}`"
-        return f"{role}{f', {name},' if name else ''} or something that it uses is not the same"
+        check_arguments(path, stored, ours)
+        if ours["key"] is None:
+            is_old = stored["version"] < 3  # it is compared the way that it was made
+            digests = fingerprint(self._functions, lenient=True) if is_old else ours["functions"]
+            check_functions(path, stored["functions"], digests, self._functions)
+            ours["functions"] |= {label: None for label, digest in stored["functions"].items() if digest is None}
 
 
 def _dump_tally(tally: BadTally) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import os
 import re
 import stat
 import zlib
+from collections.abc import Iterator
 
 from blockalloc.allocator import heldfile
 
@@ -112,6 +113,24 @@ def check_file_system(target: str, folder: str) -> None:
                 target,
             ) from None
         error.filename = target
+        raise
+
+
+@contextlib.contextmanager
+def folder_made(path: str) -> Iterator[None]:
+    """Make a folder and its parents. If the block fails, those that are new and empty are removed again."""
+    missing, folder = [], path
+    while not os.path.exists(folder):
+        missing.append(folder)
+        folder = os.path.dirname(folder)
+    try:
+        if missing:
+            os.makedirs(path, exist_ok=True)
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for folder in missing:
+                os.rmdir(folder)
         raise
 
 

@@ -101,15 +101,16 @@ def flip_a_bit(path, state):
         (flip_a_bit, ba.FormatError, "corrupt"),
         (lambda path, state: os.truncate(state, 100), ba.FormatError, "corrupt"),
         (lambda path, state: state.write_bytes(b"precious\n"), ba.FormatError, "not a blockalloc checkpoint"),
-        (lambda path, state: state.write_bytes(b"blockalloc checkpoint 3\n"), ba.FormatError, "version 3, but"),
+        (lambda path, state: state.write_bytes(b"blockalloc checkpoint 4\n"), ba.FormatError, "version 4, but"),
     ],
 )
 def test_refusals_leave_the_file_as_it_is(make, change, error, words):
     state = interrupt(path := make(DATA))
     change(path, state)
     before = state.read_bytes()
-    with pytest.raises(error, match=words):
+    with pytest.raises(error, match=words) as raised:
         ba.lines(path).reduce(fragile, operator.add, checkpoint=state)
+    assert isinstance(raised.value, ba.CheckpointRefusedError)
     assert state.read_bytes() == before
 
 
@@ -223,8 +224,8 @@ def test_failure_before_any_progress_leaves_nothing_in_the_way(make, tmp_path):
     source = ba.lines(make(DATA))
     with pytest.raises(ZeroDivisionError):
         source.reduce(lambda batch: 1 / 0, max, checkpoint=tmp_path / "state")
-    with pytest.raises(FileNotFoundError, match="nowhere"):
-        source.reduce(pytest.fail, max, checkpoint=tmp_path / "nowhere" / "state")
+    with pytest.raises(ZeroDivisionError):
+        source.reduce(lambda batch: 1 / 0, max, checkpoint=tmp_path / "new" / "folder" / "state")
     assert os.listdir(tmp_path) == ["input"]
 
 

@@ -15,7 +15,13 @@ from surface import describe
 RELEASES = {
     name: json.loads((DATA / f"release-{name}" / "surface.json").read_text()) for name in ("05df1b5", "f031abd")
 }
-ADDED_SINCE = set()
+ADDED_SINCE = {
+    "CheckpointRefusedError",
+    *(
+        f"CheckpointRefusedError is a {base}"
+        for base in ("BlockallocError", "ValueError", "Exception", "BaseException")
+    ),
+}
 
 # The options are keywords that no signature shows. Each has its default, then another value.
 SHARE = {
