@@ -3,7 +3,6 @@
 import copy
 import functools
 import operator
-import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeGuard, TypeVar, Unpack, final, overload
 
@@ -16,12 +15,13 @@ from blockalloc.engine.options import (
     WriteOptions,
     check_options,
 )
+from blockalloc.engine.tracebacks import BriefTraceback
 from blockalloc.errors import check_callable, check_int
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Record_co
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.inputs.chain import Step
-from blockalloc.inputs.paths import Inputs, PathLike, Paths, StorageOptions
+from blockalloc.inputs.paths import Inputs, PathLike, Paths, StorageOptions, output_path
 
 if TYPE_CHECKING:
     from blockalloc.operations.share import SharedSource
@@ -52,7 +52,6 @@ class Source(Generic[Record_co]):
     """
 
     _steps: tuple[Step, ...] = ()
-    _shards: tuple[tuple[int, int], ...] = ()
 
     def __init__(self, paths: Paths, format: Format, storage_options: StorageOptions = None) -> None:
         self._format = format
@@ -78,7 +77,8 @@ class Source(Generic[Record_co]):
         count = check_int("count", count, 1)
         self._refuse_pipes("shard()")
         source = copy.copy(self)
-        source._shards = (*self._shards, (check_int("index", index, 0, count - 1), count))
+        source._inputs = copy.copy(self._inputs)
+        source._inputs.shards += ((check_int("index", index, 0, count - 1), count),)
         return source
 
     def iter(self, ordered: bool = True, **options: Unpack[MapOptions]) -> Generator[Record_co, None, None]:
@@ -100,7 +100,8 @@ class Source(Generic[Record_co]):
         plan = self._plan(settings, by_record=self._format.fallible)
         if plan.chain is None and not self._format.counts_in_python and _THREADS_WILL_DO.issuperset(options):
             settings = settings._replace(threads=True)  # they start sooner
-        count: int = reduce(plan, count_records, operator.add, [0], settings)
+        with BriefTraceback():
+            count: int = reduce(plan, count_records, operator.add, [0], settings)
         return count
 
     def head(self, n: int = 5) -> list[Record_co]:
@@ -108,7 +109,8 @@ class Source(Generic[Record_co]):
         from blockalloc.operations.iterate import head
 
         n = check_int("n", n, 0)
-        return head(self._plan(Settings(), ordered=True, by_record=True), n)
+        with BriefTraceback():
+            return head(self._plan(Settings(), ordered=True, by_record=True), n)
 
     def reduce(
         self,
@@ -128,7 +130,8 @@ class Source(Generic[Record_co]):
         check_callable("fn", fn)
         check_callable("combine", combine)
         initials = [] if initial is _NO_INITIAL else [copy.deepcopy(initial)]
-        result: Result = reduce(self._plan(settings), fn, combine, initials, settings)
+        with BriefTraceback():
+            result: Result = reduce(self._plan(settings), fn, combine, initials, settings)
         return result
 
     def map(
@@ -155,7 +158,7 @@ class Source(Generic[Record_co]):
     ) -> dict[str, int]:
         """Write the records, or those that each `fn(batch)` returns. Returns the number of records in each file.
 
-        The name says the format (.jsonl, .ndjson, .csv, .tsv, else lines) and the codec (.gz, .zst, .bz2, .xz). "-" is
+        The name says the format (.jsonl, .json, .csv, .tsv, else lines) and the codec (.gz, .zst, .bz2, .xz). "-" is
         standard output. It may hold `{shard}`, for a new file after about `shard_bytes` of uncompressed output (1 GiB
         by default); `{key}`, for `by(record)`; and `{input}`. No file appears unless the scan succeeds.
 
@@ -166,8 +169,9 @@ class Source(Generic[Record_co]):
 
         settings = check_options("save", WriteOptions.__optional_keys__, options, ordered)
         plan_for = functools.partial(self._plan_over, settings, ordered, fn is None and self._format.fallible)
-        arguments = os.fsdecode(path), fn, by, shard_bytes, header, excel, ordered
-        return save(self._inputs_for(settings), plan_for, *arguments, settings)
+        arguments = output_path(path), fn, by, shard_bytes, header, excel, ordered
+        with BriefTraceback():
+            return save(self._inputs_for(settings), plan_for, *arguments, settings)
 
     def write(
         self,
@@ -189,7 +193,9 @@ class Source(Generic[Record_co]):
         settings = check_options("write", WriteOptions.__optional_keys__, options, ordered)
         check_callable("fn", fn)
         plan_for = functools.partial(self._plan_over, settings, ordered, False)
-        write(self._inputs_for(settings), plan_for, os.fsdecode(path), fn, ordered, compression, shard_bytes, settings)
+        arguments = output_path(path), fn, ordered, compression, shard_bytes
+        with BriefTraceback():
+            write(self._inputs_for(settings), plan_for, *arguments, settings)
 
     def aggregate(
         self,
@@ -221,14 +227,14 @@ class Source(Generic[Record_co]):
 
     def __fingerprint__(self) -> object:
         paths = [(path, self._inputs.location(path)) for path in self._inputs.paths]
-        shards = {"_shards": self._shards} if self._shards else {}
+        shards = {"_shards": self._inputs.shards} if self._inputs.shards else {}
         return {"_format": self._format, "_paths": paths} | ({"_steps": self._steps} if self._steps else {}) | shards
 
     def __repr__(self) -> str:
         paths = self._inputs.paths
         others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
         steps = "".join(".filter(...)" if step.filters else ".each(...)" for step in self._steps)
-        steps += "".join(f".shard{shard}" for shard in self._shards)
+        steps += "".join(f".shard{shard}" for shard in self._inputs.shards)
         return f"<Source {self._format.options}{steps} of {paths[0]!r}{others}>"
 
     def _then(self, step: Step) -> "Source[Any]":
@@ -256,10 +262,10 @@ class Source(Generic[Record_co]):
         return inputs
 
     def _plan_over(self, settings: Settings, ordered: bool, by_record: bool, inputs: Inputs) -> FilePlan:
-        if self._shards:
+        if inputs.shards:
             from blockalloc.inputs.shards import take_shard
 
-            inputs = take_shard(inputs, self._shards)
+            inputs = take_shard(inputs)
         plan = FilePlan(self._format, inputs, settings.batch_bytes, ordered, one_host=settings.client is None)
         skips = settings.on_error != "raise"
         if by_record or self._steps or (skips and self._format.fallible):

@@ -40,6 +40,10 @@ def _for_the_shell(message: str) -> str:
     return message
 
 
+def _as_text(name: object) -> str:
+    return str(name) if str(name).isprintable() else repr(name)
+
+
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
     print("blockalloc: warning:", _for_the_shell(str(message)), file=sys.stderr)
 
@@ -66,7 +70,9 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
         return _BROKEN_PIPE
     except (ba.BlockallocError, ImportError, OSError, ValueError) as error:
-        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        message = (
+            f"{_as_text(error.filename)}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        )
         print("blockalloc:", _for_the_shell(str(message)), file=sys.stderr)
         return _FAILED
     return 0

@@ -5,6 +5,7 @@ from blockalloc.inputs.readers cimport Reader
 
 
 cdef class BatchReader:
+    cdef public tuple counted
     cdef readonly object plan
     cdef readonly BatchSizer sizer
     cdef readonly Claims claims

@@ -29,6 +29,7 @@ class BatchReader:
         self._entries: Entries = {}
         self.notices: Notices = {}  # that have not been reported
         self._buffer = ReadBuffer(self.notices)
+        self.counted = -1, 0  # a part, and how many of its stored bytes an earlier reader has counted as progress
         self._open_index = -1
         self._at_span_start = False
 
@@ -59,6 +60,8 @@ class BatchReader:
             if self._open_index != self.index:
                 self._close_part()
                 self._reader, self._open_index = self.plan.open(self.index, self._buffer), self.index
+                if self.counted[0] == self.index:
+                    self._reader.stored = self.counted[1]
             self._reader.seek(self.start, self.span_stop, self.claims.claim_stop, self.sizer.ahead_bytes)
             if self._entries and (entry := self._entries.get((self.index, self.start))):
                 self._reader.suggest_entry(entry)

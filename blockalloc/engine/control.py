@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from blockalloc.allocator.region import Region
-from blockalloc.inputs.chain import Slice
+from blockalloc.inputs.chain import Convicted, Slice
 from blockalloc.inputs.plan import Plan, Span
 
-_STOP, _PART, _SPAN_START, _SPAN_STOP, _CALL, _RECORD, _HELD, _SENT = 0, 1, 2, 3, 4, 5, 6, 7  # in a worker's row
+_STOP, _PART, _SPAN_START, _SPAN_STOP, _CALL, _RECORD, _STAGE, _HELD, _SENT = range(9)  # in a worker's row
 _TABLE = 16  # then four words for each stretch that it holds
 _MAX_HELD = 124
 _WORDS_PER_ROW = 512
@@ -19,7 +19,8 @@ Stretch = tuple[Place, Place]
 class Activity(NamedTuple):
     span: Span
     call: int  # a number of its own for each call of the function; 0 while reading
-    progress: int  # the word that a Slice keeps
+    progress: int  # the words that a Slice keeps
+    stage: int
 
     @property
     def record(self) -> int | None:
@@ -49,8 +50,8 @@ class Control:
     def activity(self, worker: int) -> Activity | None:
         """What a worker is busy with, or was when it died. Of a live one, only two equal readings can be trusted."""
         words, row = self.region.mapping(), _WORDS_PER_ROW * worker
-        part, start, stop, call, progress = (words.load(row + word) for word in range(_PART, _RECORD + 1))
-        return Activity(Span(part - 1, start, stop), call, progress) if part else None
+        part, start, stop, *rest = (words.load(row + word) for word in range(_PART, _STAGE + 1))
+        return Activity(Span(part - 1, start, stop), *rest) if part else None
 
     def holdings(self, worker: int) -> Holdings:
         """Asked after `stop`, when the worker can change them only a few more times."""
@@ -126,5 +127,5 @@ class WorkerControl:
     def end_call(self) -> None:
         self._words.store(self._row + _CALL, 0)
 
-    def watch(self, slice: Slice, convicted: dict[int, Exception] | None) -> None:
+    def watch(self, slice: Slice, convicted: Convicted | None) -> None:
         slice.watch(self._words, self._row + _RECORD, convicted)

@@ -4,10 +4,9 @@ import contextlib
 import os
 import time
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from blockalloc.engine.badrecords import BadRecordPolicy
-from blockalloc.engine.blockmap import count_blocks
 from blockalloc.engine.executors import Executor, count_workers, start_executor
 from blockalloc.engine.gaps import Gaps
 from blockalloc.engine.job import Job, Work
@@ -16,15 +15,12 @@ from blockalloc.engine.notices import Warner, warn_user
 from blockalloc.engine.options import Settings
 from blockalloc.engine.progress import Progress
 from blockalloc.engine.reorder import ReorderBuffer
-from blockalloc.engine.retries import RetryPolicy
+from blockalloc.engine.retries import SLOW_START_REMEDY, RetryPolicy, is_timeout
 from blockalloc.engine.rounds import Rounds
 from blockalloc.engine.stats import StatsRecorder
-from blockalloc.engine.timeouts import CallTimer
+from blockalloc.engine.timeouts import CallTimer, guard_slow_start
 from blockalloc.errors import BlockallocError
 from blockalloc.inputs.plan import Entries, Gap, Plan
-
-if TYPE_CHECKING:
-    from blockalloc.engine.feeder import Feeder
 
 _DRAIN_SECONDS = 0.25  # after a failure, for finished work that is on its way
 _TURN_SECONDS = (
@@ -55,7 +51,8 @@ def run(plan: Plan, work: Work, settings: Settings, start: Start | None = None) 
             driver = _Driver(plan, work, settings, gaps, progress, stats, warner)
             try:
                 with contextlib.closing(driver):
-                    for report in driver.reports(start.hash_seed):
+                    reports = driver.reports(start.hash_seed)
+                    for report in guard_slow_start(reports, settings.timeout) if settings.timeout else reports:
                         if report.bad:
                             bad_records.accept(report.bad, driver.first_undelivered)
                         yield report
@@ -91,7 +88,6 @@ class _Driver:
         self._pid = os.getpid()
         self._executor: Executor | None = None
         self._rounds: Rounds
-        self._feeder: Feeder | None = None
         self._timer: CallTimer | None = None
         self._failure: Failure | None = None
         self._deadline = self._reminder = float("inf")
@@ -103,14 +99,7 @@ class _Driver:
         heartbeat, timeline, memory = bool(settings.progress), self._stats is not None, settings.worker_memory
         job = Job(plan, self._work, settings.init, settings.batch_bytes, heartbeat, timeline, plan.chain, memory)
         executor = start_executor(job, self._workers, settings, hash_seed)
-        if unclaimable := [gap for gap in self._gaps.remaining() if not count_blocks(plan, gap, 1)]:
-            from blockalloc.engine.feeder import Feeder
-
-            spans = list(plan.spans_of(unclaimable))
-            self._feeder = Feeder(plan, spans, self._workers, settings.batch_bytes, self._work.ordered)
-        rounds = Rounds(
-            plan, settings, executor, self._gaps, self._retries, self._progress, self._reorder, self._feeder
-        )
+        rounds = Rounds(plan, settings, executor, self._gaps, self._retries, self._progress, self._reorder)
         self._executor, self._rounds = executor, rounds
         if settings.timeout:
             self._timer = CallTimer(rounds.activity, self._workers, settings.timeout)
@@ -137,6 +126,8 @@ class _Driver:
         (error, location, _), self._failure = self._failure, None
         if location is not None and isinstance(error, Exception):
             self._plan.annotate(error, location)
+        if is_timeout(error):
+            error.add_note(SLOW_START_REMEDY)
         try:
             raise error
         finally:
@@ -149,15 +140,13 @@ class _Driver:
             return
         with contextlib.ExitStack() as stack:
             stack.callback(self._rounds.close)
-            if self._feeder:
-                stack.callback(self._feeder.close)
             stack.callback(self._executor.close, finished=self._gaps.done)
             self._rounds.stop(finished=self._gaps.done)
 
     def _pump(self) -> None:
-        if self._feeder:
-            self._warner.warn(self._feeder.notices())
-            if failure := self._feeder.pump():
+        if feeder := self._rounds.feeder:
+            self._warner.warn(feeder.notices())
+            if failure := feeder.pump():
                 self._fail(failure)
 
     def _handle(self, message: Message | None) -> Iterator[Report]:
@@ -165,8 +154,10 @@ class _Driver:
         match message:
             case Report():
                 yield from self._commit(message)
-            case RoundOver(worker, outgrown=True):
+            case RoundOver(worker, kept, outgrown=True):
                 rounds.end()
+                if kept:
+                    rounds.relieve(kept)
                 rounds.leave(worker, None)
                 if self._retries.record_outgrowing(worker):
                     warn_user(
@@ -212,8 +203,8 @@ class _Driver:
             self._warner.warn(report.notices)
         self._gaps.fill(report)
         self._rounds.count_report(report.worker)
-        if self._feeder:
-            self._feeder.release(report)
+        if self._rounds.feeder:
+            self._rounds.feeder.release(report)
         self._retries.record_progress(report.worker, report.metrics.batches)
         backpressure = self._rounds.of(report.worker).backpressure
         if self._reorder:

@@ -1,4 +1,7 @@
-"""Reads the parts that only the caller can. They cannot be read twice, so each batch is kept until it is reported."""
+"""Reads what no worker can: a pipe, or the rest of a compressed file whose readers keep being replaced.
+
+Each batch is kept until it is reported, since it cannot be read twice.
+"""
 
 import contextlib
 import itertools
@@ -10,6 +13,7 @@ from blockalloc.engine.backpressure import Credit
 from blockalloc.engine.batches import BatchReader
 from blockalloc.engine.claims import Claims
 from blockalloc.engine.control import Stretch
+from blockalloc.engine.gaps import divide
 from blockalloc.engine.handover import Producer
 from blockalloc.engine.job import Round
 from blockalloc.engine.machine import usable_cpus
@@ -25,6 +29,7 @@ class Feeder:
     """A thread in the caller. The driver calls `pump` too, because that thread may be waiting for a producer."""
 
     def __init__(self, plan: Plan, spans: list[Span], workers: int, batch_bytes: int | None, ordered: bool) -> None:
+        self.stretches = [((part, start), (part, stop)) for part, start, stop in spans]
         self._plan = plan
         self._ordered = ordered
         self._workers = workers
@@ -67,7 +72,9 @@ class Feeder:
 
     def release(self, report: Report) -> None:
         with self._changed:
-            for part, start, stop in report.spans:
+            for part, start, stop in self._plan.spans_of(
+                divide(self._plan, [*sorted(report.spans)], self.stretches)[0]
+            ):
                 while start < stop and (parcel := self._drop(part, start)):
                     if parcel.start < start:
                         front, parcel = self._split(parcel, start)
@@ -83,6 +90,10 @@ class Feeder:
             self._send()
             failure, self._failure = self._failure, None
         return failure
+
+    def is_drained(self) -> bool:
+        with self._changed:
+            return self._finished and not self._retained
 
     def notices(self) -> Notices:
         return self._batches.notices

@@ -35,7 +35,8 @@ class Handover:
         self.depth = 1 if batch_bytes and batch_bytes > _MAX_SLOT_BYTES else 2  # batches that wait for each helper
         self.nslots = self.depth * workers + 2
         self.run_bytes = _RUN_BYTES * batch_scale
-        self.slot_bytes = min(max(batch_bytes or 0, self.run_bytes), _MAX_SLOT_BYTES) + _SLACK_BYTES
+        self.most_bytes = max(batch_bytes or 0, self.run_bytes)
+        self.slot_bytes = min(self.most_bytes, _MAX_SLOT_BYTES) + _SLACK_BYTES
         if (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
             self.nslots = max(2, min(self.nslots, limit // self.slot_bytes))
         self.file = SharedFile.in_memory("handover")
@@ -127,7 +128,7 @@ class Helper(Producer):
 
     def advertise(self, run_bytes: int, nbytes: int, seconds: float) -> None:
         picoseconds = min(ANYWHERE[0], 1 + int(seconds * 1e12 / nbytes))
-        self.slots.advertise(min(run_bytes, self._handover.run_bytes), picoseconds)
+        self.slots.advertise(min(run_bytes, self._handover.most_bytes), picoseconds)
 
     def take(self, part: int, start: int, notices: Notices) -> tuple[Parcel, Any] | None:
         """The earliest parcel that begins no later than this, with its batch."""

@@ -7,7 +7,7 @@ from blockalloc.engine.backpressure import Backpressure
 from blockalloc.engine.blockmap import BlockMap
 from blockalloc.engine.collector import Collector
 from blockalloc.engine.control import Control
-from blockalloc.inputs.chain import Chain
+from blockalloc.inputs.chain import Chain, Convicted
 from blockalloc.inputs.plan import Entries, Plan, Span
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Round(NamedTuple):
     kept: dict[int, list[Span]]  # by worker: gaps ahead of where it stopped, which `blocks` leaves out
     entries: Entries
     after_death: bool
-    convicted: dict[int, dict[int, Exception]]  # by part and offset: records that hung or kept killing workers
+    convicted: dict[int, Convicted]  # by part: records that hung or kept killing workers
 
     def close(self) -> None:
         self.blocks.scan.close()

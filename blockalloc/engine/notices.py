@@ -3,7 +3,8 @@
 import sys
 import warnings
 
-from blockalloc.errors import FormatWarning
+from blockalloc.engine.tracebacks import is_ours
+from blockalloc.errors import FormatWarning, printable
 from blockalloc.inputs.buffer import Notices
 
 
@@ -19,11 +20,11 @@ class Warner:
 
 
 def warn_user(message: str, category: type[Warning]) -> None:
-    warnings.warn(message, category, stacklevel=_users_level())
+    warnings.warn(printable(message), category, stacklevel=_users_level())
 
 
 def _users_level() -> int:
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("blockalloc", "contextlib"):
+    while frame.f_back and is_ours(frame):
         frame, level = frame.f_back, level + 1
     return level

@@ -11,6 +11,7 @@ from blockalloc.engine.badrecords import BadRecord, OnError
 from blockalloc.engine.notices import warn_user
 from blockalloc.engine.stats import ScanStats
 from blockalloc.errors import check_callable, check_int
+from blockalloc.inputs.paths import output_path
 from blockalloc.inputs.urls import Secret, is_url
 
 
@@ -158,9 +159,9 @@ def _check_value(name: str, value: Any) -> Any:
             check_schedule(value)
         case "checkpoint":
             require(isinstance(value, str | bytes | os.PathLike), "a path")
-            if is_url(os.fsdecode(value)):
+            if is_url(path := output_path(value)):
                 raise ValueError("checkpoint must be a path on a local or mounted disk, not a URL")
-            return os.path.realpath(os.fsdecode(value))
+            return os.path.realpath(path)
         case "checkpoint_key":
             require(isinstance(value, str | int | bytes), "a str, int or bytes")
         case "storage_options":

@@ -10,7 +10,7 @@ cdef class Reporter:
     cdef bint _pickles, _heartbeat, _gradual, _unsound
     cdef list _spans
     cdef dict _entries
-    cdef object _entry, _scale, _bad, _first_explained
+    cdef object _job, _entry, _scale, _bad, _first_explained
     cdef long long _index, _start, _stop, _input_bytes, _retained_bytes, _block_bytes, _bad_bytes, _most_bytes
     cdef double _seconds, _longest_seconds, _packing_seconds, _next_report, _next_heartbeat
 

@@ -25,6 +25,7 @@ class Reporter:
     def __init__(self, job: Job, worker: int, pickles: bool) -> None:
         self.collector = job.work.collector()
         self.meter = Meter(job.timeline)
+        self._job = job
         self._worker = worker
         self._pickles = pickles
         self._heartbeat = job.heartbeat
@@ -46,6 +47,10 @@ class Reporter:
         self._longest_seconds = job.work.report_seconds or math.inf
         self._seconds = _FIRST_SECONDS if self._gradual else math.inf
         self._next_report = self._next_heartbeat = self._packing_seconds = 0.0
+
+    def renewed(self) -> "Reporter":
+        """For after a failure, when this one may hold half a result."""
+        return Reporter(self._job, self._worker, self._pickles)
 
     def start_round(self, after_death: bool) -> None:
         self.meter.new_round()

@@ -6,11 +6,14 @@ from collections.abc import Callable
 
 from blockalloc.engine.control import Activity
 from blockalloc.engine.messages import Lost
-from blockalloc.errors import WorkerLostError
+from blockalloc.errors import WorkerLostError, printable
+from blockalloc.inputs.chain import Convicted
 from blockalloc.inputs.plan import Location, Plan, Span
 
 _DEATHS_PER_RETRY = 3  # deaths that no span explains may be bad luck, so they get more leeway
 _FUTILE_REPLACEMENTS = 5
+
+SLOW_START_REMEDY = "If a worker's first call loads a model or imports a library, do that in `init`, which is not timed"
 
 
 class RetryPolicy:
@@ -20,7 +23,7 @@ class RetryPolicy:
         self._suspects: list[tuple[Span, int]] = []  # bytes that were in hand at that many deaths
         self._in_a_row: Counter[int] = Counter()  # by worker: its deaths since it last reported a span
         self._record_deaths: Counter[tuple[int, int]] = Counter()
-        self._convicted: dict[tuple[int, int], Exception] = {}
+        self._convicted: dict[tuple[int, int], tuple[Exception, int]] = {}
         self._batches: Counter[int] = Counter()  # by worker: since it last outgrew its memory
         self._futile = 0
         self._reports = 0
@@ -40,11 +43,11 @@ class RetryPolicy:
         """The error to raise, unless a record is to blame."""
         cause = f"took longer than the `timeout` of {seconds:g} s"
         if activity.record is not None:
-            self._convict(activity.span.part, activity.record, TimeoutError, cause)
+            self._convict(activity, TimeoutError, cause)
             return None
         return TimeoutError(
             f"the function {cause} {self._plan.describe(Location(activity.span))}. Raise that, or lower `batch_bytes`; "
-            "with each() the limit is for one record"
+            f"with each() the limit is for one record. {SLOW_START_REMEDY}"
         )
 
     def record_death(self, lost: Lost, activity: Activity | None, was_reading: bool) -> WorkerLostError | None:
@@ -54,7 +57,7 @@ class RetryPolicy:
             place = activity.span.part, activity.record
             self._record_deaths[place] += 1
             if (deaths := self._record_deaths[place]) > self._retries:
-                self._convict(*place, WorkerLostError, f"was in hand when a worker {cause}, {deaths} time(s)")
+                self._convict(activity, WorkerLostError, f"was in hand when a worker {cause}, {deaths} time(s)")
             return None
         if was_reading and self._reports > self._reports_at_death[lost.worker]:
             self._in_a_row.pop(lost.worker, None)
@@ -73,17 +76,20 @@ class RetryPolicy:
             )
         return None
 
-    def convicted(self, is_pending: Callable[[int, int], bool]) -> dict[int, dict[int, Exception]]:
+    def convicted(self, is_pending: Callable[[int, int], bool]) -> dict[int, Convicted]:
         """By part and offset: the records that are bad without another try, and have yet to be reported."""
         self._convicted = {place: error for place, error in self._convicted.items() if is_pending(*place)}
-        by_part: dict[int, dict[int, Exception]] = {}
+        by_part: dict[int, Convicted] = {}
         for (part, offset), error in self._convicted.items():
             by_part.setdefault(part, {})[offset] = error
         return by_part
 
-    def _convict(self, part: int, offset: int, kind: type[Exception], cause: str) -> None:
+    def _convict(self, activity: Activity, kind: type[Exception], cause: str) -> None:
         """The next worker to reach it finds its text, and treats it as any bad record."""
-        self._convicted[part, offset] = kind(f"{self._plan.parts[part].path}: the record at byte {offset} {cause}")
+        part, offset = activity.span.part, activity.record or 0
+        error = kind(f"{printable(self._plan.parts[part].path)}: the record at byte {offset} {cause}")
+        vars(error)["timed_out"] = kind is TimeoutError
+        self._convicted[part, offset] = error, activity.stage
 
     def _suspect(self, span: Span) -> int:
         """Batches are cut differently on each try, so it is the bytes common to them all that are counted."""
@@ -96,6 +102,11 @@ class RetryPolicy:
         return max(
             deaths for seen, deaths in self._suspects if seen.part == span.part and span.start <= seen.start < span.stop
         )
+
+
+def is_timeout(error: BaseException) -> bool:
+    """Whether it is ours, for a record, rather than one that the function raised."""
+    return getattr(error, "timed_out", False) is True
 
 
 def _cause(exit_code: int) -> str:

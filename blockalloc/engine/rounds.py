@@ -10,11 +10,12 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from blockalloc.engine.backpressure import Backpressure
-from blockalloc.engine.blockmap import BlockMap
+from blockalloc.engine.blockmap import BlockMap, count_blocks
 from blockalloc.engine.control import Activity, Control, Holdings, Place, Stretch
 from blockalloc.engine.executors import Executor
 from blockalloc.engine.gaps import Gaps, cut, divide
 from blockalloc.engine.job import Round
+from blockalloc.engine.messages import ANYWHERE
 from blockalloc.engine.options import Settings
 from blockalloc.engine.progress import Progress
 from blockalloc.engine.reorder import ReorderBuffer
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from blockalloc.engine.feeder import Feeder
     from blockalloc.engine.handover import Handover
 
+_FAR_BYTES = 1 << 20
 _READERS_SECONDS = 0.3  # for a compressed file's reader to say where it stopped, which saves decoding up to there
 
 
@@ -41,7 +43,6 @@ class Rounds:
         retries: RetryPolicy,
         progress: Progress,
         reorder: ReorderBuffer | None,
-        feeder: "Feeder | None",
     ) -> None:
         self._plan = plan
         self._settings = settings
@@ -51,7 +52,7 @@ class Rounds:
         self._retries = retries
         self._progress = progress
         self._reorder = reorder
-        self._feeder = feeder
+        self.feeder: Feeder | None = None
         self._open: list[Round] = []
         self._members: dict[int, Round] = {}
         self._received: Counter[int] = Counter()  # by worker: its reports in its round
@@ -59,9 +60,11 @@ class Rounds:
         self._keepers: dict[int, list[tuple[int, int]]] = {}  # by part: where workers stopped in it, and who
         self._next_at: float | None = None  # once the latest round has ended
         self._stopped = False
+        self._far: Place | None = None
 
     def begin(self) -> Round:
         """The first, which has every worker."""
+        self._feed([gap for gap in self._gaps.remaining() if not count_blocks(self._plan, gap, 1)])
         self._members = dict.fromkeys(range(self._workers), self._new_round(after_death=False))
         return self.latest
 
@@ -83,7 +86,7 @@ class Rounds:
         for worker, round in self._members.items():
             if round is self.latest:
                 self._stragglers[worker] = control.holdings(worker)
-        self._next_at = time.monotonic() + _READERS_SECONDS * (self._plan.hands_over and not self._feeder)
+        self._next_at = time.monotonic() + _READERS_SECONDS * (self._plan.hands_over and not self.feeder)
 
     def stop(self, finished: bool = False) -> None:
         """For good. Workers that are left to find the end of a round tell the sync table of it."""
@@ -102,6 +105,16 @@ class Rounds:
         if kept:
             self._keepers.setdefault(kept[0], []).append((kept[1], worker))
 
+    def relieve(self, kept: Place) -> None:
+        """A worker is being replaced in the middle of a compressed file, which the next would decode again up to there.
+
+        If that is far, the caller reads the rest, so that it happens once and not for each replacement.
+        """
+        part, offset = kept
+        entries = (entry[0] for place, entry in self._gaps.entries.items() if place[0] == part and place[1] <= offset)
+        if offset - max(entries, default=0) >= _FAR_BYTES and self._next_at is not None:
+            self._far = kept
+
     def advance(self) -> None:
         """Begin the next round, if it is time."""
         if self._next_at is None:
@@ -111,6 +124,10 @@ class Rounds:
         if any(self._received[worker] < holdings.sent for worker, holdings in self._stragglers.items()):
             return  # those reports are in its socket already
         self._next_at = None
+        if self._far and (self.feeder is None or self.feeder.is_drained()):
+            rest = divide(self._plan, self._wanted(), [(self._far, (self._far[0], ANYWHERE[1]))])[0]
+            self._feed(divide(self._plan, rest, self._held())[1])
+        self._far = None
         round = self._new_round(after_death=True)
         for worker in range(self._workers):
             if worker not in self._members:
@@ -120,6 +137,19 @@ class Rounds:
         with contextlib.ExitStack() as stack:
             while self._open:
                 stack.callback(self._open.pop().close)
+            if self.feeder:
+                stack.callback(self.feeder.close)
+
+    def _feed(self, gaps: list[Gap]) -> None:
+        if gaps:
+            from blockalloc.engine.feeder import Feeder
+
+            spans, ordered = list(self._plan.spans_of(gaps)), self._executor.job.work.ordered
+            self.feeder = Feeder(self._plan, spans, self._workers, self._settings.batch_bytes, ordered)
+
+    def _claimable(self, gaps: list[Gap]) -> list[Gap]:
+        """Those that neither a straggler nor the feeder has."""
+        return divide(self._plan, gaps, [*self._held(), *(self.feeder.stretches if self.feeder else ())])[1]
 
     def _rejoin(self, worker: int, holdings: Holdings) -> bool:
         """It takes along whatever it held and did not finish, unless others are idle and could share that."""
@@ -128,14 +158,11 @@ class Rounds:
         if unfinished and len(self._members) < self._workers - 1:
             self.end()
             return False
-        if self._feeder:
-            self._feeder.withhold(self._held())
-        spans = [span for span in self._plan.spans_of(unfinished) if self._is_claimable(span)]
+        if self.feeder:
+            self.feeder.withhold(self._held())
+        spans = list(self._plan.spans_of(self._claimable(unfinished)))
         self._join(worker, self.latest._replace(kept={worker: spans}))
         return True
-
-    def _is_claimable(self, span: Span) -> bool:
-        return self._plan.parts[span.part].count_blocks(span.start, span.stop, 1) > 0
 
     def _join(self, worker: int, round: Round) -> None:
         self._members[worker] = self.latest
@@ -155,7 +182,7 @@ class Rounds:
                 round.close()
         plan, work, workers = self._plan, self._executor.job.work, self._workers
         self._progress.recount(self._gaps.remaining())
-        kept, shared = self._share_out(divide(plan, self._wanted(), self._held())[1])
+        kept, shared = self._share_out(self._claimable(self._wanted()))
         blocks = self._executor.map_blocks(shared, self._settings)
         handover, backpressure = self._new_handover(blocks, len(kept)), None
         if work.backpressure and self._settings.client is None:  # on Dask, the tasks in flight are the limit
@@ -166,8 +193,8 @@ class Rounds:
         self._open.append(self.latest)
         if self._reorder and backpressure:
             self._reorder.start_round(backpressure)
-        if self._feeder:
-            self._feeder.start_round(self.latest, self._held())
+        if self.feeder:
+            self.feeder.start_round(self.latest, self._held())
         return self.latest
 
     def _share_out(self, gaps: list[Gap]) -> tuple[dict[int, list[Span]], list[Gap]]:
@@ -188,7 +215,7 @@ class Rounds:
         settings = self._settings
         shares = self._plan.hands_over or self._plan.has_steps
         among_workers = shares and self._workers > 1 and settings.steal and settings.client is None
-        if not (among_workers or self._feeder):
+        if not (among_workers or self.feeder):
             return None
         from blockalloc.engine.handover import Handover
 
@@ -196,7 +223,7 @@ class Rounds:
             idle = max(0, self._workers - blocks.most_claims - keepers)
             return Handover(self._workers, idle, settings.batch_bytes, self._plan.batch_scale)
         except OSError as error:
-            if not self._feeder:
+            if not self.feeder:
                 return None  # each part's reader can scan it alone
             error.add_note("while setting aside memory for a pipe's batches, which `ulimit -f` limits too")
             raise

@@ -7,7 +7,7 @@ from blockalloc.engine.reporter cimport Reporter
 
 cdef class Scanner:
     cdef object _job, _fn, _init, _state, _credit, _helper, _should_stop, _location, _turn, _batch
-    cdef object _chain, _remainders
+    cdef object _chain, _remainders, _limit
     cdef list _held
     cdef dict _convicted
     cdef long long _worker_memory

@@ -1,7 +1,7 @@
 """The worker's half of the engine: the same loop in the caller, a thread, a process or a Dask task."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from blockalloc.engine.machine import resident_memory
 from blockalloc.engine.messages import ANYWHERE, Failure, Message, Parcel, RoundOver
 from blockalloc.engine.remainders import Remainders, split
 from blockalloc.engine.reporter import Reporter
-from blockalloc.inputs.chain import Chain, Outcome
+from blockalloc.inputs.chain import Chain, Convicted, Outcome
 from blockalloc.inputs.plan import Entries, Location, Span
 
 if TYPE_CHECKING:
@@ -44,12 +44,13 @@ class Scanner:
         self._slice_seconds = _SLICE_SECONDS * job.plan.batch_scale
         self._remainders = Remainders(job.plan)
         self._held = self._remainders.held
-        self._convicted: dict[int, dict[int, Exception]] = {}
+        self._convicted: dict[int, Convicted] = {}
         self._worker_memory = job.worker_memory or 0
         self._claiming = self._holding = self._outgrown = False
         self._batch: Any = None  # while holding: the latest read's batch, which has not been dealt with
         self._location: Location | None = None  # these two are for a failure
         self._turn: tuple[int, int] | None = None
+        self._limit: tuple[int, int] | None = None  # after a failure: the last place that is still wanted
 
     def run_round(self, round: Round) -> Iterator[Message]:
         """Scan whatever this worker can claim or is handed."""
@@ -83,11 +84,24 @@ class Scanner:
         self._batches.recount()
 
     def _run(self, begin: Callable[[], None]) -> Iterator[Message]:
+        try:
+            while (failure := (yield from self._run_until_failure(begin))) is not None:
+                yield failure
+                if not self._retreat(failure):
+                    break
+                begin = _nothing
+        finally:
+            self._holding, self._batch, self._limit = False, None, None
+            self._held.clear()
+            if self._helper is not None:
+                self._helper.retire()
+
+    def _run_until_failure(self, begin: Callable[[], None]) -> Generator[Message, None, Failure | None]:
         reporter, failure = self._reporter, None
         try:
             self._initialise()
             begin()
-            self._claiming = True
+            self._claiming = self._claiming or self._limit is None
             reporter.postpone(0)
             while (report := self._scan_or_locate()) is not None:
                 began = perf_counter()
@@ -101,19 +115,26 @@ class Scanner:
             raise
         except BaseException as error:
             failure = Failure(error, self._location, self._turn)
-        finally:
-            self._holding, self._batch = False, None
-            self._held.clear()
-            if self._helper is not None:
-                self._helper.retire()
         # What came before a failure is sound, and a checkpoint wants it.
         if reporter.can_report() and (failure is None or isinstance(failure.error, Exception)):
             try:
                 yield reporter.report(self._batches, self._credit)
             except Exception as error:
                 failure = failure or Failure(error)
-        if failure is not None:
-            yield failure
+        return failure
+
+    def _retreat(self, failure: Failure) -> bool:
+        """Whether to go on with what comes before a failure: an ordered scan's pipe may have no other worker left."""
+        self._reporter, self._location, self._turn = self._reporter.renewed(), None, None
+        if not (self._job.work.ordered and failure.turn and isinstance(failure.error, Exception)):
+            return False
+        self._limit = limit = min(self._limit or ANYWHERE, (failure.turn[0], failure.turn[1] - 1))
+        if limit[1] < 0:
+            self._limit = limit = limit[0] - 1, ANYWHERE[1]
+        self._held[:] = [held for held in self._held if held[0][:2] <= limit]
+        self._holding = self._holding and (self._batches.index, self._batches.start) <= limit
+        may_be_fed = not self._job.plan.size_is_known or self._worker_memory > 0
+        return may_be_fed and limit[0] >= 0 and self._control is not None
 
     def _initialise(self) -> None:
         init, self._init = self._init, None
@@ -143,9 +164,9 @@ class Scanner:
         batches, reporter, began, idle = self._batches, self._reporter, perf_counter(), 0.0
         while True:
             busy = self._holding or len(self._held) > 0
-            if self._claiming and not (busy or self._outgrown):
+            if self._claiming and not (self._holding or self._outgrown) and not (busy and self._has_own_remainder()):
                 self._read()
-                busy = self._holding
+                busy = busy or self._holding
             if not busy and self._helper is None:
                 return None
             if self._is_stopped():
@@ -169,10 +190,14 @@ class Scanner:
                 return report
             self._turn, began = None, now
 
+    def _has_own_remainder(self) -> bool:
+        """If all that it holds is later work that it took from others, what it has claimed itself may be due."""
+        return self._held[0][0][:2] < (self._batches.index, self._batches.stop)
+
     def _read(self) -> None:
         batches = self._batches
         self._turn = None
-        if not batches.advance():
+        if not batches.advance() or (self._limit is not None and (batches.index, batches.start) > self._limit):
             self._claiming = False
             if self._helper is not None:
                 self._helper.start_helping()
@@ -245,7 +270,7 @@ class Scanner:
         if self._chain is not None:
             helper.set_holding(busy or helper.slots.count_ready(ANYWHERE[0]) > 0)
         limit = ANYWHERE if self._credit is None else self._credit.helping_limit()
-        if limit is None or (taken := helper.take(*limit, self._batches.notices)) is None:
+        if limit is None or (taken := helper.take(*min(limit, self._limit or limit), self._batches.notices)) is None:
             helper.set_holding(busy)
             return False
         parcel, batch = taken
@@ -343,3 +368,7 @@ class Scanner:
         if self._worker_memory:
             self._outgrown = resident_memory() > self._worker_memory
         return now
+
+
+def _nothing() -> None:
+    pass

@@ -8,6 +8,7 @@ cdef class BatchSizer:
     cdef readonly long long run_bytes, batch_bytes, ahead_bytes
     cdef long long _full, _largest
     cdef double _call_seconds
+    cdef bint _adapts
 
     @cython.locals(fitting="long long", largest="long long")
     cpdef observe(self, long long nbytes, double seconds, double load)

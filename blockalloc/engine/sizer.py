@@ -1,5 +1,7 @@
 """How many bytes a worker takes at a time."""
 
+import math
+
 from blockalloc.inputs.plan import BLOCK_BYTES, Plan
 
 _SMALLEST_BYTES = BLOCK_BYTES
@@ -23,19 +25,22 @@ def full_run_bytes(plan: Plan, batch_bytes: int | None) -> int:
 
 
 class BatchSizer:
-    """Large runs while calls are cheap, down to one block while they are slow. A given `batch_bytes` is kept to."""
+    """Large runs while calls are cheap, down to one block while they are slow. A given `batch_bytes` is the most."""
 
     def __init__(self, plan: Plan, batch_bytes: int | None, backpressure: bool) -> None:
         self.batch_bytes = min(batch_bytes or 0, 1 << 60)  # 0: automatic
         self._largest = _AUTOMATIC_BYTES if backpressure else _FASTEST_BYTES  # credit is counted in full batches
         self._full = full_run_bytes(plan, batch_bytes)
         self._call_seconds = _CALL_SECONDS * plan.batch_scale
-        self.run_bytes = self._full if batch_bytes else _SMALLEST_BYTES
+        self._adapts = not batch_bytes or (plan.output_sizes_batches and batch_bytes > 8 * _SMALLEST_BYTES)
+        if batch_bytes:
+            self._largest, self._call_seconds = 0, math.inf
+        self.run_bytes = _SMALLEST_BYTES if self._adapts else self._full
         self.ahead_bytes = 0  # a shorter run may be read together with those after it, up to this size
 
     def observe(self, nbytes: int, seconds: float, load: float) -> None:
         """The function took `seconds` for a batch of `nbytes`. A `load` above 1 says that it gave too much."""
-        if self.batch_bytes:
+        if not self._adapts:
             self.run_bytes = self._full
             self.ahead_bytes = _AHEAD_BYTES if seconds < _FASTEST_CALL_SECONDS else 0
             return
@@ -49,12 +54,12 @@ class BatchSizer:
 
     def follow(self, run_bytes: int) -> None:
         """Read runs of the size that those who call the function ask for, if they have said."""
-        if run_bytes and not self.batch_bytes:
+        if run_bytes and self._adapts:
             self.run_bytes = run_bytes
 
     def resume_from(self, nbytes: int) -> None:
         """A batch that somebody else sized is about to be observed."""
-        if not self.batch_bytes:
+        if self._adapts:
             self.run_bytes = max(self.run_bytes, min(nbytes, self._full))
 
     def observe_nothing(self) -> None:

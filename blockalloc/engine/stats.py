@@ -7,6 +7,7 @@ import time
 from typing import NamedTuple, final
 
 from blockalloc.engine.messages import Interval, Metrics
+from blockalloc.inputs.paths import output_path
 from blockalloc.inputs.plan import Plan
 
 
@@ -66,7 +67,7 @@ class ScanStats:
             ]
             for intervals in self._intervals
         ]
-        draw_timeline(path, lines, [row.steals for row in self.workers])
+        draw_timeline(output_path(path), lines, [row.steals for row in self.workers])
 
 
 class StatsRecorder:

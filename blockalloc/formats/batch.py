@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import marshal
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TypeVar, final
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 Record_co = TypeVar("Record_co", covariant=True)
 
 _EXCERPT_BYTES = 201  # one more than is shown
+_COMPLAINT = re.compile(r"(?:'|\"|not |type |got )(?:Chain)?Batch\b")
 
 
 class Layout:
@@ -119,6 +121,13 @@ class Batch(Generic[Record_co]):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Batch cannot leave its process; send list(batch), batch.data or batch.array")
+
+
+def explain_misuse(error: BaseException) -> None:
+    """Add the remedy to Python's complaint about a Batch that was taken for a record, or for a list."""
+    if type(error) in (TypeError, AttributeError) and _COMPLAINT.search(text := str(error)):
+        remedy = "batch.count() is its length" if "len()" in text else "for a function of one record, use each()"
+        error.args = (f"{text.replace('ChainBatch', 'Batch')}. A Batch is many records, to iterate over; {remedy}",)
 
 
 def record_in_hand(batch: Batch[Any]) -> tuple[int | None, bytes, int | None]:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NoReturn
 from blockalloc.allocator.mapping import Mapping
 from blockalloc.formats.batch import Batch, Layout, layout_of, lines_at, narrow_batch
 from blockalloc.formats.recordloop import RecordLoop
-from blockalloc.inputs.chain import Chain, Outcome, Rejected, Slice, Step
+from blockalloc.inputs.chain import Chain, Convicted, Outcome, Rejected, Slice, Step
 
 
 class RecordChain(Chain):
@@ -42,7 +42,7 @@ class RecordSlice(Slice, Layout):
         self._begun = False
         self._all: list[Any] | None = None  # its records, if they had to be computed before anybody iterated
 
-    def watch(self, words: Mapping, index: int, convicted: dict[int, Exception] | None) -> None:
+    def watch(self, words: Mapping, index: int, convicted: Convicted | None) -> None:
         self.loop.watch(words, index, convicted)
 
     def begin(self, seconds: float | None) -> "ChainBatch | None":
@@ -56,11 +56,9 @@ class RecordSlice(Slice, Layout):
     def finish(self) -> Outcome:
         self.settle()
         loop = self.loop
-        if loop.error is not None:
-            (fatal,) = self._rejected([(*loop.skipped[0], 0, loop.error)])
-            return Outcome(loop.stop, 0, loop.leading, loop.first_good, [], fatal, False)
-        explained = self._rejected(loop.errors) if loop.errors else []
-        return Outcome(loop.stop, len(loop.skipped), loop.leading, loop.first_good, explained, None, loop.met_convicted)
+        fatal = None if loop.error is None else self._rejected([(*loop.skipped[-1], 0, loop.error)])[0]
+        explained, skipped = self._rejected(loop.errors) if loop.errors else [], len(loop.skipped) - bool(fatal)
+        return Outcome(loop.stop, skipped, loop.leading, loop.first_good, explained, fatal, loop.met_convicted)
 
     def settle(self) -> int:
         """Compute what is left, and return where the slice stops."""

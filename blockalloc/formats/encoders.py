@@ -1,10 +1,12 @@
 """How records become bytes: as lines, JSON Lines or CSV. Reading the output gives equal records, or encoding fails."""
 
+import contextlib
 import csv
 import datetime
 import decimal
 import functools
 import json
+import math
 import numbers
 import os
 import re
@@ -16,14 +18,25 @@ from blockalloc.errors import FormatError
 from blockalloc.formats.jsonvalues import NESTING_LIMIT
 from blockalloc.formats.pieces import Encoder, JsonEncoder, terminated
 from blockalloc.formats.quoted import Dialect, Rows
+from blockalloc.inputs.buffer import Notices
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
-_SEPARATOR = re.compile(r"[,;|\t\x01]")  # that a reader might detect in a file of one column
+_MISREAD = re.compile(r"[,;|\t\x01]|\A +\Z")  # in a file of one column: as a separator, or as a blank line
 _PLAIN_FIELDS = frozenset([str, int, float, bool, type(None)])
 _PRINTABLE_FIELDS = (str, numbers.Number, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
+_NO_RETURN = "Check that the function returns a value, and drop records with filter()"
+_BINARY = "save() put a newline after each record, as it does for lines. For bytes just as they are, use write()"
+_DUMPED = (
+    "save() wrote records that are JSON text as JSON strings, so they are encoded twice. It encodes records itself: "
+    "leave out json.dumps, or return bytes, which are copied as they are"
+)
+_NOT_FINITE = (
+    "save() wrote NaN or Infinity, as Python's json does, but most other readers of JSON refuse them. Replace them "
+    "with None first"
+)
 
 
 def _utf8(text: str, errors: str) -> bytes:
@@ -36,13 +49,19 @@ def _utf8(text: str, errors: str) -> bytes:
 
 
 class LineEncoder(Encoder):
-    def __init__(self, terminator: bytes, errors: str, multiline: bool) -> None:
+    def __init__(self, terminator: bytes, errors: str, multiline: bool, notices: Notices | None) -> None:
+        """`notices` is given if the file's name says that it is binary."""
+        self._notices = notices
         self._terminator, self._errors, self._multiline = terminator, errors, multiline
 
     def encode(self, record: Any, heading: Any) -> bytes:
         terminator = self._terminator
         if isinstance(record, bytes | bytearray):
+            if self._notices is not None and not record.endswith(terminator):
+                self._notices["binary"] = _BINARY
             return terminated(record, terminator)
+        if record is None:
+            raise TypeError("save() cannot write None as a line. " + _NO_RETURN)
         if not isinstance(record, str):
             raise TypeError(
                 f"save() cannot write {type(record).__name__} as a line; make it a str or bytes, end the path with "
@@ -58,14 +77,29 @@ class LineEncoder(Encoder):
 
 
 class JsonLineEncoder(JsonEncoder):
-    def __init__(self) -> None:
-        super().__init__(_fast_json().encode)
+    def __init__(self, notices: Notices, computed: bool, text_encoder: LineEncoder | None) -> None:
+        """The records are `computed` if a function made them. With a `text_encoder`, a str is a line already."""
+        super().__init__(_fast_json().encode, computed)
+        self._notices, self._text_encoder = notices, text_encoder
+
+    def encode_scalar(self, record: str | None) -> bytes | None:
+        if record is None:
+            self._notices["null"] = "save() wrote lines of `null`, for records that are None. " + _NO_RETURN
+        elif self._text_encoder:
+            return self._text_encoder.encode(record, None)
+        elif record[:1] in ("{", "[") and "dumps" not in self._notices:
+            with contextlib.suppress(ValueError, RecursionError):
+                json.loads(record)
+                self._notices["dumps"] = _DUMPED
+        return None
 
     def encode(self, record: Any, heading: Any) -> bytes:
         """msgspec would write NaN as null, and bytes, sets and dates as what reads back as something else."""
         if isinstance(record, bytes | bytearray):
             return terminated(record)
-        value = _json_value(record, 0)
+        if self._text_encoder and isinstance(record, str):
+            return self._text_encoder.encode(record, None)
+        value = _json_value(record, 0, self._notices)
         try:
             return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
         except UnicodeEncodeError:
@@ -79,7 +113,9 @@ def _fast_json() -> Any:
     return msgspec.json.Encoder()
 
 
-def _json_value(value: Any, depth: int) -> Any:
+def _json_value(value: Any, depth: int, notices: Notices) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        notices["NaN"] = _NOT_FINITE
     if isinstance(value, str) and re.search("[\ud800-\udbff][\udc00-\udfff]", value):
         raise FormatError(f"save() cannot write {value!a:.80} as JSON, which would join its surrogates; mend it first")
     if value is None or isinstance(value, str | int | float):
@@ -90,17 +126,17 @@ def _json_value(value: Any, depth: int) -> Any:
     if isinstance(value, list | tuple):
         items = []
         for item in value:
-            items.append(_json_value(item, depth + 1))
+            items.append(_json_value(item, depth + 1, notices))
         return items
     if isinstance(value, Mapping):
         members = {}
         for key, item in value.items():
             if not isinstance(key, str):
                 raise TypeError(f"save() cannot write the key {key!r:.80} as JSON, whose keys are text; make it a str")
-            members[_json_value(key, depth)] = _json_value(item, depth + 1)
+            members[_json_value(key, depth, notices)] = _json_value(item, depth + 1, notices)
         return members
     if type(native := _from_numpy(value)) is not type(value):
-        return _json_value(native, depth + 1)
+        return _json_value(native, depth + 1, notices)
     raise TypeError(
         f"save() cannot write {type(value).__name__} as JSON, since it would be read back as something else; convert "
         "it to a dict, list, str or number"
@@ -129,12 +165,17 @@ class CsvEncoder(Encoder):
         self._excel, self._errors = excel, errors
         self._headings: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self._lines: list[str] = []
+        self._notices: Notices | None = None
         self._ending = "\r\n" if excel else "\n"
         # Before Python 3.13, csv quotes a field with CR or LF only if the line terminator has it.
         self._write_row = csv.writer(self, delimiter=of_rows.sep, lineterminator="\r\n").writerow
         self._write_quoted = csv.writer(
             self, delimiter=of_rows.sep, lineterminator="\r\n", quoting=csv.QUOTE_ALL
         ).writerow
+
+    def watch_width(self, notices: Notices) -> None:
+        """Tell of rows that do not fit the user's header."""
+        self._notices = notices
 
     def write(self, line: str) -> None:
         self._lines.append(line)
@@ -159,6 +200,11 @@ class CsvEncoder(Encoder):
             record = list(map(_csv_field, record))
         if not record:
             raise FormatError("save() cannot write a row with no fields, which reading would leave out; filter it out")
+        if self._notices is not None and len(record) != len(heading[0]):
+            self._notices["width"] = (
+                f"save() wrote a row of {len(record)} fields under a header of {len(heading[0])}. Mend `header`, or "
+                "give it dicts, as csv() does with dicts=True, so that columns are matched by name"
+            )
         return self._line(list(map(_kept_as_text, record)) if self._excel else record)
 
     def top(self) -> bytes:
@@ -176,7 +222,7 @@ class CsvEncoder(Encoder):
 
     def _line(self, fields: Sequence[Any]) -> bytes:
         first = fields[0]
-        misleads = type(first) is str and (first[:1] == "\ufeff" or (len(fields) == 1 and _SEPARATOR.search(first)))
+        misleads = type(first) is str and (first[:1] == "\ufeff" or (len(fields) == 1 and _MISREAD.search(first)))
         (self._write_quoted if misleads else self._write_row)(fields)
         return _utf8(self._lines.pop()[:-2] + self._ending, self._errors)
 

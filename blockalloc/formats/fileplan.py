@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from blockalloc.errors import BlockallocError, FormatError, WorkerLostError, shown
 from blockalloc.formats.base import Format
-from blockalloc.formats.batch import Batch, Layout, pack_batch, record_in_hand, unpack_batch, was_read_ahead
+from blockalloc.formats.batch import (
+    Batch,
+    Layout,
+    explain_misuse,
+    pack_batch,
+    record_in_hand,
+    unpack_batch,
+    was_read_ahead,
+)
 from blockalloc.formats.linenumbers import LineIndex
 from blockalloc.formats.transfers import SEGMENT_BYTES
 from blockalloc.inputs.buffer import Notices, ReadBuffer
@@ -105,6 +113,11 @@ class FilePlan(Plan):
         )
         self._inspect_all(chosen, inputs, one_host)
         self._conclude()
+        if (lump := inputs.lump) and self._is_undivided(lump):
+            self._notices["shard"] = (
+                f"shard() cannot divide {lump}, which is compressed or converted and so is read from its start: one "
+                "shard has all of it, and others little or nothing. Save it as several files first, or decompress it"
+            )
 
     def gaps(self) -> list[Gap]:
         gaps: list[Gap] = []
@@ -189,6 +202,7 @@ class FilePlan(Plan):
         return Batch(layout, memoryview(b""), self.parts[part].path, layout.start, {})
 
     def locate(self, part: int, batch: Batch[Any], error: BaseException) -> Location:
+        explain_misuse(error)
         span, (record, excerpt, line) = Span(part, batch.start, batch.stop), record_in_hand(batch)
         if record is None or _names(error, record):
             return Location(span, record, excerpt, line)
@@ -263,6 +277,10 @@ class FilePlan(Plan):
             return Span(index, max(whole.start, start), min(whole.stop, stop))
         is_ours = start <= part.size // 2 < stop or start == stop == part.size == 0
         return whole if is_ours else Span(index, 0, 0)  # it cannot be divided, although its name did not say so
+
+    def _is_undivided(self, path: str) -> bool:
+        inspected = (found.part for found in self.parts.inspected.values())
+        return bool(codec_for_name(path)) or any(part.path == path and not part.block_bytes for part in inspected)
 
     def _inspect_all(self, chosen: Sequence[int], inputs: Inputs, one_host: bool) -> None:
         buffer, remote = ReadBuffer(self._notices), inputs.pin_remote()

@@ -38,7 +38,8 @@ class Copier(Encoder):
 
 @disjoint_base
 class JsonEncoder(Encoder):
-    def __init__(self, fast: Callable[[Any], bytes]) -> None: ...
+    def __init__(self, fast: Callable[[Any], bytes], checks_scalars: bool) -> None: ...
+    def encode_scalar(self, record: str | None) -> bytes | None: ...
 
 def partition(
     records: Iterable[Any], encoder: Encoder, by: Callable[[Any], Any] | None, names: Any, limit: int

@@ -97,11 +97,19 @@ cdef class JsonEncoder(Encoder):
     """Gives `fast` the values that it writes exactly, and `encode` the rest."""
 
     cdef object fast
+    cdef bint checks_scalars
 
-    def __init__(self, fast):
-        self.fast = fast
+    def __init__(self, fast, bint checks_scalars):
+        self.fast, self.checks_scalars = fast, checks_scalars
+
+    def encode_scalar(self, record):
+        """The bytes of a record that is a str or None, unless it is to be written as any other value."""
+        raise NotImplementedError
 
     cdef int add(self, record, Piece piece) except -1:
+        if self.checks_scalars and (record is None or type(record) is str):
+            if (encoded := self.encode_scalar(record)) is not None:
+                return piece.add_bytes(encoded)
         if is_plain(record, 0):
             try:
                 encoded = self.fast(record)

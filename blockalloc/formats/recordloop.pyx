@@ -1,6 +1,7 @@
 """The loop over one batch's records that calls a chain's functions, and meets the bad records."""
 
 cimport cython
+from cpython.bool cimport bool
 from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
@@ -11,7 +12,9 @@ from blockalloc.allocator.atomics cimport ba_store_relaxed
 from blockalloc.allocator.mapping cimport Mapping
 from blockalloc.formats.splitter cimport Records, byte_ptr
 
-from blockalloc.errors import shown
+import types
+
+from blockalloc.errors import ASYNC_REMEDY, ExitInFunctionError, shown
 
 
 cdef extern from *:
@@ -33,6 +36,8 @@ cdef extern from *:
 
 
 cdef object END = object()
+cdef object COROUTINE = types.CoroutineType
+cdef frozenset ALWAYS_TRUE = frozenset([COROUTINE, types.GeneratorType, types.AsyncGeneratorType])
 
 
 cdef inline long long nanoseconds() noexcept:
@@ -75,14 +80,14 @@ cdef class RecordLoop:
     cdef list settled                # reversed
     cdef Mapping words
     cdef uint64_t *watched
-    cdef uint64_t unwatched
+    cdef uint64_t unwatched[2]
 
     def __cinit__(self, records, long long start, long long stop, long long record_bytes, steps):
         self.records, self.text = records, records if isinstance(records, Records) else None
         self.start, self.following, self.stop, self.record_bytes = start, start, stop, record_bytes
         self.functions = tuple([function for function, _ in steps])
         self.filters = bytes([filters for _, filters in steps])
-        self.peeked, self.watched = END, &self.unwatched
+        self.peeked, self.watched = END, self.unwatched
         self.skipped, self.errors, self.first_good, self.leading = [], [], [], [0] * (1 + sum(self.filters))
 
     def skip_bad(self, Py_ssize_t explained):
@@ -98,13 +103,13 @@ cdef class RecordLoop:
         self.left_out = left_out
 
     def watch(self, Mapping words not None, size_t index, dict convicted):
-        """Keep a word at 2 * offset + 1 while a record is in a step, and one higher after.
+        """Keep a word at 2 * offset + 1 while a record is in a step, and one higher after. The next has its stage.
 
-        `convicted` has an error, by offset, for each record that no step may be given.
+        `convicted` has an error and a stage, by offset, for each record that no step may be given.
         """
         self.words, self.convicted = words, convicted or None
         if self.functions:
-            self.watched = words.word(index)
+            self.watched = words.word(index + 1) - 1
 
     def limit_time(self, double seconds):
         self.deadline = nanoseconds() + <long long>(seconds * 1e9)
@@ -127,7 +132,7 @@ cdef class RecordLoop:
             while (record := self.compute()) is not END:
                 if keep:
                     rest.append(record)
-            self.settled, self.watched = rest[::-1], &self.unwatched
+            self.settled, self.watched = rest[::-1], self.unwatched
         return self.settled[::-1]
 
     def __iter__(self):
@@ -151,6 +156,9 @@ cdef class RecordLoop:
             except Exception as error:
                 ba_store_relaxed(self.watched, 2 * self.offset + 2)
                 self.reject(error)
+            except SystemExit as error:
+                self.skips = False
+                self.reject(unlike_an_exit(error))
 
     cdef object next_wanted(self):
         # Ordering: relaxed. The watched word publishes nothing else, and is read on a timer or after a death.
@@ -175,14 +183,21 @@ cdef class RecordLoop:
                 continue
             if self.convicted is not None and self.offset in self.convicted:
                 self.met_convicted, self.deadline = True, 1  # so that it is reported before the next death
-                error = self.convicted[self.offset]
-                raise type(error)(f"{error}: {shown(self.text.record())}" if self.text is not None else str(error))
+                error, self.stage = self.convicted.pop(self.offset)
+                error.args = (f"{error}: {shown(self.text.record())}" if self.text is not None else str(error),)
+                raise error
+            ba_store_relaxed(self.watched + 1, 0)
             ba_store_relaxed(self.watched, 2 * self.offset + 1)
             for step in range(steps):
+                result = PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record)
+                if type(result) is COROUTINE or (filters[step] and type(result) is not bool and is_lazy(result)):
+                    self.skips = False
+                    raise never_run(result)
                 if not filters[step]:
-                    record = PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record)
-                elif PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record):
+                    record = result
+                elif result:
                     self.stage += 1
+                    ba_store_relaxed(self.watched + 1, self.stage)
                 else:
                     wanted = False
                     break
@@ -206,11 +221,11 @@ cdef class RecordLoop:
         if self.left_out is not None:
             if self.offset not in self.left_out:
                 raise unlike_an_end(error)
-        elif self.skips:
+        elif self.skips and type(error).__name__ != "BdbQuit":  # leaving a debugger says nothing of the record
             self.skipped.append((self.offset, self.record_stop()))
             for stage in range(len(self.first_good), self.stage + 1):
                 self.leading[stage] += 1
-            if len(self.errors) < self.explained or (self.stage and self.is_first_of_stage()):
+            if len(self.errors) < self.explained or self.met_convicted or (self.stage and self.is_first_of_stage()):
                 self.errors.append((self.offset, self.record_stop(), self.stage, error))
                 self.spare_explanations()
         else:
@@ -228,6 +243,23 @@ cdef class RecordLoop:
     cdef void spare_explanations(self) noexcept:
         if self.text is not None:
             self.text.terse = len(self.errors) >= self.explained
+
+
+cdef bint is_lazy(result) except -1:
+    return type(result) in ALWAYS_TRUE
+
+
+cdef never_run(result):
+    if type(result) is types.GeneratorType:
+        return TypeError("the `filter` function gave a generator, which is always true; return True or False")
+    if type(result) is COROUTINE:
+        result.close()  # or Python would warn of it too
+    return TypeError(f"the function gave what an `async def` does, which a scan cannot await; {ASYNC_REMEDY}")
+
+
+cdef unlike_an_exit(error):
+    replacement = ExitInFunctionError(f"the function called sys.exit({'' if error.code is None else repr(error.code)})")
+    return replacement.with_traceback(error.__traceback__)
 
 
 cdef unlike_an_end(error):

@@ -4,17 +4,20 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from blockalloc.errors import FormatError
 from blockalloc.formats.base import Format
-from blockalloc.formats.batch import Batch, layout_of
+from blockalloc.formats.batch import Batch, layout_of, notices_of
 from blockalloc.formats.chain import ChainBatch, RecordChain
 from blockalloc.formats.csv import CsvFormat
 from blockalloc.formats.encoders import CsvEncoder, Heading, JsonLineEncoder, LineEncoder
 from blockalloc.formats.jsonl import JsonlFormat
 from blockalloc.formats.lines import LinesFormat
 from blockalloc.formats.pieces import Copier, Encoder, Whole, partition
+from blockalloc.inputs.buffer import Notices
 from blockalloc.inputs.chain import Step
 
-_KINDS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
+_KINDS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "tsv"}
+_KINDS |= dict.fromkeys((".bin", ".raw", ".dat"), "binary")  # lines too, but probably not meant as such
 _UNWRITTEN = (
     *(".parquet", ".orc", ".avro", ".arrow", ".feather", ".npy", ".xlsx"),
     *(".zip", ".tar", ".tgz", ".7z", ".lz4", ".lzma", ".br", ".snappy"),
@@ -47,11 +50,13 @@ class SavedFormat:
         if not self.is_csv and (header is not None or excel):
             raise ValueError("`header` and `excel` are for CSV; end the path with .csv or .tsv, or leave them out")
         unchanged = own_records and all(step.filters for step in steps)
+        self._own_values = unchanged and own_kind == "jsonl"
         self._copies = unchanged and isinstance(source, LinesFormat)
         if self._copies and excel:
             raise ValueError("with excel=True, save() must see each field; read the input with csv(), not lines()")
         self._keeps_header = unchanged and isinstance(source, CsvFormat) and header != ()
         self.drops_header = isinstance(source, CsvFormat) and source.header and not unchanged and header is None
+        self._reads_dicts = getattr(source, "dicts", False)
         self._header, self._excel = header, excel
         self._errors = "surrogateescape" if getattr(source, "errors", "") == "surrogateescape" else "strict"
         self._multiline = isinstance(source, LinesFormat) and bool(source.start or source.group)
@@ -61,7 +66,9 @@ class SavedFormat:
         self, batch: Batch[Any], records: Iterable[Any], by: Callable[[Any], Any] | None, names: Any, limit: int
     ) -> list[Any]:
         """`records` are the batch's own, or what the user's function made of it."""
-        layout: Any = layout_of(batch.slice.source if isinstance(batch, ChainBatch) else batch)
+        read = batch.slice.source if isinstance(batch, ChainBatch) else batch
+        layout: Any = layout_of(read)
+        notices = notices_of(read)
         encoder: Encoder
         if self._copies:
             terminator = layout.newline.delimiter
@@ -74,17 +81,34 @@ class SavedFormat:
             encoder = Copier(batch.slice.loop, source.buffer, source.start, terminator, heading)
         elif self.is_csv:
             encoder = self.csv_encoder(self.heading_of_rows(batch))
-        elif self._kind == "jsonl":
-            encoder = JsonLineEncoder()
+            if self._header and not (self._keeps_header and batch.header):
+                encoder.watch_width(notices)
+        elif self._kind in ("jsonl", "json"):
+            has_text = self._kind == "json" and not self._own_values
+            encoder = JsonLineEncoder(notices, not self._own_values, self._line_encoder(layout) if has_text else None)
         else:
-            terminator = layout.newline.delimiter if self._keeps_delimiter else b"\n"
-            encoder = LineEncoder(terminator, self._errors, self._multiline)
+            encoder = self._line_encoder(layout, notices if self._kind == "binary" else None)
         return partition(records, encoder, by, names, limit)
+
+    def _line_encoder(self, layout: Any, notices: Notices | None = None) -> LineEncoder:
+        terminator = layout.newline.delimiter if self._keeps_delimiter else b"\n"
+        return LineEncoder(terminator, self._errors, self._multiline, notices)
 
     def heading_of_rows(self, batch: Batch[Any]) -> Heading:
         sep = batch.sep if self._own_sep else "\t" if self._kind == "tsv" else ","
         own = batch.header if self._keeps_header else None
+        if own and self._header and not self._reads_dicts:
+            _check_renaming(own, self._header)
         return Heading(self._header or (tuple(own) if own else None), sep)
 
     def csv_encoder(self, heading: Heading) -> CsvEncoder:
         return CsvEncoder(heading, self._header, self._excel, self._errors)
+
+
+def _check_renaming(own: list[str], given: tuple[str, ...]) -> None:
+    """A header may rename the columns of rows. It cannot choose or move them."""
+    if len(own) != len(given) or any(new != old and new in own for old, new in zip(own, given, strict=True)):
+        raise FormatError(
+            f"save() would put the columns {own!r:.200} under the header {list(given)!r:.200}, since rows are written "
+            "as they are. To choose or reorder columns by name, read the CSV with dicts=True"
+        )

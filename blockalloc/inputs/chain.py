@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from blockalloc.allocator.mapping import Mapping
 
+Convicted = dict[int, tuple[Exception, int]]  # by offset: a record's error, and the stage at which it hung or crashed
+
 
 class Step(NamedTuple):
     function: Callable[[Any], Any]
@@ -37,7 +39,7 @@ class Outcome(NamedTuple):
 class Slice:
     """The records of one batch from its start, for as long as its time lasts. Each is computed when asked for."""
 
-    def watch(self, words: Mapping, index: int, convicted: dict[int, Exception] | None) -> None:
+    def watch(self, words: Mapping, index: int, convicted: Convicted | None) -> None:
         """Say in that word which record is in a step. The `convicted` records, by offset, are bad with that error."""
         raise NotImplementedError
 

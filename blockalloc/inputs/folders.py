@@ -34,8 +34,8 @@ def list_files(path: str, is_folder: bool, structured: bool) -> Listing:
     if is_folder:
         search.add_folder(path, ())
         complaint = "No files in this folder"
-    elif re.match(r"\s*\w\w+:/", path) and not os.path.isdir(path.partition("/")[0]):
-        path, complaint = redact(re.sub(":/+", "://", path.strip(), count=1)), "No such file; pass a URL as a plain str"
+    elif url := url_without_its_slash(path):
+        path, complaint = url, "No such file; pass a URL as a plain str"
     elif _WILDCARD.search(path):
         search.add_matches(path)
         complaint = "No file matches this pattern"
@@ -47,6 +47,13 @@ def list_files(path: str, is_folder: bool, structured: bool) -> Listing:
     search.files.sort()
     search.drop_repeats()
     return Listing(search.files, search.left_out)
+
+
+def url_without_its_slash(path: str) -> str | None:
+    """The URL that this was before pathlib merged its slashes, fit for a message."""
+    if re.match(r"\s*(?:\w+::)*\w\w+:/", path) and not os.path.isdir(path.partition("/")[0]):
+        return redact(re.sub(":/+", "://", path.strip(), count=1))
+    return None
 
 
 def is_data(name: str, structured: bool) -> bool:

@@ -8,9 +8,9 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from blockalloc.errors import FormatWarning
+from blockalloc.errors import FormatWarning, printable
 from blockalloc.inputs.files import InputFile
-from blockalloc.inputs.folders import list_files, misordered_pair
+from blockalloc.inputs.folders import list_files, misordered_pair, url_without_its_slash
 from blockalloc.inputs.urls import Secret, is_url, local_path
 
 if TYPE_CHECKING:
@@ -43,7 +43,9 @@ class Inputs:
         self.window: tuple[int, int] | None = (
             None  # of a shard: where it begins in its first file, and ends in its last
         )
+        self.shards: tuple[tuple[int, int], ...] = ()  # to be taken: each an index and a count, within the one before
         self.first = 0  # of a shard: the place of its first file among them all
+        self.lump: str | None = None  # of a shard: the file that is most of the source
         self._pinned: dict[str, InputFile] | None = None
         self._structured = structured
         self._listings: list[tuple[range, list[str]]] = []  # where each stands in `paths`, and what it left out
@@ -136,7 +138,7 @@ class Inputs:
         if not os.path.isabs(path):
             self.folder = self.folder or os.getcwd()
         mode = _mode_of(path)
-        if mode is None and path.startswith("~"):
+        if path.startswith("~") and (mode is None or os.path.lexists(os.path.expanduser(path))):
             mode = _mode_of(path := os.path.expanduser(path))
         if (mode is None and path == "-") or (mode is not None and _is_pipe(path, mode)):
             return self._add_pipe(path)
@@ -161,8 +163,9 @@ class Inputs:
             # A structured format refuses a page itself.
             if found.remote.is_page and not (self._structured or found.path.lower().endswith((".html", ".htm"))):
                 warnings.warn(
-                    f"{name} answers with an HTML page, such as a login or a download warning, and that page is what "
-                    "will be read. Pass the data's own URL, with any credentials in `storage_options`",
+                    f"{printable(name)} answers with an HTML page, such as a login or a download warning, and "
+                    "that page is what will be read. Pass the data's own URL, with any credentials in "
+                    "`storage_options`",
                     FormatWarning,
                     stacklevel=6,
                 )
@@ -179,6 +182,14 @@ class Inputs:
         repeated = (pipe for pipe in self.pipes.values() if pipe.given is given)  # its second turn is then an error
         pipe = self.pipes[len(self.paths)] = next(repeated, None) or pipe_for(given)
         self.paths.append(pipe.name)
+
+
+def output_path(path: PathLike) -> str:
+    """A path that we are to write, with its ~ expanded."""
+    text = os.fsdecode(path)
+    if not is_url(text) and (url := url_without_its_slash(text)):
+        raise ValueError(f"{url} has lost a slash, as a URL does in a Path; pass it as a plain str")
+    return os.path.expanduser(text)
 
 
 def locate(path: str, folder: str, resolved: dict[str, str]) -> str:

@@ -180,6 +180,8 @@ class CopiedSource(PipeSource):
         reading, writing = os.pipe()
         super().__init__(name, cancelled, reading)
         self._error: BaseException | None = None
+        # The thread may be blocked on standard input at exit, and closing that then would abort the interpreter.
+        self._keeps_open = sys.stdin, sys.__stdin__
         threading.Thread(target=self._copy, args=(file, writing), name="blockalloc-copier", daemon=True).start()
 
     def _copy(self, file: Any, fd: int) -> None:

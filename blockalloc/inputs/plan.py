@@ -52,6 +52,7 @@ class Plan:
     is_remote = False  # whether some of its bytes take so long to come that they must be asked for ahead of time
     look_back_bytes = 1  # a span that begins at a multiple of this is the cheapest to start on another host
     batch_scale = 1  # automatic batches may be this many times as large, and as long, as usual
+    output_sizes_batches = False  # batches shrink when they give too much, even below a given `batch_bytes`
     chain: Chain | None = None  # if its batches are worked through record by record
 
     @property

@@ -3,18 +3,17 @@
 import copy
 import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
 
 from blockalloc.inputs.codecs import codec_for_name
 from blockalloc.inputs.paths import Inputs
 
 
-def take_shard(inputs: Inputs, shards: Iterable[tuple[int, int]]) -> Inputs:
-    """Each is an index and a count, within the one before it."""
-    inputs = inputs.pinned()
+def take_shard(inputs: Inputs) -> Inputs:
+    inputs, lump = inputs.pinned(), None
     cuts = _Cuts(inputs.sizes(), [codec_for_name(path) is not None for path in inputs.paths])
     start, stop, is_last = 0, cuts.edges[-1], True
-    for index, count in shards:
+    for index, count in inputs.shards:
+        lump = cuts.lump(start, stop, count) if lump is None else lump
         (start, stop), is_last = cuts.divide(start, stop, count)[index : index + 2], is_last and index == count - 1
     edges = cuts.edges
     # An empty file goes with the shard that begins where it lies, so that one shard reports what is wrong with it.
@@ -22,6 +21,7 @@ def take_shard(inputs: Inputs, shards: Iterable[tuple[int, int]]) -> Inputs:
     last = len(edges) - 2 if is_last else max(first, bisect_left(edges, stop) - 1)
     shard = copy.copy(inputs.leaving_out({*range(first), *range(last + 1, len(inputs.paths))}))
     shard.first, shard.window = first, (start - edges[first], stop - edges[last])
+    shard.lump = None if lump is None else inputs.paths[lump]
     return shard
 
 
@@ -32,6 +32,12 @@ class _Cuts:
         self.edges = list(itertools.accumulate(sizes, initial=0))
         self._sizes = sizes
         self._whole = whole
+
+    def lump(self, start: int, stop: int, count: int) -> int | None:
+        """The file that is most of that stretch, and at least two shares of it."""
+        at = bisect_right(self.edges, (start + stop) // 2) - 1
+        size = self._sizes[at] if start < stop else 0
+        return at if 2 * size > stop - start and size * count >= 2 * (stop - start) else None
 
     def divide(self, start: int, stop: int, count: int) -> list[int]:
         """The edges of `count` stretches, whose lengths differ by no more than the longest file that is kept whole.

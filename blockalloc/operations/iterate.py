@@ -13,6 +13,7 @@ from blockalloc.engine.claims import Claims
 from blockalloc.engine.notices import Warner
 from blockalloc.engine.options import Settings
 from blockalloc.engine.results import dump_result, load_results
+from blockalloc.engine.tracebacks import BriefTraceback
 from blockalloc.engine.weights import Scale
 from blockalloc.formats.chain import ChainBatch
 from blockalloc.inputs.plan import Plan
@@ -30,7 +31,7 @@ class _Groups(list[Any]):
 def iterate(plan: Plan, ordered: bool, settings: Settings) -> Generator[Any, None, None]:
     pickles = not settings.in_caller
     gather = functools.partial(_gather, None if pickles else Scale())
-    with contextlib.closing(map_batches(plan, gather, ordered, settings)) as results:
+    with BriefTraceback(), contextlib.closing(map_batches(plan, gather, ordered, settings)) as results:
         for result in results:
             for group in load_results(io.BytesIO(result)) if pickles else result:
                 yield from group

@@ -8,6 +8,7 @@ from blockalloc.engine import driver
 from blockalloc.engine.collector import Collector
 from blockalloc.engine.job import Work
 from blockalloc.engine.options import Settings
+from blockalloc.engine.tracebacks import BriefTraceback
 from blockalloc.inputs.plan import Plan
 
 
@@ -32,6 +33,6 @@ def each_batch(fn: Callable[[Any], Any], ordered: bool) -> Work:
 
 
 def map_batches(plan: Plan, fn: Callable[[Any], Any], ordered: bool, settings: Settings) -> Generator[Any, None, None]:
-    with contextlib.closing(driver.run(plan, each_batch(fn, ordered), settings)) as reports:
+    with BriefTraceback(), contextlib.closing(driver.run(plan, each_batch(fn, ordered), settings)) as reports:
         for report in reports:
             yield from report.values()

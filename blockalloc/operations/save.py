@@ -11,11 +11,19 @@ from blockalloc.engine import driver
 from blockalloc.engine.job import Work
 from blockalloc.engine.options import Settings
 from blockalloc.errors import check_callable
+from blockalloc.formats.encoders import BYTE_ORDER_MARK
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.formats.saved import SavedFormat, format_for_name
 from blockalloc.inputs.codecs import codec_for_name
 from blockalloc.inputs.paths import Inputs
-from blockalloc.operations.output.files import Request, check_shard_bytes, piece_bytes, template_for, write_files
+from blockalloc.operations.output.files import (
+    Request,
+    check_shard_bytes,
+    output_allowance,
+    piece_bytes,
+    template_for,
+    write_files,
+)
 from blockalloc.operations.output.packer import Packer
 from blockalloc.operations.output.tops import CsvTops, Tops
 from blockalloc.storage.keys import KeyNames
@@ -49,8 +57,9 @@ def save(
     def prepare(plan: FilePlan) -> tuple[Callable[[Any], Any], Tops]:
         saved = SavedFormat(kind, plan.format, plan.chain.steps if plan.chain else (), fn is None, names, excel)
         plan.batch_scale = _KEYED_BATCH_SCALE if by else 1
+        plan.output_sizes_batches = True
         encode = functools.partial(_encode, saved, fn, by, KeyNames(), piece_bytes(shard_bytes))
-        return encode, CsvTops(saved, plan) if saved.is_csv else Tops()
+        return encode, CsvTops(saved, plan) if saved.is_csv else Tops(guards_mark=True)
 
     if path == "-":
         if settings.checkpoint:
@@ -100,12 +109,12 @@ def _print(plan: FilePlan, encode: Callable[[Any], Any], tops: Tops, ordered: bo
             rest = rest[stream.buffer.write(rest) or 0 :]
         stream.buffer.flush()
 
-    work = Work(encode, functools.partial(Packer, None, None, None), None, True, ordered)
+    work = Work(encode, functools.partial(Packer, None, None, output_allowance(plan, settings)), None, True, ordered)
     with contextlib.closing(driver.run(plan, work, settings)) as reports:
         for report in reports:
-            for _, (written,), (records,), _, _, data in report.values():
+            for _, (written,), (records,), _, _, (marked,), data in report.values():
                 if not count:
-                    emit(tops.top(heading := tops.first(written)))
+                    emit(tops.top(heading := tops.first(written)) + BYTE_ORDER_MARK * (marked and tops.guards_mark))
                 emit(data if written == heading else tops.recode(data, written, heading))
                 count += records
     if not count:

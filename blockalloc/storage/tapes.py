@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn, Self, final
 
 from blockalloc.allocator.tapeblocks import BlockPool, TapeReserve
 from blockalloc.errors import ClosedError, StaleHandleError
+from blockalloc.inputs.paths import output_path
 from blockalloc.storage.tapefile import PAYLOAD_BYTES, TapeReader, runs, write_run
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class TapeSet:
         import tempfile
 
         # gettempdir() alone would remember its first answer, and pass over a TMPDIR that is wrong or full.
-        self._folder = os.fspath(dir) if dir is not None else os.environ.get("TMPDIR") or tempfile.gettempdir()
+        self._folder = output_path(dir) if dir is not None else os.environ.get("TMPDIR") or tempfile.gettempdir()
         self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
         self._finalizer = weakref.finalize(self, self._file.close)
         self._pool = BlockPool(preallocate)

@@ -1,14 +1,16 @@
 """Output paths that hold {shard}, {key} and {input}."""
 
+import contextlib
 import os
 import re
 import string
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from blockalloc.inputs.codecs import codec_for_name
+from blockalloc.inputs.folders import is_data
 from blockalloc.storage.keys import set_apart, text_of
 
 _FIELDS = ("shard", "key", "input")
@@ -48,10 +50,22 @@ class Template:
 
     def __str__(self) -> str:
         """The same for every spelling of its root."""
+        return self.relative
+
+    @property
+    def relative(self) -> str:
         return "".join(text + (f"{{{field}:{spec}}}" if field else "") for text, field, spec in self._pieces)
 
     def name(self, place: Place, key_text: str | None = None) -> str:
-        values = {"input": place.input, "key": key_text or text_of(place.key), "shard": place.shard}
+        """A key or an input that would make it a name that readers leave out, such as _SUCCESS, is escaped more."""
+        texts = {"input": place.input, "key": key_text or text_of(place.key)}
+        for escape in (str, _escape_first, _escape_ends):
+            name = self._fill({field: escape(text) for field, text in texts.items()} | {"shard": place.shard})
+            if all(is_data(part, structured=False) for part in name.split("/")):
+                return name
+        return self._fill(texts | {"shard": place.shard})  # the template itself asks for that
+
+    def _fill(self, values: Mapping[str, object]) -> str:
         return "".join(
             text + (format(values[field], spec or "") if field else "") for text, field, spec in self._pieces
         )
@@ -90,8 +104,28 @@ class Template:
 
     def existing(self) -> Iterator[str]:
         """The names that it can give and that files already have."""
+        if not self.fields:
+            return filter(lambda name: os.path.exists(os.path.join(self.root, name)), [self._fill({})])
         depth = None if "input" in self.fields else str(self).count("/")
         return filter(self.pattern().fullmatch, _files_below(self.root, "", depth, ()))
+
+    def read_note(self, name: str) -> str | None:
+        """The text of a small file in the root, if there is one."""
+        with contextlib.suppress(FileNotFoundError), open(os.path.join(self.root, name), errors="replace") as file:
+            return file.read(200)
+        return None
+
+    def write_note(self, name: str, text: str) -> None:
+        with open(os.path.join(self.root, name), "w") as file:
+            file.write(text)
+
+
+def _escape_first(text: str) -> str:
+    return re.sub(r"(?<![^/])[._]", lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def _escape_ends(text: str) -> str:
+    return re.sub(r"(?<![^/])[._]|[$_](?![^/])", lambda found: f"%{ord(found[0]):02X}", text)
 
 
 def _parse(path: str) -> Iterator[tuple[str, str | None, str | None]]:

@@ -57,12 +57,30 @@ class RemoteTemplate(Template):
                     fs.info(root.partition("/")[0])  # that the bucket exists
             if not self.fields:
                 with contextlib.suppress(FileNotFoundError, PermissionError):  # it may be allowed only to write
-                    fs.info(self.key(Template.__str__(self)))
+                    fs.info(key := self.key(self.relative))
+                    return [key]
                 return []
-            return list(self.store.find(root.rstrip("/"), re.split("[{/]", Template.__str__(self))[0]))
+            return list(self.store.find(root.rstrip("/"), re.split("[{/]", self.relative)[0]))
 
         names = (key.lstrip("/").removeprefix(root.lstrip("/")) for key in self.store.call(find, self.shown_root))
-        return filter(self.pattern().fullmatch, [name for name in names if _TEMPORARY not in name])
+        return filter(self.pattern().fullmatch, [name for name in names if ".blockalloc-" not in name])
+
+    def read_note(self, name: str) -> str | None:
+        def read() -> str | None:
+            self.store.fs.invalidate_cache()
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                return str(self.store.fs.cat_file(self.key(name)).decode(errors="replace"))
+            return None
+
+        return self.store.call(read, self.shown_root)
+
+    def write_note(self, name: str, text: str) -> None:
+        def write() -> None:
+            if not self.store.fs.async_impl:
+                self.store.fs.makedirs(self.key(""), exist_ok=True)
+            self.store.fs.pipe_file(self.key(name), text.encode())
+
+        self.store.call(write, self.shown_root)
 
 
 class UploadStaging(Staging):

@@ -7,6 +7,7 @@ from typing import Any, Self, final
 from blockalloc.allocator.extents import STATE_WORDS, Extents
 from blockalloc.allocator.region import Region
 from blockalloc.errors import BlockallocError, WorkerLostError, check_int
+from blockalloc.inputs.paths import output_path
 from blockalloc.storage.appender import Appender
 from blockalloc.storage.sink import ABANDONED, Sink
 from blockalloc.storage.staged import StagedFile, check_file_system, sweep_beside
@@ -25,7 +26,7 @@ class ParallelWriter:
 
     def __init__(self, path: str | bytes | os.PathLike[str], *, flush_after: int = FLUSH_AFTER) -> None:
         flush_after = check_int("flush_after", flush_after, 0)
-        sweep_beside(target := os.fsdecode(path))
+        sweep_beside(target := output_path(path))
         check_file_system(target, os.path.dirname(os.path.realpath(target)))
         staged = StagedFile(target)
         self._owner = os.getpid()

@@ -132,3 +132,18 @@ def test_dividing_gaps(kinds, stretches):
     inside, outside = divide(FourBytes(), gaps, stretches)
     expected = [place for place in places(gaps) if any(start <= place < stop for start, stop in stretches)]
     assert (places(inside), places(outside)) == (expected, [place for place in places(gaps) if place not in expected])
+
+
+@pytest.mark.timeout(30)
+def test_what_a_worker_took_from_another_does_not_hold_up_its_own_claim(make):
+    """While the consumer pauses, the first worker helps with a later batch, and is left holding some of that."""
+
+    def slow_in_the_second_claim(line):
+        time.sleep(0.06 * (int(line) - 4096 in (8, 16, 18, 19)))
+        return int(line)
+
+    source, found = ba.lines(make(b"".join(b"%0255d\n" % n for n in range(16384)))).each(slow_in_the_second_claim), []
+    for numbers, _ in source.map(lambda batch: (list(batch), bytes(20 << 20)), threads=True, workers=2):
+        time.sleep(0.5 * (not found))
+        found += numbers
+    assert found == list(range(16384))

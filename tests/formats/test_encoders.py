@@ -41,6 +41,7 @@ def rows_of(data, sep=","):
     return list(csv.reader(io.StringIO(data.decode("utf-8-sig"), newline=""), delimiter=sep))
 
 
+@pytest.mark.filterwarnings("ignore:save.. wrote")
 @settings(max_examples=80)
 @given(st.lists(VALUES, max_size=5))
 def test_json(saved, values):
@@ -110,7 +111,8 @@ def test_lines_of_two_endings_are_not_joined(make, tmp_path):
 
 def test_excel(saved):
     row = ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1", " =1", "-5", "+1.5e3", -5, "a=b"]
-    data = saved([row], "o.csv", header=["=h"], excel=True)
+    with pytest.warns(ba.FormatWarning, match="under a header of 1"):
+        data = saved([row], "o.csv", header=["=h"], excel=True)
     assert data.startswith(b"\xef\xbb\xbf'=h\r\n")
     assert rows_of(data)[1] == ["'" + field for field in row[:6]] + ["-5", "+1.5e3", "-5", "a=b"]
     assert rows_of(saved([row], "o.csv"))[0] == list(map(str, row))

@@ -33,6 +33,7 @@ def records_of(source):
     return list(source.iter(workers=0))
 
 
+@pytest.mark.filterwarnings("ignore:shard.. cannot divide")
 @settings(max_examples=30)
 @given(files=FILES, count=st.integers(1, 7), inner=st.integers(1, 3))
 @pytest.mark.parametrize("name", FORMATS)

@@ -306,15 +306,14 @@ def test_a_change_on_the_hub_is_noticed(hub, web, tmp_path, name):
         source.head()
 
 
-def test_a_resume_on_the_hub(hub, tmp_path):
+@pytest.mark.parametrize("name", ["*", "a"])
+def test_a_resume_on_the_hub(hub, tmp_path, name):
     put, options = hub
     put("a", numbered(1000))
-    source = ba.lines("hf://datasets/me/set/data/*", storage_options=options)
+    source = ba.lines(f"hf://datasets/me/set/data/{name}", storage_options=options)
     arguments = {"checkpoint": tmp_path / "job", "workers": 0, "batch_bytes": 800}
     with pytest.raises(ZeroDivisionError):
         source.reduce(lambda batch: 1 / (batch.start < 4000), max, **arguments, checkpoint_key=1)
     put("a", numbered(1000)[::-1])
     with pytest.raises(ba.FileChangedError):
         source.reduce(lambda batch: 1, max, **arguments, checkpoint_key=1)
-    exact = ba.lines("hf://datasets/me/set/data/a", storage_options=options)
-    assert [file.digest for file in exact._inputs.pin_remote().values()] == [0]  # as released checkpoints hold

@@ -20,6 +20,7 @@ from blockalloc.engine.scanner import Scanner
 from blockalloc.inputs.sharedfile import SharedFile, supplying
 
 loading_job = False  # a module that starts a scan on import would otherwise start workers without end
+_interrupts: list[None] = []
 
 
 class Welcome(NamedTuple):
@@ -45,6 +46,12 @@ class EndJob(NamedTuple):
     may_be_kept: bool = True
 
 
+class Imported(NamedTuple):
+    """The user's own modules that the worker has imported: each one's file, by its name."""
+
+    files: dict[str, str]
+
+
 class Ready(NamedTuple):
     """The worker is as good as a new one."""
 
@@ -53,9 +60,11 @@ class Ready(NamedTuple):
 
 def main(descriptor: int, parent: int) -> None:
     # Ctrl-C is the caller's to act on. Not SIG_IGN, which the function's own subprocesses would inherit.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGINT, lambda *_: _interrupts.append(None))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     threading.Thread(target=exit_when_orphaned, args=(parent,), name="blockalloc-watchdog", daemon=True).start()
+    if "PYTHONBREAKPOINT" not in os.environ:
+        sys.breakpointhook = _refuse_breakpoint
     os.set_inheritable(descriptor, False)
     channel = Channel(socket.socket(fileno=descriptor))
     channel.socket.setblocking(True)
@@ -66,15 +75,21 @@ def main(descriptor: int, parent: int) -> None:
             start = channel.receive()
             with forwarder.forwarding(start.listeners):
                 used_init = _serve(channel, start, forwarder, traces)
-                may_be_kept = not (used_init or forwarder.was_reconfigured())
+                may_be_kept = not (used_init or _interrupts or forwarder.was_reconfigured())
             del start
             _flush_streams()
-            channel.send(EndJob(may_be_kept))
+            channel.send(Imported(traces.new_own_files()), EndJob(may_be_kept))
             if not (may_be_kept and _is_as_new(traces)):  # which the caller need not wait for
                 break
             channel.send(Ready(traces.module_files))
             traces.module_files = []
     os._exit(0)  # without waiting for threads that a function left behind
+
+
+def _refuse_breakpoint(*args: object, **options: object) -> None:
+    import bdb
+
+    raise bdb.BdbQuit
 
 
 def _is_as_new(traces: Traces) -> bool:
@@ -116,6 +131,8 @@ def _serve(channel: Channel, start: StartJob, forwarder: Forwarder, traces: Trac
             if len(sys.modules) > modules:
                 forwarder.configure()
             with contextlib.suppress(Exception):
+                if files := traces.new_own_files():
+                    channel.send(Imported(files))
                 traces.note_loaded()
             scanner, used_init = Scanner(job, start.worker, pickles=True), job.init is not None
         for message in scanner.run_round(round):

@@ -102,9 +102,11 @@ class DaskExecutor(Executor):
         self._pending[future] = spans
         future.add_done_callback(lambda _: self._changed.set())
 
-    def _submit_scan(self, spans: list[Span], **placement: Any) -> None:
+    def _submit_scan(self, spans: list[Span], counted: int = 0, **placement: Any) -> None:
         entries = {span[:2]: entry for span in spans if (entry := self._entries.pop(span[:2], None))}
-        task = functools.partial(tasks.scan, self._name, self._plan.excerpt(spans, self._prepassed), spans, entries)
+        task = functools.partial(
+            tasks.scan, self._name, self._plan.excerpt(spans, self._prepassed), spans, entries, counted
+        )
         self._submit(task, self._job, spans=spans, **placement)
 
     def _run_prepasses(self, gaps: list[Gap]) -> Iterator[None]:
@@ -122,7 +124,9 @@ class DaskExecutor(Executor):
         if outcome.rest:
             self._entries.update(outcome.entries or {})
             placement: dict[str, Any] = (
-                {"workers": [outcome.address], "allow_other_workers": True} if outcome.kept else {}
+                {}
+                if outcome.kept is None
+                else {"counted": outcome.kept, "workers": [outcome.address], "allow_other_workers": True}
             )
             for spans in _divided(
                 self._plan, outcome.rest, min(self._room(), 2 * self._cluster_threads - len(self._pending))

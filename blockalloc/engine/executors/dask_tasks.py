@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
     messages: list[Message]
     rest: list[Span]
     entries: Entries | None = None
-    kept: bool = False  # the first of `rest` is open on this worker
+    kept: int | None = None  # if the first of `rest` is open on this worker: the stored bytes that were read of it
 
 
 class _Scan:
@@ -46,7 +46,7 @@ _scans: dict[str, _Scan] = {}
 _forgotten: deque[str] = deque(maxlen=1000)  # a cancelled task can still start just after its scan has ended
 
 
-def scan(name: str, plan: Plan, spans: list[Span], entries: Entries, pickled_job: bytes) -> Outcome:
+def scan(name: str, plan: Plan, spans: list[Span], entries: Entries, counted: int, pickled_job: bytes) -> Outcome:
     state, thread = _scans.setdefault(name, _Scan()), threading.get_ident()
     if name in _forgotten:
         forget(name)
@@ -54,6 +54,7 @@ def scan(name: str, plan: Plan, spans: list[Span], entries: Entries, pickled_job
     job, scanner = state.scanners.pop(thread) if thread in state.scanners else _start(pickled_job)
     plan.chain = job.chain
     batches = state.readers.pop(spans[0], None) or BatchReader(plan, job.batch_bytes, job.work.backpressure)
+    batches.counted = spans[0].part, counted
     gaps, messages = Gaps(plan, spans, entries), list[Message]()
     result_bytes, deadline = 0, None
 
@@ -79,7 +80,8 @@ def scan(name: str, plan: Plan, spans: list[Span], entries: Entries, pickled_job
         state.readers[rest[0]] = batches
     else:
         batches.close()
-    return Outcome(distributed.get_worker().address, thread, list(map(to_wire, messages)), rest, gaps.entries, kept)
+    address, read = distributed.get_worker().address, batches.stored_stop if kept else None
+    return Outcome(address, thread, list(map(to_wire, messages)), rest, gaps.entries, read)
 
 
 def _start(pickled_job: bytes) -> tuple[Job, Scanner]:

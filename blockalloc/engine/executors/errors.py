@@ -7,6 +7,7 @@ import types
 from typing import Any, NamedTuple
 
 from blockalloc.engine.pickling import dumps
+from blockalloc.engine.tracebacks import trim_traceback
 from blockalloc.errors import BlockallocError
 
 
@@ -30,9 +31,9 @@ class PackedError(NamedTuple):
             try:
                 error = self._rebuild()
             except Exception:
-                error = BlockallocError(f"a worker raised an exception that cannot be sent here:\n{self.traceback}")
+                error = BlockallocError(f"a worker raised an exception that cannot be sent here: {self.text}")
         error.__notes__ = list(self.notes)  # some exceptions' own pickling drops them
-        error.__cause__ = WorkerTraceback("\n\n" + self.traceback.rstrip())
+        error.__cause__ = WorkerTraceback("\n" + self.traceback.rstrip())
         return error
 
     def _rebuild(self) -> Any:
@@ -66,8 +67,10 @@ class PackedError(NamedTuple):
 
 
 def pack_error(error: BaseException) -> PackedError:
+    if type(error).__name__ == "BdbQuit":
+        error.args = ("a debugger has no terminal in a worker process; pass workers=0 to run the function in yours",)
     whole, text, attributes = _dump(error), _text(error), _attributes(error)
-    notes, formatted = list(map(str, attributes.pop("__notes__", ()))), "".join(traceback.format_exception(error))
+    notes, formatted = list(map(str, attributes.pop("__notes__", ()))), _format(error)
     # An __init__ that builds its message from its argument would build it twice, and a __reduce__ may forget things.
     copy = _load(whole)
     faithful = type(copy) is type(error) and _text(copy) == text and attributes.keys() <= _attributes(copy).keys()
@@ -77,6 +80,13 @@ def pack_error(error: BaseException) -> PackedError:
     args = [_dump(arg) or _dump(repr(arg)) for arg in error.args]
     pickled = {name: _dump(value) for name, value in attributes.items()}
     return PackedError(b"", _dump(type(error)), args, pickled, members, text, notes, formatted)
+
+
+def _format(error: BaseException) -> str:
+    trim_traceback(error)
+    report = traceback.TracebackException.from_exception(error)
+    report.__notes__ = None  # the caller's copy shows them
+    return "".join(report.format())
 
 
 def _attributes(error: BaseException) -> dict[str, Any]:

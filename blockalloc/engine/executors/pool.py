@@ -137,7 +137,8 @@ class _Pool:
         self.everyone: set[WorkerProcess] = set()
         self._idle: list[WorkerProcess] = []  # longest idle first
         self._lock = threading.RLock()  # the garbage collector may close a scan while this thread holds it
-        self._reaping = False
+        self._reaper: threading.Thread | None = None
+        self._dismissed = threading.Event()
         self._closed = False
 
     def take(self, inheritance: Inheritance) -> WorkerProcess:
@@ -158,10 +159,19 @@ class _Pool:
                 return
             worker.idle_since = time.monotonic()
             self._idle.append(worker)
-            if not self._reaping:
+            if not self._reaper:
                 with contextlib.suppress(RuntimeError):  # no new threads at exit, when close() reaps
-                    threading.Thread(target=self._reap, name="blockalloc-reaper", daemon=True).start()
-                    self._reaping = True
+                    (reaper := threading.Thread(target=self._reap, name="blockalloc-reaper", daemon=True)).start()
+                    self._reaper = reaper
+
+    def dismiss_idle(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().kill()
+            reaper = self._reaper
+            self._dismissed.set()
+        if reaper and reaper is not threading.current_thread():
+            reaper.join(_READY_SECONDS)
 
     def close(self) -> None:
         self._closed = True
@@ -184,10 +194,11 @@ class _Pool:
                 while self._idle and time.monotonic() - self._idle[0].idle_since >= IDLE_SECONDS:
                     self._idle.pop(0).kill()
                 if not self._idle:
-                    self._reaping = False
+                    self._reaper = None
                     return
                 wait = self._idle[0].idle_since + IDLE_SECONDS - time.monotonic()
-            time.sleep(max(0, wait))
+                self._dismissed.clear()
+            self._dismissed.wait(max(0, wait))
 
 
 def _has_stale_module(worker: WorkerProcess) -> bool:
@@ -201,5 +212,6 @@ def _has_stale_module(worker: WorkerProcess) -> bool:
 _pool = _Pool()
 take = _pool.take
 put_back = _pool.put_back
+dismiss_idle = _pool.dismiss_idle
 atexit.register(_pool.close)
 os.register_at_fork(after_in_child=_pool.forget)

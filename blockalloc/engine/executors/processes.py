@@ -11,9 +11,12 @@ from typing import Any
 from blockalloc.engine.executors import child, pool
 from blockalloc.engine.executors.base import TICK_SECONDS, Executor, grace_seconds
 from blockalloc.engine.executors.echo import Echo, Replayer
+from blockalloc.engine.executors.killing import kill_tree
 from blockalloc.engine.executors.transport import dump_job, from_wire
+from blockalloc.engine.imports import was_edited
 from blockalloc.engine.job import Job, Round
 from blockalloc.engine.messages import Lost, Message, RoundOver, Suspended
+from blockalloc.engine.notices import Warner
 from blockalloc.errors import BlockallocError
 from blockalloc.inputs.sharedfile import collecting
 
@@ -32,7 +35,7 @@ class ProcessExecutor(Executor):
         super().__init__(job, size)
         self._inheritance = pool.Inheritance.for_workers(size, hash_seed)
         self._pickled_job, self._files = collecting(dump_job, job)
-        self._replayer = Replayer()
+        self._replayer, self._warner = Replayer(), Warner()
         self._workers: dict[int, pool.WorkerProcess] = {}
         self._working: set[int] = set()
         self._suspended: set[int] = set()  # as far as has been said in their rounds
@@ -65,22 +68,27 @@ class ProcessExecutor(Executor):
         self._sound = True
 
     def kill(self, worker: int) -> None:
-        if worker in self._workers:
-            self._workers[worker].process.kill()
+        if worker in self._workers and self._workers[worker].process.returncode is None:
+            kill_tree(self._workers[worker].process.pid)
 
     def is_backlogged(self, worker: int) -> bool:
         return worker in self._workers and self._workers[worker].channel.unread_bytes() > 0
 
     def close(self, finished: bool) -> None:
+        interrupted = isinstance(sys.exception(), KeyboardInterrupt)
         try:
-            if self._sound:
+            if self._sound and not interrupted:
                 grace = min(grace_seconds(finished), _INIT_GRACE_SECONDS) if self.job.init else grace_seconds(finished)
                 self._end_job(time.monotonic() + grace)
         finally:
-            for worker in self._workers.values():
+            for index, worker in self._workers.items():
+                if index in self._working and not finished:  # in a call, whose subprocesses nobody would wait for
+                    self.kill(index)
                 worker.process.kill()
             while self._workers:
                 self._workers.popitem()[1].kill()
+            if interrupted:
+                pool.dismiss_idle()
 
     def _end_job(self, deadline: float) -> None:
         leaving = {index for index, worker in self._workers.items() if worker.process.returncode is None}
@@ -88,6 +96,8 @@ class ProcessExecutor(Executor):
         for index in leaving:
             self._workers[index].channel.send(child.EndJob())
         for index, message in self._listen(leaving):
+            if isinstance(message, RoundOver):
+                self._working.discard(index)
             if isinstance(message, child.EndJob | Suspended):
                 leaving.discard(index)
             if isinstance(message, child.EndJob) and message.may_be_kept:
@@ -128,8 +138,11 @@ class ProcessExecutor(Executor):
         channel, deadline = self._workers[index].channel, time.monotonic() + TICK_SECONDS / self.size
         channel.flush()
         try:
-            while isinstance(message := channel.receive(), Echo):
-                self._replayer.replay(message)
+            while isinstance(message := channel.receive(), Echo | child.Imported):
+                if isinstance(message, Echo):
+                    self._replayer.replay(message)
+                else:
+                    self._warn_of_edits(message.files)
                 if time.monotonic() > deadline:
                     return None
         except BlockingIOError:
@@ -137,6 +150,14 @@ class ProcessExecutor(Executor):
         except EOFError:
             return Lost(index, self._reap(index))
         return message
+
+    def _warn_of_edits(self, files: dict[str, str]) -> None:
+        for name in (name for name, file in files.items() if was_edited(name, file)):
+            message = (
+                f"the module {name} was edited after this process imported it. Workers run the new code, while head() "
+                "and workers=0 run the old; call importlib.reload on it, or restart"
+            )
+            self._warner.warn({name: message})
 
     def _reap(self, index: int) -> int:
         worker = self._workers[index]

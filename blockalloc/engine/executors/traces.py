@@ -72,17 +72,26 @@ class Traces:
             getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         return resident_memory() > self._memory + _LEAKED_BYTES
 
-    def _new_modules(self) -> list[str] | None:
-        """The user's own among them; None if there are none of any kind."""
-        if len(sys.modules) == len(self._known) or not (new := sys.modules.keys() - self._known):
-            return None
-        self._known |= new
+    def new_own_files(self) -> dict[str, str]:
+        """By name: the user's own among the modules that are new."""
+        files = self._new_files()
+        libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")) if files else ()
+        return {name: file for name, file in files.items() if not (file.startswith(libraries) or "-packages/" in file)}
+
+    def _new_files(self) -> dict[str, str]:
+        new = sys.modules.keys() - self._known if len(sys.modules) != len(self._known) else ()
         names = [name for name in new if name.partition(".")[0] not in _NOT_THE_USERS]
         found = {name: getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in names}
-        files = {name: file for name, file in found.items() if isinstance(file, str)}
-        self.module_files += files.values()
-        libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")) if files else ()
-        return [name for name, file in files.items() if not (file.startswith(libraries) or "-packages/" in file)]
+        return {name: file for name, file in found.items() if isinstance(file, str)}
+
+    def _new_modules(self) -> list[str] | None:
+        """The user's own among them; None if there are none of any kind. Afterwards they are no longer new."""
+        if len(sys.modules) == len(self._known) or sys.modules.keys() <= self._known:
+            return None
+        own = list(self.new_own_files())
+        self.module_files += self._new_files().values()
+        self._known.update(sys.modules)
+        return own
 
 
 def reseed() -> None:

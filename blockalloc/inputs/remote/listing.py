@@ -57,8 +57,6 @@ class RemoteListing:
             name = self._name if key == self._store.key else name_of(root + key) + chain * ("://" in chain)
             size = -1 if details.get("size") is None else details["size"]
             found.append(kind(self._store, key, name, size, version_of(details)))
-            # Released checkpoints have no blob_id for a file that was named exactly, and must still resume.
-            found[-1].version_in_digest = not (key == self._store.key and "blob_id" in details)
         return found
 
     def _list(self) -> dict[str, Any]:

@@ -30,7 +30,6 @@ class RemoteObject:
     """Of any file system. Its version is looked up again after each range."""
 
     head_digest = 0  # of its first bytes, if it has no version to tell it from another
-    version_in_digest = True
     is_page = False  # it is HTML, by its stated type and its first bytes
 
     def __init__(self, store: Store, key: str, name: str, size: int, version: str) -> None:
@@ -41,7 +40,7 @@ class RemoteObject:
         return f"<RemoteObject {self.name!r}>"
 
     def pinned(self) -> InputFile:
-        digest = zlib.crc32(self.version.encode() * self.version_in_digest, self.head_digest)
+        digest = zlib.crc32(self.version.encode(), self.head_digest)
         return InputFile(self.name, self.name, self.size, 0, digest, None, None, self)
 
     def fetch(self, start: int, stop: int) -> Future[bytes]:

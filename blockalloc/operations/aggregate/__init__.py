@@ -17,6 +17,7 @@ from blockalloc.engine.job import Work
 from blockalloc.engine.machine import available_memory, usable_cpus
 from blockalloc.engine.options import Settings
 from blockalloc.engine.results import load_result
+from blockalloc.engine.tracebacks import BriefTraceback
 from blockalloc.inputs.plan import Plan
 from blockalloc.operations.aggregate.collectors import Final, Refiner, Spill, Spiller
 from blockalloc.operations.aggregate.partitions import PartitionPlan, PartitionStore
@@ -40,7 +41,7 @@ def aggregate(
     later_workers = 0 if settings.workers == 0 else min(workers, fanout // 4)
     later_settings = Settings(later_workers, settings.threads, sync=False, retries=settings.retries)
 
-    with TapeSet() as tapes:
+    with BriefTraceback(), TapeSet() as tapes:
         store = PartitionStore(tapes)
         work = Work(fn, functools.partial(Spiller, combine, table_bytes, fanout), report_seconds=_REPORT_SECONDS)
         with contextlib.closing(driver.run(plan, work, settings)) as reports:

@@ -11,21 +11,24 @@ from blockalloc.checkpoint import Checkpoint, open_checkpoint
 from blockalloc.engine import driver
 from blockalloc.engine.job import Work
 from blockalloc.engine.options import Settings
-from blockalloc.errors import check_int
+from blockalloc.engine.sizer import full_run_bytes
+from blockalloc.errors import check_int, printable
 from blockalloc.formats.fileplan import FilePlan
 from blockalloc.inputs.paths import Inputs
 from blockalloc.inputs.urls import Secret, is_url, local_path, redact
 from blockalloc.operations.output.guards import OwnOutputs, own_input, refuse_leftovers
 from blockalloc.operations.output.ledger import MAX_FILES, Ledger, OutputFile
 from blockalloc.operations.output.packer import Packer
+from blockalloc.operations.output.shardmarks import ShardMarks
 from blockalloc.operations.output.tops import Tops
 from blockalloc.storage.spool import Spools
-from blockalloc.storage.staged import check_file_system, mode_to_keep, sweep_beside
+from blockalloc.storage.staged import check_file_system, folder_made, mode_to_keep, sweep_beside
 from blockalloc.storage.staging import Entry, Staging
 from blockalloc.storage.template import Place, Template, input_names
 
 _SHARD_BYTES = 1 << 30
 _PIECES_IN_A_SHARD = 8
+_BATCH_OUTPUT_BYTES = 8 << 20
 _FIELDS_OF = operator.attrgetter(*OutputFile.__slots__)
 
 
@@ -75,6 +78,11 @@ def piece_bytes(shard_bytes: int | None) -> int:
     return max(1, (shard_bytes or 1 << 62) // _PIECES_IN_A_SHARD)
 
 
+def output_allowance(plan: FilePlan, settings: Settings) -> int:
+    """How much output one batch should give at most. A function that only copies gets full batches."""
+    return max(_BATCH_OUTPUT_BYTES, 2 * full_run_bytes(plan, settings.batch_bytes))
+
+
 def write_files(request: Request, settings: Settings) -> dict[str, int]:
     template = request.template
     if settings.checkpoint and settings.checkpoint.startswith(root := template.root.rstrip("/") + "/"):  # noqa: SIM102
@@ -84,7 +92,8 @@ def write_files(request: Request, settings: Settings) -> dict[str, int]:
             )
     if not (template.fields or template.url):
         mode_to_keep(template.path)
-    with _folders_made(template.root, request.saves or bool(template.fields)), _naming(template.path):
+    makes_folders = request.saves or template.fields or template.url
+    with folder_made(template.root) if makes_folders else contextlib.nullcontext(), _naming(template.path):
         sweep_beside(os.path.join(template.root, "output"))
         check_file_system(template.path, template.root)
         finished = []
@@ -96,24 +105,6 @@ def write_files(request: Request, settings: Settings) -> dict[str, int]:
                 abandoned.close(keep=abandoned.half_published)
         entries = _Run(request, settings).run(finished)
     return {template.shown(entry.name): entry.records for entry in sorted(entries, key=lambda entry: entry.name)}
-
-
-@contextlib.contextmanager
-def _folders_made(root: str, wanted: bool) -> Iterator[None]:
-    """A failure takes them away again."""
-    missing, folder = [], root
-    while wanted and not os.path.exists(folder):
-        missing.append(folder)
-        folder = os.path.dirname(folder)
-    try:
-        if missing:
-            os.makedirs(root, exist_ok=True)
-        yield
-    except BaseException:
-        with contextlib.suppress(OSError):
-            for folder in missing:
-                os.rmdir(folder)
-        raise
 
 
 @contextlib.contextmanager
@@ -132,6 +123,7 @@ class _Run:
         self._request = request
         self._settings = settings
         self._template = request.template
+        self._marks = ShardMarks(request.template, request.inputs.shards)
 
     def run(self, finished: list[Entry]) -> list[Entry]:
         """`finished` has just been published for a killed run."""
@@ -151,8 +143,8 @@ class _Run:
         except BaseException as error:
             if staging.half_published:
                 error.add_note(
-                    f"Only some of {self._template.path} is published. Run the same call again to finish, or delete "
-                    f"{staging.folder} to give up the rest"
+                    f"Only some of {printable(self._template.path)} is published. Run the same call again to finish, "
+                    f"or delete {printable(staging.folder)} to give up the rest"
                 )
             raise
         finally:
@@ -179,7 +171,7 @@ class _Run:
                 return {"files": list(map(_FIELDS_OF, files)), "token": token}
 
             registry = None if settings.in_caller or settings.client is not None else spools.registry
-            allowance = None if request.saves or not request.shard_bytes else piece_bytes(request.shard_bytes)
+            allowance = output_allowance(plan, settings) if request.saves else piece_bytes(request.shard_bytes)
             work = Work(fn, functools.partial(Packer, request.codec, registry, allowance), None, True, request.ordered)
             with contextlib.closing(driver.run(plan, work, settings, checkpoint.start)) as reports:
                 for report in checkpoint.follow(reports, snapshot):
@@ -207,12 +199,16 @@ class _Run:
                 repack(staging, files, request.codec, settings)
             self._own.mark((staging.path(file.number), file.length) for file in files)
             entries = [Entry(f.number, name, f.length, f.records) for f, name in zip(files, names, strict=True)]
-            with staging.turn_to_publish() if template.fields else contextlib.nullcontext():
-                if template.fields:
+            may_collide = template.fields or self._marks.apply
+            with staging.turn_to_publish() if may_collide else contextlib.nullcontext():
+                if may_collide:
                     existing = list(template.existing())
                     self._refuse_inputs(existing)
+                    self._marks.check(existing)
                     refuse_leftovers(template, existing, {*names, *self._of_other_shards()}, bool(settings.checkpoint))
+                self._marks.mark(staging.path(file.number) for file in files)
                 staging.publish(entries, journalled=len(entries) > 1 or bool(settings.checkpoint))
+                self._marks.confirm(min(names, default=""))
         return entries
 
     def _of_other_shards(self) -> set[str]:
@@ -222,8 +218,9 @@ class _Run:
 
     def _check_before_work(self) -> None:
         template = self._template
-        existing = list(template.existing()) if template.fields or template.url else [str(template)]
+        existing = list(template.existing())
         self._refuse_inputs(existing)
+        self._marks.check(existing)
         if "input" in template.fields and self._plan.cuts_a_file():
             raise ValueError(
                 "this shard has only some of a file, whose other shards would write the same {input}; leave that out, "

@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections.abc import Collection, Iterable
 
+from blockalloc.errors import printable
 from blockalloc.inputs.paths import Inputs
 from blockalloc.storage.template import Template
 
@@ -74,7 +75,9 @@ def refuse_leftovers(template: Template, existing: Iterable[str], replaced: Coll
         others = f" and {len(leftovers) - 1} more" if len(leftovers) > 1 else ""
         raise FileExistsError(
             errno.EEXIST,
-            f"Nothing was published, because an earlier file{others} would be left among the new {template.path}. Move "
-            f"or delete what matches that, or choose another folder{'; the checkpoint keeps the work' * kept_work}",
+            f"Nothing was published, because an earlier file{others} would be left among the new "
+            f"{printable(template.path)}. Move or delete what matches that, or choose another folder"
+            + "; the checkpoint keeps the work"
+            * kept_work,
             template.shown(leftovers[0]),
         )

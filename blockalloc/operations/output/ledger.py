@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blockalloc.errors import BlockallocError
+from blockalloc.formats.encoders import BYTE_ORDER_MARK
 from blockalloc.inputs.codecs import named_codec
 from blockalloc.inputs.codecs.members import decode_members
 from blockalloc.operations.output.packer import Packed, compressor
@@ -62,11 +63,13 @@ class Ledger:
     def commit(self, part: int, packed: Packed) -> None:
         files, shard_bytes, table = self._open.setdefault(part, {}), self._shard_bytes, list[int]()
         stored, at = None, 0
-        for key, heading, records, size, length in zip(*packed[:-1], strict=True):
+        for key, heading, records, size, length, marked in zip(*packed[:-1], strict=True):
             file = files.get(key)
             # By where the piece ends, so that the number of shards does not depend on how batches were cut.
             if file is None or (file.ends + size - 1) // shard_bytes > (file.ends - 1) // shard_bytes >= 0:
                 file = self._add(part, key, heading, file)
+                if marked and self._tops.guards_mark:
+                    self._append(file, BYTE_ORDER_MARK)
             if heading == file.heading:
                 table += file.number, file.length, length
                 file.length += length

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from blockalloc.engine.collector import Collector
+from blockalloc.formats.encoders import BYTE_ORDER_MARK
 from blockalloc.formats.pieces import Piece, Whole
 from blockalloc.inputs.codecs import named_codec
 from blockalloc.storage.spool import Registry, Spool, Spooled
@@ -20,6 +21,7 @@ class Packed(NamedTuple):
     records: list[int]
     sizes: list[int]  # before compression
     lengths: list[int]
+    marked: list[bool]  # whether it begins with U+FEFF
     data: Spooled | bytes
 
 
@@ -40,8 +42,8 @@ def compressor(codec: str | None) -> Callable[[Any], Any]:
 class Packer(Collector):
     """It compresses only when it reports, so that `timeout` and the size of batches go by the user's function."""
 
-    def __init__(self, codec: str | None, registry: Registry | None, batch_allowance: int | None) -> None:
-        """Batches are kept to `batch_allowance` bytes of output, if that cannot be cut."""
+    def __init__(self, codec: str | None, registry: Registry | None, batch_allowance: int) -> None:
+        """Batches are kept to `batch_allowance` bytes of output."""
         super().__init__()
         self.full = True
         self._compress = compressor(codec)
@@ -52,8 +54,7 @@ class Packer(Collector):
 
     def add(self, result: list[Piece | Whole]) -> None:
         self._pieces = result
-        if self._batch_allowance:
-            self.load = sum(len(piece.data) for piece in result) / self._batch_allowance
+        self.load = sum(len(piece.data) for piece in result) / self._batch_allowance
 
     def take(self) -> tuple[Any, ...]:
         pieces, self._pieces, self.held_bytes = self._pieces, [], 0
@@ -65,7 +66,8 @@ class Packer(Collector):
         self.held_bytes = sum(lengths) if spooled else 0
         keys, headings = [piece.key for piece in pieces], [piece.heading for piece in pieces]
         records, sizes = [piece.records for piece in pieces], [len(piece.data) for piece in pieces]
-        return (Packed(keys, headings, records, sizes, lengths, spooled or b"".join(stored)),)
+        marked = [piece.data[:3] == BYTE_ORDER_MARK for piece in pieces]
+        return (Packed(keys, headings, records, sizes, lengths, marked, spooled or b"".join(stored)),)
 
     def _put(self, stored: list[Any]) -> Spooled | None:
         if self._spool is None and self._registry:

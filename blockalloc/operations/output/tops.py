@@ -19,6 +19,10 @@ _NO_HEADER = (
 class Tops:
     """For a format that has no header."""
 
+    def __init__(self, guards_mark: bool = False) -> None:
+        """Readers drop a byte-order mark, so with `guards_mark` one goes before a first record that begins so."""
+        self.guards_mark = guards_mark
+
     def first(self, heading: Any) -> Any:
         """The heading of a file whose first piece has this one."""
         return heading
@@ -40,6 +44,7 @@ class Tops:
 
 class CsvTops(Tops):
     def __init__(self, saved: SavedFormat, plan: FilePlan) -> None:
+        super().__init__()
         self._saved = saved
         self._plan = plan
         self._orders: dict[frozenset[str], Any] = {}  # so that files with the same columns have the same header
