@@ -7,7 +7,8 @@ from unittest import mock
 import pytest
 
 from harness import WORKERS
-from inputs import FOLDER
+from inputs import FOLDER, documents
+from servers import WebServer
 
 LINES = []
 
@@ -60,3 +61,20 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("figures")
     terminalreporter.write_line("\n".join(LINES))
     terminalreporter.write_line(f"\nInputs and charts are in {FOLDER}")
+
+
+def serve(connection):
+    with WebServer(delay=0.03, bytes_per_second=50e6) as server:
+        connection.send(server.put("/events.jsonl", documents(400).read_bytes()))
+        while connection.recv():
+            connection.send(sum(length for _, length in server.requests))
+
+
+@pytest.fixture
+def slow_server():
+    """Its URL, and what tells how many bytes it has sent. It takes 30 ms a request, at 50 MB/s a connection."""
+    ours, theirs = multiprocessing.Pipe()
+    (process := multiprocessing.get_context("fork").Process(target=serve, args=(theirs,))).start()
+    yield ours.recv(), lambda: ours.send(True) or ours.recv()
+    ours.send(False)
+    process.join()

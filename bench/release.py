@@ -11,7 +11,7 @@ from pathlib import Path
 
 from inputs import FOLDER
 
-RELEASE = "05df1b5"
+RELEASE = "f031abd"
 ROOT = Path(__file__).parent.parent
 
 _SERVER = """

@@ -1,6 +1,7 @@
 """This checkout against the latest release."""
 
 import os
+import shutil
 
 import pytest
 
@@ -32,12 +33,18 @@ def test_fixed_cost_of_a_batch(figures, both, kind, batch_bytes):
 
     seconds = race(both(f"{scan} > 0") | {"bare": bare}, rounds=15)
     costs = {name: (seconds[name] - seconds["bare"]) / count * 1e6 for name, count in batches.items()}
-    figures.at_most("cost / the release's", costs["checkout"] / costs["release"], 0.25)
+    figures.at_most("cost / the release's", costs["checkout"] / costs["release"], 1.05)
     figures.note("; ".join(f"{name} {cost:.1f} us" for name, cost in costs.items()))
 
 
 SCANS = {
     "JSONL": lambda: f"ba.lines({str(inputs.jsonl(256))!r}).reduce(work.count_levels, ba.merge)['info']",
+    "short lines": lambda: f"ba.jsonl({str(inputs.short_lines())!r}).reduce(work.count_by_level, ba.merge)['info']",
+    "one gzip": lambda: (
+        f"ba.lines({str(inputs.compressed('gzip', 256))!r}).reduce(work.count_levels, ba.merge)['info']"
+    ),
+    "steps": lambda: f"ba.lines({str(inputs.short_lines())!r}).filter(bool).each(len).reduce(sum, operator.add)",
+    "iter": lambda: f"sum(1 for _ in ba.jsonl({str(inputs.documents(128))!r}))",
     "gzip": lambda: f"ba.lines({list(map(str, inputs.gzipped()))}).reduce(work.count_levels, ba.merge)['info']",
     "CSV": lambda: f"ba.csv({str(inputs.table(quoted=True))!r}).reduce(work.sum_amounts, operator.add)",
     "count": lambda: f"ba.lines({str(inputs.jsonl(2048))!r}).reduce(ba.Batch.count, operator.add, threads=True)",
@@ -51,6 +58,22 @@ SCANS = {
 @pytest.mark.parametrize("name", SCANS)
 def test_scanning(figures, both, name):
     seconds = race(both(SCANS[name]()), rounds=9)
+    figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
+    figures.seconds(seconds)
+
+
+def test_one_gzip_into_zstd_shards(figures, both):
+    out, source = inputs.FOLDER / "saved", f"ba.jsonl({str(inputs.compressed('gzip', 256))!r})"
+    job = (
+        f"sum({source}.filter(lambda d: d['user'] % 2).save('{out}/{{shard}}.jsonl.zst', shard_bytes=1 << 25).values())"
+    )
+    seconds = race(both(job), rounds=9, before=lambda: shutil.rmtree(out, ignore_errors=True))
+    figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
+    figures.seconds(seconds)
+
+
+def test_one_object_from_a_slow_server(figures, both, slow_server):
+    seconds = race(both(f"ba.lines({slow_server[0]!r}).reduce(work.count_levels, ba.merge)['info']"), rounds=5)
     figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
     figures.seconds(seconds)
 

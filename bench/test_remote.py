@@ -19,24 +19,7 @@ import inputs
 import work
 from harness import WORKERS, fastest, race
 from inputs import MIB
-from servers import HAS_S3, WebServer, s3_server
-
-
-def serve(connection):
-    with WebServer(delay=0.03, bytes_per_second=50e6) as server:
-        connection.send(server.put("/events.jsonl", inputs.documents(400).read_bytes()))
-        while connection.recv():
-            connection.send(sum(length for _, length in server.requests))
-
-
-@pytest.fixture
-def slow_server():
-    """Its URL, and what tells how many bytes it has sent. It takes 30 ms a request, at 50 MB/s a connection."""
-    ours, theirs = multiprocessing.Pipe()
-    (process := multiprocessing.get_context("fork").Process(target=serve, args=(theirs,))).start()
-    yield ours.recv(), lambda: ours.send(True) or ours.recv()
-    ours.send(False)
-    process.join()
+from servers import HAS_S3, s3_server
 
 
 def test_one_object_from_a_slow_server(figures, slow_server):

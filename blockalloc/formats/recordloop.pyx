@@ -14,7 +14,7 @@ from blockalloc.formats.splitter cimport Records, byte_ptr
 
 import types
 
-from blockalloc.errors import ASYNC_REMEDY, ExitInFunctionError, shown
+from blockalloc import errors
 
 
 cdef extern from *:
@@ -184,7 +184,7 @@ cdef class RecordLoop:
             if self.convicted is not None and self.offset in self.convicted:
                 self.met_convicted, self.deadline = True, 1  # so that it is reported before the next death
                 error, self.stage = self.convicted.pop(self.offset)
-                error.args = (f"{error}: {shown(self.text.record())}" if self.text is not None else str(error),)
+                error.args = (f"{error}: {errors.shown(self.text.record())}" if self.text is not None else str(error),)
                 raise error
             ba_store_relaxed(self.watched + 1, 0)
             ba_store_relaxed(self.watched, 2 * self.offset + 1)
@@ -254,12 +254,12 @@ cdef never_run(result):
         return TypeError("the `filter` function gave a generator, which is always true; return True or False")
     if type(result) is COROUTINE:
         result.close()  # or Python would warn of it too
-    return TypeError(f"the function gave what an `async def` does, which a scan cannot await; {ASYNC_REMEDY}")
+    return TypeError(f"the function gave what an `async def` does, which a scan cannot await; {errors.ASYNC_REMEDY}")
 
 
 cdef unlike_an_exit(error):
-    replacement = ExitInFunctionError(f"the function called sys.exit({'' if error.code is None else repr(error.code)})")
-    return replacement.with_traceback(error.__traceback__)
+    code = "" if error.code is None else repr(error.code)
+    return errors.ExitInFunctionError(f"the function called sys.exit({code})").with_traceback(error.__traceback__)
 
 
 cdef unlike_an_end(error):
