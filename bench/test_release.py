@@ -37,6 +37,10 @@ def test_fixed_cost_of_a_batch(figures, both, kind, batch_bytes):
     figures.note("; ".join(f"{name} {cost:.1f} us" for name, cost in costs.items()))
 
 
+def one_gzip():
+    return str(inputs.compressed("gzip", 256))
+
+
 SCANS = {
     "JSONL": lambda: f"ba.lines({str(inputs.jsonl(256))!r}).reduce(work.count_levels, ba.merge)['info']",
     "short lines": lambda: f"ba.jsonl({str(inputs.short_lines())!r}).reduce(work.count_by_level, ba.merge)['info']",
@@ -63,9 +67,9 @@ def test_scanning(figures, both, name):
 
 
 def test_one_gzip_into_zstd_shards(figures, both):
-    out, source = inputs.FOLDER / "saved", f"ba.jsonl({str(inputs.compressed('gzip', 256))!r})"
+    out, source = inputs.FOLDER / "saved", f"ba.jsonl({one_gzip()!r}).filter(lambda doc: doc['user'] % 2)"
     job = (
-        f"sum({source}.filter(lambda d: d['user'] % 2).save('{out}/{{shard}}.jsonl.zst', shard_bytes=1 << 25).values())"
+        f"sum({source}.save('{out}/{{shard}}.jsonl.zst', shard_bytes=1 << 25).values())"
     )
     seconds = race(both(job), rounds=9, before=lambda: shutil.rmtree(out, ignore_errors=True))
     figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
