@@ -44,9 +44,7 @@ def one_gzip():
 SCANS = {
     "JSONL": lambda: f"ba.lines({str(inputs.jsonl(256))!r}).reduce(work.count_levels, ba.merge)['info']",
     "short lines": lambda: f"ba.jsonl({str(inputs.short_lines())!r}).reduce(work.count_by_level, ba.merge)['info']",
-    "one gzip": lambda: (
-        f"ba.lines({str(inputs.compressed('gzip', 256))!r}).reduce(work.count_levels, ba.merge)['info']"
-    ),
+    "one gzip": lambda: f"ba.lines({one_gzip()!r}).reduce(work.count_levels, ba.merge)['info']",
     "steps": lambda: f"ba.lines({str(inputs.short_lines())!r}).filter(bool).each(len).reduce(sum, operator.add)",
     "iter": lambda: f"sum(1 for _ in ba.jsonl({str(inputs.documents(128))!r}))",
     "gzip": lambda: f"ba.lines({list(map(str, inputs.gzipped()))}).reduce(work.count_levels, ba.merge)['info']",
@@ -68,9 +66,7 @@ def test_scanning(figures, both, name):
 
 def test_one_gzip_into_zstd_shards(figures, both):
     out, source = inputs.FOLDER / "saved", f"ba.jsonl({one_gzip()!r}).filter(lambda doc: doc['user'] % 2)"
-    job = (
-        f"sum({source}.save('{out}/{{shard}}.jsonl.zst', shard_bytes=1 << 25).values())"
-    )
+    job = f"sum({source}.save('{out}/{{shard}}.jsonl.zst', shard_bytes=1 << 25).values())"
     seconds = race(both(job), rounds=9, before=lambda: shutil.rmtree(out, ignore_errors=True))
     figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
     figures.seconds(seconds)
