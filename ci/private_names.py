@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 NAME = r"_[a-zA-Z]\w*"
-USE = re.compile(rf"(?<!\bself)(?<!\bcls)(?<!super\(\))\.({NAME})|^from \S+ import .*\b({NAME})", re.MULTILINE)
+USE = re.compile(rf"(?<!\bself)(?<!\bcls)(?<!super\(\))\.({NAME})|^from \S+ import .*\b(?<! as )({NAME})", re.MULTILINE)
 DEFINITION = re.compile(rf"(?:\bself\.|\bdef |^ *|\bcdef .* )({NAME})", re.MULTILINE)
 NOT_OURS = {  # the standard library's, and one of fsspec's coroutines
     *("_replace", "_fields", "_exit", "_getframe", "_compiler", "_parser", "_args_from_interpreter_flags", "_xoptions"),
