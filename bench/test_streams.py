@@ -13,7 +13,7 @@ import pytest
 import xopen
 
 import blockalloc as ba
-from blockalloc.engine import handover
+from blockalloc.runtime.shared import batchqueue
 
 import inputs
 import work
@@ -82,7 +82,7 @@ def test_decoding(figures, packing):
     path, size = inputs.compressed(packing, mebibytes), inputs.documents(mebibytes).stat().st_size
 
     def count(threads):
-        with mock.patch.object(handover, "usable_cpus", lambda: threads):
+        with mock.patch.object(batchqueue, "usable_cpus", lambda: threads):
             return scan(path, ba.Batch.count, operator.add)
 
     seconds = race({n: functools.partial(count, n) for n in (1, WORKERS)}, rounds=2 if mebibytes == 128 else 7)

@@ -11,7 +11,7 @@ import pytest
 from joblib.externals.loky import ProcessPoolExecutor
 
 import blockalloc as ba
-from blockalloc.storage import writer as writer_module
+from blockalloc.io.append import writer as writer_module
 
 import inputs
 import work

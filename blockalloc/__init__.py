@@ -14,10 +14,10 @@ except ModuleNotFoundError as error:
 from blockalloc.allocator.schedule import Schedule, plan_workers
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.allocator.worker import Worker
-from blockalloc.engine import imports as _imports  # noqa: F401  (it must see the user's imports from now on)
-from blockalloc.engine.badrecords import BadRecord
-from blockalloc.engine.stats import ScanStats
-from blockalloc.errors import (
+from blockalloc.core import imports as _imports  # noqa: F401  (it must see the user's imports from now on)
+from blockalloc.steps.badrecords import BadRecord
+from blockalloc.api.stats import ScanStats
+from blockalloc.core.errors import (
     BlockallocError,
     CheckpointRefusedError,
     FileChangedError,
@@ -27,12 +27,12 @@ from blockalloc.errors import (
     WorkerLostError,
 )
 from blockalloc.formats.batch import Batch
-from blockalloc.inputs.cache import evict
-from blockalloc.operations.merge import merge
-from blockalloc.readers import blocks, csv, jsonl, lines, npy, records
-from blockalloc.source import Source
-from blockalloc.storage.tapes import TapeSet
-from blockalloc.storage.writer import ParallelWriter
+from blockalloc.api.cache import evict
+from blockalloc.sinks.merge import merge
+from blockalloc.api.readers import blocks, csv, jsonl, lines, npy, records
+from blockalloc.api.source import Source
+from blockalloc.io.spill.tapes import TapeSet
+from blockalloc.io.append.writer import ParallelWriter
 
 __version__ = "0.2.0"
 

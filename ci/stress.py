@@ -19,10 +19,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import blockalloc as ba
-from blockalloc.engine.handover import Handover
-from blockalloc.engine.messages import ANYWHERE
-from blockalloc.engine.slots import PRODUCING
-from blockalloc.inputs.pages import Pages
+from blockalloc.runtime.shared.batchqueue import BatchQueue
+from blockalloc.runtime.messages import ANYWHERE
+from blockalloc.runtime.shared.slots import PRODUCING
+from blockalloc.io.pages import Pages
 
 THREADS = 4
 choose = random.Random(1)
@@ -85,8 +85,8 @@ def stress_formats(path: Path) -> None:
 
 
 def stress_handover(pool: ThreadPoolExecutor) -> None:
-    handover, count = Handover(THREADS, 0, None, 1), 1500
-    slots = handover.slots()
+    handover, count = BatchQueue(THREADS, 0, None, 1), 1500
+    slots = batchqueue.slots()
 
     def work(row: int) -> list[bytes]:
         waiting, taken = [b"%d %d " % (row, number) * (number % 900 + 1) for number in range(count * (row < 2))], []
@@ -105,7 +105,7 @@ def stress_handover(pool: ThreadPoolExecutor) -> None:
         slots.set_role(row, PRODUCING)
     taken = sorted(data for some in pool.map(work, range(THREADS)) for data in some)
     assert taken == sorted(b"%d %d " % (row, n) * (n % 900 + 1) + b"end" for row in range(2) for n in range(count))
-    handover.close()
+    batchqueue.close()
 
 
 def stress_writers(pool: ThreadPoolExecutor, path: Path) -> None:

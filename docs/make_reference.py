@@ -11,11 +11,11 @@ from typing import Any
 
 import blockalloc as ba
 from blockalloc import reference
-from blockalloc.engine import options
-from blockalloc.engine.stats import WorkerStats
-from blockalloc.operations.share import SharedSource
-from blockalloc.storage.appender import Appender
-from blockalloc.storage.tapes import Tape
+from blockalloc.api import options
+from blockalloc.api.stats import WorkerStats
+from blockalloc.api.share import SharedSource
+from blockalloc.io.append.appender import Appender
+from blockalloc.io.spill.tapes import Tape
 
 SECTIONS = {
     "Sources": ["lines", "jsonl", "csv", "records", "npy", "blocks", "Source"],

@@ -8,9 +8,10 @@ from unittest import mock
 from hypothesis import strategies as st
 
 import blockalloc as ba
-from blockalloc.engine import blockmap
-from blockalloc.formats import fileplan, transfers
-from blockalloc.inputs import pipes
+from blockalloc.runtime.shared import blockmap
+from blockalloc.formats import filescan
+from blockalloc.formats.text import transitions
+from blockalloc.io import pipes
 
 
 @contextlib.contextmanager
@@ -27,8 +28,8 @@ def tiny_blocks(block_bytes, start=0):
         return capped_scan(nblocks, schedule, cap, nslots, sync, key)
 
     with (
-        mock.patch.object(fileplan, "choose_block_bytes", lambda *_: block_bytes),
-        mock.patch.object(transfers, "SEGMENT_BYTES", 3 * block_bytes + 1),
+        mock.patch.object(filescan, "choose_block_bytes", lambda *_: block_bytes),
+        mock.patch.object(transitions, "SEGMENT_BYTES", 3 * block_bytes + 1),
         mock.patch.object(blockmap, "capped_scan", starting_there),
     ):
         yield

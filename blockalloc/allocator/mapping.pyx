@@ -7,7 +7,7 @@ from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, mun
 
 from blockalloc.allocator.atomics cimport ba_cas_acq_rel, ba_load_acquire, ba_store_release
 
-from blockalloc.errors import StaleHandleError
+from blockalloc.core.errors import StaleHandleError
 
 
 cdef extern from "<pthread.h>" nogil:

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from blockalloc.allocator import heldfile
 from blockalloc.allocator.mapping import Mapping
-from blockalloc.errors import ClosedError, StaleHandleError
+from blockalloc.core.errors import ClosedError, StaleHandleError
 
 _MAGIC = b"BLKALLOC"
 _LAYOUT_VERSION = 1

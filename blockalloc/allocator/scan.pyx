@@ -20,7 +20,7 @@ import os
 from blockalloc.allocator import syncscan
 from blockalloc.allocator.region import Region
 from blockalloc.allocator.schedule import MAX_BLOCKS, Schedule, check_schedule, sizing
-from blockalloc.errors import StaleHandleError, check_int
+from blockalloc.core.errors import StaleHandleError, check_int
 
 cdef str KIND = "scan"
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self, final
 
-from blockalloc.errors import check_int
+from blockalloc.core.errors import check_int
 
 MAX_BLOCKS = 0xFFFFFFFE  # PostgreSQL's MaxBlockNumber
 

@@ -11,7 +11,7 @@ import os
 
 from blockalloc.allocator.region import Region
 from blockalloc.allocator.schedule import MAX_BLOCKS
-from blockalloc.errors import StaleHandleError, check_int
+from blockalloc.core.errors import StaleHandleError, check_int
 
 KIND = "sync table"
 cdef dict default_tables = {}

@@ -22,7 +22,7 @@ from blockalloc.handle cimport SCAN_OVER, WORKER_FORKED
 
 import sys
 
-from blockalloc.errors import ClosedError, StaleHandleError, check_int
+from blockalloc.core.errors import ClosedError, StaleHandleError, check_int
 
 cdef bytes NATIVE_ORDER = b"@=<" if sys.byteorder == "little" else b"@=>"
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from blockalloc.engine.driver import Start
-from blockalloc.engine.messages import Report
-from blockalloc.inputs.plan import Gap
+from blockalloc.runtime.coordinator.driver import Start
+from blockalloc.runtime.messages import Report
+from blockalloc.io.scan import Gap
 
 
 class Checkpoint:

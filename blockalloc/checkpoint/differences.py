@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from blockalloc.errors import CheckpointRefusedError, FileChangedError
+from blockalloc.core.errors import CheckpointRefusedError, FileChangedError
 
 STEPS = "each and filter"  # among the functions: which of those there are, if any
 

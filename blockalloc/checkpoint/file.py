@@ -9,8 +9,8 @@ import time
 from typing import Any
 
 from blockalloc.allocator import heldfile
-from blockalloc.errors import CheckpointRefusedError, FormatError, shown
-from blockalloc.storage.staged import StagedFile, check_file_system, sweep_beside, sync_folder
+from blockalloc.core.errors import CheckpointRefusedError, FormatError, shown
+from blockalloc.io.staging.file import StagedFile, check_file_system, sweep_beside, sync_folder
 
 _MAGIC = b"blockalloc checkpoint "
 _VERSION = 3  # every earlier one is read too

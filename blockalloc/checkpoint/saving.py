@@ -15,29 +15,29 @@ from blockalloc.checkpoint.base import Checkpoint
 from blockalloc.checkpoint.differences import check_arguments, check_functions
 from blockalloc.checkpoint.file import CheckpointFile
 from blockalloc.checkpoint.fingerprint import fingerprint
-from blockalloc.engine.badrecords import describe_error
-from blockalloc.engine.driver import Start
-from blockalloc.engine.gaps import Gaps
-from blockalloc.engine.machine import own_hash_seed
-from blockalloc.engine.messages import BadTally, Report, StageStart
-from blockalloc.formats.fileplan import FilePlan
-from blockalloc.inputs.chain import Rejected
-from blockalloc.inputs.plan import Span
-from blockalloc.storage.staged import folder_made
+from blockalloc.steps.badrecords import describe_error
+from blockalloc.runtime.coordinator.driver import Start
+from blockalloc.runtime.gaps import Gaps
+from blockalloc.core.machine import own_hash_seed
+from blockalloc.runtime.messages import BadTally, Report, StageStart
+from blockalloc.formats.filescan import FileScan
+from blockalloc.steps.base import Rejected
+from blockalloc.io.scan import Span
+from blockalloc.io.staging.file import folder_made
 
 _SAVE_SECONDS = 1.0
 _SAVING_SHARE = 0.1  # of the caller's time at most, however large the partial result grows
 
 
 class SavedCheckpoint(Checkpoint):
-    def __init__(self, path: str, key: object, plan: FilePlan, operation: str, functions: dict[str, Any]) -> None:
-        super().__init__(plan.gaps())
-        self._plan = plan
+    def __init__(self, path: str, key: object, scan: FileScan, operation: str, functions: dict[str, Any]) -> None:
+        super().__init__(scan.gaps())
+        self._scan = scan
         self._functions = functions
         self._header: dict[str, Any] = {
             "operation": operation,
-            "format": plan.format.options + (f", a shard with the window {plan.window}" if plan.window else ""),
-            "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in plan.files()],
+            "format": scan.format.options + (f", a shard with the window {scan.window}" if scan.window else ""),
+            "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in scan.files()],
             "key": None if key is None else repr(key),
             "functions": fingerprint(functions) if key is None else {},
             "hash_seed": own_hash_seed(),
@@ -47,17 +47,17 @@ class SavedCheckpoint(Checkpoint):
             self._file = stack.enter_context(contextlib.closing(CheckpointFile(path)))
             if stored := self._file.load():
                 self._check_same_scan(stored[0])
-                gaps = plan.resume([Span(*gap) for gap in stored[0]["gaps"]])
-                entries = {(part, start): tuple(entry) for part, start, *entry in stored[0].get("entries", ())}
+                gaps = scan.resume([Span(*gap) for gap in stored[0]["gaps"]])
+                seek_points = {(part, start): tuple(seek_point) for part, start, *seek_point in stored[0].get("entries", ())}
                 self._header["hash_seed"] = seed = stored[0].get("hash_seed", own_hash_seed())
-                self.start = Start(gaps, entries, _load_tally(stored[0].get("bad")), seed)
+                self.start = Start(gaps, seek_points, _load_tally(stored[0].get("bad")), seed)
                 self.state = _unpickle(stored[1], path)
-            self._remaining, self._bad = Gaps(plan, *self.start[:2]), BadTally()
+            self._remaining, self._bad = Gaps(scan, *self.start[:2]), BadTally()
             self._bad.merge(self.start.bad or BadTally())
             self._held = stack.pop_all()
 
     def follow(self, reports: Iterator[Report], snapshot: Callable[[], Any]) -> Iterator[Report]:
-        chain = self._plan.chain
+        chain = self._scan.chain
         stages = 1 + sum(step.filters for step in chain.steps) if chain else 1
         unsaved, next_save = False, time.monotonic() + _SAVE_SECONDS
         while True:
@@ -93,9 +93,9 @@ class SavedCheckpoint(Checkpoint):
             self._held.__exit__(kind, *details)
 
     def record(self, state: Any) -> None:
-        gaps = list(self._plan.spans_of(self._remaining.remaining()))
-        entries = [[*gap, *entry] for gap, entry in self._remaining.entries.items()]
-        progress = {"gaps": gaps, "entries": entries, "bad": _dump_tally(self._bad)}
+        gaps = list(self._scan.spans_of(self._remaining.remaining()))
+        seek_points = [[*gap, *seek_point] for gap, seek_point in self._remaining.seek_points.items()]
+        progress = {"gaps": gaps, "entries": seek_points, "bad": _dump_tally(self._bad)}
         self._file.save(self._header | progress, cloudpickle.dumps(state, 5))
         self.state = state
 

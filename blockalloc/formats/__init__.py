@@ -1,1 +1,1 @@
-"""How bytes divide into records. Knows nothing of workers."""
+"""How bytes divide into records, and how records become bytes. Each family has a folder."""

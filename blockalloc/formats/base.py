@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from blockalloc.formats.batch import Layout
-from blockalloc.inputs.buffer import ReadBuffer
-from blockalloc.inputs.files import InputFile
-from blockalloc.inputs.parts import Part
-from blockalloc.inputs.plan import Span
-from blockalloc.inputs.readers import Cursor
+from blockalloc.io.buffer import ReadBuffer
+from blockalloc.io.local import InputFile
+from blockalloc.io.parts import Part
+from blockalloc.io.scan import Span
+from blockalloc.io.readers import Cursor
 
 
 class Format:
@@ -18,7 +18,7 @@ class Format:
     """
 
     options: str  # the format and its arguments
-    overhangs = False  # these two are as for a Plan
+    overhangs = False  # these two are as for a Scan
     looks_back = False
     structured = False  # a README or a web page cannot be meant as its input
     fallible = False  # a record may fail to decode or parse
@@ -41,7 +41,7 @@ class Format:
     def check_pipe(self, name: str) -> None:
         """Raise if this format cannot be read from one."""
 
-    # A format whose workers share something overrides the rest. The last two are as for a Plan.
+    # A format whose workers share something overrides the rest. The last two are as for a Scan.
 
     def for_scan(self, layouts: Mapping[int, tuple[Part, Any]]) -> Self:
         """The format that one scan uses, and closes, given the parts that were inspected and their layouts."""

@@ -14,11 +14,11 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from blockalloc.errors import FormatError
-from blockalloc.formats.jsonvalues import NESTING_LIMIT
+from blockalloc.core.errors import FormatError
+from blockalloc.formats.json.values import NESTING_LIMIT
 from blockalloc.formats.pieces import Encoder, JsonEncoder, terminated
-from blockalloc.formats.quoted import Dialect, Rows
-from blockalloc.inputs.buffer import Notices
+from blockalloc.formats.csv.quoted import Dialect, Rows
+from blockalloc.io.buffer import Notices
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 

@@ -3,7 +3,7 @@ from typing import Any, final
 
 from typing_extensions import disjoint_base
 
-from blockalloc.formats.recordloop import RecordLoop
+from blockalloc.steps.loop import RecordLoop
 
 @final
 class Piece:

@@ -3,8 +3,8 @@
 import os
 import re
 
-from blockalloc.errors import FormatError, shown
-from blockalloc.inputs.codecs import all_codecs, compressed_suffixes, detect_codec
+from blockalloc.core.errors import FormatError, shown
+from blockalloc.io.codecs import all_codecs, compressed_suffixes, detect_codec
 
 HEAD_BYTES = 2048
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blockalloc as ba
-from blockalloc.formats import textcursor
+from blockalloc.formats.text import cursor as textcursor
 
 from cuts import every_cut, scan, ways_to_cut
 

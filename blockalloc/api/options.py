@@ -1,0 +1,177 @@
+"""The options of a scan: as editors see them, and once checked."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from blockalloc.allocator.schedule import Schedule, check_schedule, is_static
+from blockalloc.steps.badrecords import BadRecord, OnError
+from blockalloc.core.notices import warn_user
+from blockalloc.api.stats import ScanStats
+from blockalloc.core.errors import check_callable, check_int
+from blockalloc.io.listing.inputs import output_path
+from blockalloc.io.urls import Secret, is_url
+
+
+class ShareOptions(TypedDict, total=False):
+    on_error: Literal["raise", "skip"] | Callable[[BadRecord], object]
+    """What a bad record does. "skip" leaves it out, and a function is also given it as a BadRecord."""
+    batch_bytes: int | None
+    """The most bytes for one call; a longer record still arrives whole. By default, batches are sized by their time."""
+    schedule: Schedule | None
+    """How many blocks a worker claims at a time. The default is tuned for files. Ordered scans refuse `static`."""
+    steal: bool
+    """Whether idle workers take over some of the others' work. False also keeps each compressed file to one worker."""
+    sync: bool | None
+    """Start where another scan of the same files has got to, and wrap round, so that both share one read of the disk.
+
+    By default that is done for local input above a quarter of RAM, except CSV and `group`; never if order matters.
+    """
+
+
+class LocalOptions(ShareOptions, total=False):
+    workers: int | None
+    """By default, one for each usable CPU. 0 runs in the caller, so that a debugger works."""
+    threads: bool
+    """Threads instead of processes: for functions that release the GIL, and for free-threaded Python."""
+    init: Callable[[], object] | None
+    """Called once in each worker for each scan. What it returns is `batch.state`."""
+    progress: bool | Callable[[int, Any], object]
+    """True for a tqdm bar, or a function of `(done, total)` in stored bytes. A pipe's total is None until its end."""
+    retries: int
+    """How many times a batch or record whose worker died is tried again."""
+    timeout: float | None
+    """Seconds for one call of your function, after which its worker is killed. It needs worker processes."""
+    worker_memory: int | None
+    """Bytes. A worker that outgrows this is replaced between batches."""
+    stats: ScanStats | None
+    """A ScanStats for the scan to fill."""
+
+
+class MapOptions(LocalOptions, total=False):
+    client: Any
+    """A dask.distributed Client, whose cluster runs the scan."""
+
+
+class ReduceOptions(MapOptions, total=False):
+    checkpoint: str | os.PathLike[str] | None
+    """A file in which progress is recorded, so that the same call carries on after a kill or an error."""
+    checkpoint_key: str | int | bytes | None
+    """Takes the place of comparing the functions, so that a job can resume after they have changed."""
+
+
+class WriteOptions(ReduceOptions, total=False):
+    storage_options: Mapping[str, Any] | None
+    """For fsspec, if the output is a URL. By default, the source's."""
+
+
+class Settings(NamedTuple):
+    workers: int | None = None
+    threads: bool = False
+    batch_bytes: int | None = None
+    init: Callable[[], object] | None = None
+    progress: bool | Callable[[int, Any], object] = False
+    schedule: Schedule | None = None
+    steal: bool = True
+    sync: bool | None = None
+    retries: int = 2
+    checkpoint: str | None = None
+    checkpoint_key: str | int | bytes | None = None
+    stats: ScanStats | None = None
+    client: Any = None
+    on_error: OnError = "raise"
+    timeout: float | None = None
+    worker_memory: int | None = None
+    storage_options: Mapping[str, Any] | None = None
+
+    @property
+    def in_caller(self) -> bool:
+        return self.threads or self.workers == 0
+
+
+_DEFAULTS = Settings()
+_LOCAL_ONLY = ("workers", "threads", "steal", "sync", "retries")
+
+
+def check_options(method: str, allowed: frozenset[str], options: Mapping[str, Any], ordered: bool = False) -> Settings:
+    for name, value in options.items():
+        if name not in Settings._fields:
+            raise TypeError(f"{method}() has no option {name!r}; its options are {', '.join(sorted(allowed))}")
+        if name not in allowed and value is not getattr(_DEFAULTS, name):
+            raise ValueError(f"{method}() cannot use `{name}`; its options are {', '.join(sorted(allowed))}")
+    given = {name: _check_value(name, value) for name, value in options.items() if value is not None}
+    settings = Settings(**given)
+
+    if settings.checkpoint_key is not None and settings.checkpoint is None:
+        raise ValueError("checkpoint_key has no effect without checkpoint; pass a path for that too")
+    if ordered and settings.sync:
+        raise ValueError("sync=True may start in the middle, so the output cannot be ordered; pass ordered=False")
+    if ordered and settings.schedule is not None and is_static(settings.schedule):
+        raise ValueError("a static schedule would hold back all but one worker's ordered output; pass ordered=False")
+    if settings.client is not None:
+        for name in _LOCAL_ONLY:
+            if name in given and given[name] is not False:
+                raise ValueError(
+                    f"`{name}` cannot be used with `client`, because Dask schedules the work; leave it out"
+                )
+    if settings.in_caller or settings.client is not None:
+        carrier = "`client`" if settings.client is not None else "threads=True" if settings.threads else "workers=0"
+        if settings.timeout is not None:
+            raise ValueError(
+                f"`timeout` cannot be used with {carrier}, because only a worker process of our own can be killed; "
+                "leave one of them out"
+            )
+        if settings.worker_memory is not None:
+            warn_user(f"`worker_memory` has no effect with {carrier}: there is no worker to replace", RuntimeWarning)
+            settings = settings._replace(worker_memory=None)
+    return settings
+
+
+def _check_value(name: str, value: Any) -> Any:
+    def require(valid: bool, expected: str) -> None:
+        if not valid:
+            raise TypeError(f"{name} must be {expected}, not {value!r}")
+
+    match name:
+        case "workers" | "retries":
+            return check_int(name, value, 0)
+        case "batch_bytes" | "worker_memory":
+            return check_int(name, value, 1)
+        case "timeout":
+            require(isinstance(value, numbers.Real) and not isinstance(value, bool), "a number of seconds")
+            if not value > 0:
+                raise ValueError(f"timeout must be above 0 seconds, not {value!r}; None sets no limit")
+            return None if math.isinf(value) else float(value)
+        case "on_error":
+            expected = "'raise', 'skip' or a function of a BadRecord"
+            require(isinstance(value, str) or callable(value), expected)
+            if isinstance(value, str) and value not in ("raise", "skip"):
+                raise ValueError(f"on_error must be {expected}, not {value!r}")
+        case "threads" | "steal" | "sync":
+            require(isinstance(value, bool), "True or False")
+        case "init":
+            check_callable(name, value)
+        case "progress":
+            require(isinstance(value, bool) or callable(value), "True, False or a function of (done, total)")
+        case "schedule":
+            check_schedule(value)
+        case "checkpoint":
+            require(isinstance(value, str | bytes | os.PathLike), "a path")
+            if is_url(path := output_path(value)):
+                raise ValueError("checkpoint must be a path on a local or mounted disk, not a URL")
+            return os.path.realpath(path)
+        case "checkpoint_key":
+            require(isinstance(value, str | int | bytes), "a str, int or bytes")
+        case "storage_options":
+            if not isinstance(value, Mapping):
+                raise TypeError(f"storage_options must be a dict, not {type(value).__name__}")
+            return Secret(value)
+        case "stats":
+            require(isinstance(value, ScanStats), "a ScanStats()")
+        case "client":
+            require(hasattr(value, "submit") and hasattr(value, "nthreads"), "a dask.distributed Client")
+            if value.asynchronous or value.status == "closed":
+                raise ValueError("client must be open and not asynchronous, since a scan blocks; pass a new Client")
+    return value

@@ -1,0 +1,164 @@
+"""The functions that make a Source: lines(), csv(), jsonl(), records(), npy() and blocks()."""
+
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from blockalloc.formats.binary.format import BlocksFormat, NpyFormat, RecordsFormat
+from blockalloc.formats.text.lines import LinesFormat, Pattern
+from blockalloc.io.listing.inputs import Paths, StorageOptions
+from blockalloc.api.source import Source
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+@overload
+def lines(
+    paths: Paths,
+    *,
+    delimiter: bytes | str | None = None,
+    encoding: None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    start: Pattern | None = None,
+    group: int | None = None,
+    storage_options: StorageOptions = None,
+) -> Source[bytes]: ...
+@overload
+def lines(
+    paths: Paths,
+    *,
+    delimiter: bytes | str | None = None,
+    encoding: str,
+    skip: int = 0,
+    errors: str = "strict",
+    start: Pattern | None = None,
+    group: int | None = None,
+    storage_options: StorageOptions = None,
+) -> Source[str]: ...
+def lines(
+    paths: Paths,
+    *,
+    delimiter: bytes | str | None = None,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    start: Pattern | None = None,
+    group: int | None = None,
+    storage_options: StorageOptions = None,
+) -> Source[Any]:
+    """Text records, each with its terminator: bytes, or str if `encoding` is given. Files may be compressed.
+
+    `paths` is a path, a glob, a folder, a URL, "-", a pipe, an open binary file or a list of those. A URL is opened
+    by fsspec, with `storage_options`. Lines end with `delimiter`:
+    by default LF, or CR in a file that has no LF. The first `skip` lines of each file are left out.
+    `errors` is as for bytes.decode.
+
+    A record is one line, or `group` lines, or runs from a line that the regular expression `start` matches up to the
+    next such line.
+    """
+    return Source(paths, LinesFormat(delimiter, encoding, skip, errors, start, group), storage_options)
+
+
+@overload
+def csv(
+    paths: Paths,
+    *,
+    sep: str | None = None,
+    header: bool = True,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    quote: str | EllipsisType | None = ...,
+    escape: str | EllipsisType | None = ...,
+    comment: str | None = None,
+    dicts: Literal[False] = False,
+    skipinitialspace: bool = False,
+    storage_options: StorageOptions = None,
+) -> Source[list[str]]: ...
+@overload
+def csv(
+    paths: Paths,
+    *,
+    sep: str | None = None,
+    header: bool = True,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    quote: str | EllipsisType | None = ...,
+    escape: str | EllipsisType | None = ...,
+    comment: str | None = None,
+    dicts: Literal[True],
+    skipinitialspace: bool = False,
+    storage_options: StorageOptions = None,
+) -> Source[dict[str, str]]: ...
+@overload
+def csv(
+    paths: Paths,
+    *,
+    sep: str | None = None,
+    header: bool = True,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    quote: str | EllipsisType | None = ...,
+    escape: str | EllipsisType | None = ...,
+    comment: str | None = None,
+    dicts: bool,
+    skipinitialspace: bool = False,
+    storage_options: StorageOptions = None,
+) -> Source[Any]: ...
+def csv(
+    paths: Paths,
+    *,
+    sep: str | None = None,
+    header: bool = True,
+    encoding: str | None = None,
+    skip: int = 0,
+    errors: str = "strict",
+    quote: str | EllipsisType | None = ...,
+    escape: str | EllipsisType | None = ...,
+    comment: str | None = None,
+    dicts: bool = False,
+    skipinitialspace: bool = False,
+    storage_options: StorageOptions = None,
+) -> Source[Any]:
+    """Rows as csv.reader gives them, without blank lines; with `dicts`, as dicts by the header. May be compressed.
+
+    `sep` is detected in each file unless given, and so are `quote` and `escape` unless either is. The first `skip`
+    lines of each file are left out, and so is any line that begins with `comment`. With `header`, the first row
+    becomes `batch.header`. `skipinitialspace` passes over the spaces that begin a field, even before a quote.
+    """
+    from blockalloc.formats.csv.format import CsvFormat
+
+    format = CsvFormat(sep, header, encoding, skip, errors, quote, escape, comment, dicts, skipinitialspace)
+    return Source(paths, format, storage_options)
+
+
+def jsonl(
+    paths: Paths, *, encoding: str | None = None, errors: str = "strict", storage_options: StorageOptions = None
+) -> Source[Any]:
+    """The value that json.loads gives for each line that is not blank. Files may be compressed.
+
+    `encoding` is UTF-8 unless given, or named by a byte-order mark. `errors` is as for bytes.decode.
+    """
+    from blockalloc.formats.json.format import JsonlFormat
+
+    return Source(paths, JsonlFormat(encoding, errors), storage_options)
+
+
+def records(
+    paths: Paths, dtype: "DTypeLike", *, offset: int = 0, storage_options: StorageOptions = None
+) -> Source[Any]:
+    """Binary records of one NumPy `dtype`, from byte `offset` of each file. Use `batch.array`."""
+    return Source(paths, RecordsFormat(dtype, offset), storage_options)
+
+
+def npy(paths: Paths, *, storage_options: StorageOptions = None) -> Source[Any]:
+    """The rows of .npy files. Use `batch.array`. Object dtypes and multi-dimensional Fortran order are refused."""
+    return Source(paths, NpyFormat(), storage_options)
+
+
+def blocks(paths: Paths, block_size: int = 8192, *, storage_options: StorageOptions = None) -> Source[memoryview]:
+    """Raw bytes, in blocks of `block_size`. A file's last block may be shorter."""
+    return Source(paths, BlocksFormat(block_size), storage_options)

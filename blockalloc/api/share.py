@@ -1,0 +1,121 @@
+"""Source.share."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from typing import Any, Generic, Self, final
+
+from blockalloc.steps.badrecords import BadRecordPolicy, locate
+from blockalloc.runtime.worker.batches import BatchReader
+from blockalloc.runtime.shared.blockmap import BlockMap
+from blockalloc.runtime.worker.claims import BlockClaims
+from blockalloc.core.machine import usable_cpus
+from blockalloc.runtime.messages import BadTally
+from blockalloc.core.notices import Warner
+from blockalloc.api.options import Settings
+from blockalloc.core.errors import StaleHandleError
+from blockalloc.formats.batch import Batch, Record_co
+from blockalloc.io.scan import Scan, Span
+from blockalloc.api.leftovers import Leftovers
+
+_NOTHING = Span(0, 0, 0)
+
+
+@final
+class SharedSource(Generic[Record_co]):
+    """Batches for your own threads or processes. It pickles, and each batch goes to one of those that iterate over it.
+
+    An iterator that is dropped early leaves its unread batches to the others. There is no recovery beyond that: what
+    a consumer held when it died is not given out again.
+    """
+
+    def __init__(self, scan: Scan, settings: Settings) -> None:
+        self._warner = Warner()
+        self._warner.warn(scan.notices())
+        self._scan = scan
+        self._on_error = settings.on_error
+        self._batch_bytes = settings.batch_bytes
+        self._blocks = BlockMap(scan, scan.gaps(), settings, max(2, usable_cpus()), ordered=False, open_ended=True)
+        self._leftovers = Leftovers()
+
+    def __iter__(self) -> Iterator[Batch[Record_co]]:
+        batches, claims = BatchReader(self._scan, self._batch_bytes, True), BlockClaims(self._scan, self._blocks)
+        batches.follow(claims, {}, self._blocks.bytes_per_worker)
+        pass_number, pid = self._leftovers.current_pass(), os.getpid()
+        bad_records = BadRecordPolicy(self._scan, self._on_error)
+        try:
+            # Leftovers first, so that they cannot pile up, and again at the end.
+            inheriting = True
+            while True:
+                if inheriting and not claims.has_inherited():
+                    inheriting = self._inherit(claims, pass_number)
+                if batches.advance():
+                    if (batch := batches.read()) is not None:
+                        began = time.perf_counter()
+                        yield from self._through_chain(batches.index, batch, bad_records)
+                        batches.sizer.observe(batch.stop - batch.start, time.perf_counter() - began, 0)
+                    self._warner.warn(batches.notices)
+                elif not (inheriting := self._inherit(claims, pass_number)):
+                    return bad_records.warn()
+        finally:
+            batches.close()
+            with contextlib.suppress(StaleHandleError):  # closed, so that nobody wants the rest
+                if pid == os.getpid():
+                    spans, runs = claims.give_up()
+                    spans = [
+                        span for span in (batches.unread(), *batches.taken_ahead(), *spans) if span.start < span.stop
+                    ]
+                    for span, blocks in itertools.zip_longest(spans, runs):
+                        self._leftovers.put(pass_number, span or _NOTHING, blocks or range(0))
+
+    def _through_chain(self, part: int, batch: Any, bad_records: BadRecordPolicy) -> Iterator[Batch[Record_co]]:
+        if (chain := self._scan.chain) is None:
+            yield batch
+            return
+        slice, tally = chain.slice(part, batch, True), BadTally()
+        records, outcome = slice.begin(None), slice.finish()
+        tally.add(part, batch.start, outcome)
+        bad_records.accept(tally, lambda: (0, 0))  # no one iterator can tell how the input begins
+        if records is not None:
+            yield records
+        if outcome.fatal:
+            self._scan.annotate(outcome.fatal.error, locate(outcome.fatal))
+            raise outcome.fatal.error
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._scan.chain is None:
+            return super().__reduce_ex__(protocol)
+        from blockalloc.core.pickling import dumps
+
+        return _unpickle, (dumps(vars(self)),)  # its functions may be lambdas
+
+    def _inherit(self, claims: BlockClaims, pass_number: int) -> bool:
+        if leftover := self._leftovers.take(pass_number):
+            claims.inherit(*leftover)
+        return leftover is not None
+
+    def reinitialize(self) -> None:
+        """Begin a new pass, once nobody is iterating."""
+        self._blocks.allocator.reinitialize()
+        self._leftovers.next_pass()
+
+    def close(self) -> None:
+        self._blocks.allocator.close()
+        self._leftovers.region.close()
+        self._scan.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+def _unpickle(pickled: bytes) -> SharedSource[Any]:
+    import pickle
+
+    shared: SharedSource[Any] = SharedSource.__new__(SharedSource)
+    vars(shared).update(pickle.loads(pickled))
+    return shared

@@ -1,0 +1,91 @@
+"""The `stats` option: who scanned what, and when."""
+
+import itertools
+import operator
+import os
+import time
+from typing import NamedTuple, final
+
+from blockalloc.runtime.messages import Interval, Metrics
+from blockalloc.io.listing.inputs import output_path
+from blockalloc.io.scan import Scan
+
+
+class WorkerStats(NamedTuple):
+    """One worker's share of a scan."""
+
+    bytes: int = 0
+    """As stored."""
+    batches: int = 0
+    """Calls of the function."""
+    claims: int = 0
+    """Chunks that it claimed."""
+    steals: int = 0
+    """Times that it took over some of another's."""
+    busy: float = 0.0
+    """Seconds spent reading and in the function."""
+
+
+@final
+class ScanStats:
+    """Pass one as `stats=` and the scan fills it. `print` gives a table, and `plot` a timeline."""
+
+    def __init__(self) -> None:
+        self.workers: list[WorkerStats] = []
+        """One row for each worker. A replacement carries on its predecessor's row."""
+        self.elapsed = 0.0
+        """Seconds from the start of the scan to its latest report."""
+        self._began = 0.0
+        self._offsets = [0]  # of each part, were the files laid end to end
+        self._intervals: list[list[Interval]] = []
+
+    def __str__(self) -> str:
+        total = WorkerStats(*map(sum, zip(*self.workers, strict=True)))
+        lines = [f"{'worker':>6} {'bytes':>17} {'batches':>9} {'claims':>7} {'steals':>7} {'busy s':>9}"]
+        for name, row in [*enumerate(self.workers), ("total", total)]:
+            lines.append(
+                f"{name:>6} {row.bytes:>17,} {row.batches:>9,} {row.claims:>7,} {row.steals:>7,} {row.busy:>9.3f}"
+            )
+        rate = total.bytes / self.elapsed / 1e6 if self.elapsed else 0
+        return "\n".join([*lines, f"{total.bytes / 1e6:,.1f} MB in {self.elapsed:.3f} s: {rate:,.1f} MB/s"])
+
+    def __fingerprint__(self) -> object:
+        """Always that of an empty one: statistics are no part of what a function is."""
+        return {"workers": [], "elapsed": 0.0, "_began": 0.0, "_offsets": [0], "_stints": []}
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draw each worker's offset in the input against time, into an image file. Needs the `plot` extra."""
+        from blockalloc.api.plot import draw_timeline
+
+        if not self._began:
+            raise ValueError("there is nothing to plot yet; pass this object to a scan as `stats`")
+        offsets, began = self._offsets, self._began
+        lines = [
+            [
+                ((s.began - began, offsets[s.part] + s.start), (s.ended - began, offsets[s.part] + s.stop))
+                for s in intervals
+            ]
+            for intervals in self._intervals
+        ]
+        draw_timeline(output_path(path), lines, [row.steals for row in self.workers])
+
+
+class StatsRecorder:
+    """Fills a ScanStats during one scan."""
+
+    def __init__(self, stats: ScanStats, scan: Scan) -> None:
+        self._stats = stats
+        stats.workers, stats._intervals, stats.elapsed, stats._began = [], [], 0.0, time.time()
+        stats._offsets = list(itertools.accumulate(scan.sizes(), initial=0))
+
+    def ensure_rows(self, workers: int) -> None:
+        for _ in range(workers - len(self._stats.workers)):
+            self._stats.workers.append(WorkerStats())
+            self._stats._intervals.append([])
+
+    def add(self, worker: int, metrics: Metrics) -> None:
+        stats = self._stats
+        self.ensure_rows(worker + 1)
+        stats.workers[worker] = WorkerStats(*map(operator.add, stats.workers[worker], metrics))
+        stats._intervals[worker] += metrics.intervals
+        stats.elapsed = time.time() - stats._began

@@ -1,6 +1,0 @@
-cdef class Collector:
-    cdef public bint full, portable
-    cdef public double load
-    cdef public long long held_bytes
-
-    cpdef add(self, result)

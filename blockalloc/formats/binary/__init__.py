@@ -1,0 +1,1 @@
+"""Records of one size: blocks, NumPy records and .npy files."""

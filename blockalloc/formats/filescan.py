@@ -1,0 +1,340 @@
+"""A scan over files and pipes of one format."""
+
+import contextlib
+import copy
+import os
+import time
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from blockalloc.core.errors import BlockallocError, FormatError, WorkerLostError, shown
+from blockalloc.formats.base import Format
+from blockalloc.formats.batch import (
+    Batch,
+    Layout,
+    explain_misuse,
+    pack_batch,
+    record_in_hand,
+    unpack_batch,
+    was_read_ahead,
+)
+from blockalloc.formats.text.linenumbers import LineIndex
+from blockalloc.formats.text.transitions import SEGMENT_BYTES
+from blockalloc.io.buffer import Notices, ReadBuffer
+from blockalloc.io.codecs import codec_for_name
+from blockalloc.io.local import InputFile, OpenFile, pin_digest
+from blockalloc.io.opening import open_input
+from blockalloc.io.parts import Part, PipePart, SequentialPart
+from blockalloc.io.listing.inputs import Inputs
+from blockalloc.io.scan import BLOCK_BYTES, LINE_COUNT_SECONDS, Gap, Location, Scan, Span
+from blockalloc.io.readers import Cursor, Reader
+
+if TYPE_CHECKING:
+    from blockalloc.io.listing.catalog import Catalog
+
+MANY_FILES = 1000  # up to this many are all inspected before any work
+
+_FIRST_FILES = 16  # of more, these are inspected, and those that are large enough to need sharing out
+_LARGE_SHARE, _LARGE_BYTES = 1 / 256, 1 << 20
+_MIN_BLOCK_BYTES = 64
+_MAX_SMALL_BLOCKS = 1 << 15
+_INDEXED_FILES = 256
+
+
+def choose_block_bytes(total_bytes: Callable[[], int], batch_bytes: int | None) -> int:
+    """Small batches get small blocks, so that they can go to different workers; but never very many of those."""
+    if batch_bytes is None or batch_bytes >= 8 * BLOCK_BYTES:
+        return BLOCK_BYTES
+    return min(BLOCK_BYTES, max(_MIN_BLOCK_BYTES, batch_bytes // 8, total_bytes() // _MAX_SMALL_BLOCKS))
+
+
+class _Input(NamedTuple):
+    part: Part
+    file: InputFile | None  # None for a pipe
+    layout: Layout | None = None  # None if its reader must find it
+
+
+class _Parts(Sequence[Part]):
+    """A file that was not inspected is a sequential part, which exists only while it is in use."""
+
+    def __init__(self, count: int, catalog: "Catalog | None") -> None:
+        self.inspected: dict[int, _Input] = {}
+        self.catalog = catalog
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.input(index).part
+
+    def input(self, index: int) -> _Input:
+        if found := self.inspected.get(index):
+            return found
+        if self.catalog is None or not 0 <= index < self._count:
+            raise IndexError(index)
+        file = self.catalog.file(index)
+        return _Input(SequentialPart(file.path, file.size), file)
+
+
+class FileScan(Scan):
+    parts: _Parts
+    numbers_lines = False  # many records' lines may be asked for
+
+    def __init__(
+        self, format: Format, inputs: Inputs, batch_bytes: int | None, ordered: bool = False, one_host: bool = True
+    ) -> None:
+        """Pin each file, and inspect all of a few files or a few of many."""
+        format, inputs = copy.copy(format), inputs.pinned()  # the format may learn from the files
+        self._notices: Notices = {}
+        self.format, self.overhangs, self.size_is_known = format, format.overhangs, not inputs.pipes
+        if ordered and (pair := inputs.misordered_pair()):
+            self._notices["order"] = (
+                f"{pair[0]} is read before {pair[1]}, because names are sorted as text. For another order, pass the "
+                "paths as a list, or pad their numbers with zeros"
+            )
+        self._pipes, self.window, self.is_remote = inputs.pipes, inputs.window, bool(inputs.remote)
+        self.first_input = inputs.first
+        self._pipe_layouts: dict[int, Layout] = {}
+        self._line_indexes: dict[int, LineIndex] = {}
+        self._cancelled = False
+        count, catalog = len(inputs.paths), None
+        files = (path for index, path in enumerate(inputs.paths) if index not in inputs.pipes)
+        chosen: Sequence[int] = range(count)
+        if count > MANY_FILES or inputs.remote:
+            from blockalloc.io.listing.catalog import Catalog
+
+            catalog = Catalog(inputs)
+            chosen = _worth_inspecting(catalog.sizes, inputs)
+        self.parts = _Parts(count, catalog)
+        self._wanted_block_bytes = choose_block_bytes(
+            lambda: sum(catalog.sizes if catalog else (os.stat(inputs.location(path)).st_size for path in files)),
+            batch_bytes,
+        )
+        self._inspect_all(chosen, inputs, one_host)
+        self._conclude()
+        if (lump := inputs.lump) and self._is_undivided(lump):
+            self._notices["shard"] = (
+                f"shard() cannot divide {lump}, which is compressed or converted and so is read from its start: one "
+                "shard has all of it, and others little or nothing. Save it as several files first, or decompress it"
+            )
+
+    def gaps(self) -> list[Gap]:
+        gaps: list[Gap] = []
+        following = 0
+        for index in sorted(self.parts.inspected):
+            gaps.append(range(following, index))
+            if (span := self._in_window(index)).start < span.stop:
+                gaps.append(span)
+            following = index + 1
+        return list(filter(None, [*gaps, range(following, len(self.parts))]))
+
+    def has_nothing_of(self, part: int) -> bool:
+        """Whether it is a shard that only touches that file, whose records are all another's."""
+        return (span := self._in_window(part)).start >= span.stop and span != self.whole(part)
+
+    def cuts_a_file(self) -> bool:
+        edges = {0, len(self.parts) - 1} if self.window else ()
+        return any((span := self._in_window(index)).start < span.stop and span != self.whole(index) for index in edges)
+
+    def total_bytes(self) -> int:
+        return self.stored_bytes(self.gaps()) if self.window else super().total_bytes()
+
+    def resume(self, stored: list[Span]) -> list[Gap]:
+        """The gaps that a checkpoint's stand for. Its scan may have read a file as the other kind of part."""
+        gaps: list[Gap] = []
+        buffer = ReadBuffer(self._notices)
+        for span in stored:
+            if span.part not in self.parts.inspected:
+                if span == self.whole(span.part):
+                    joins = gaps and isinstance(gaps[-1], range) and gaps[-1].stop == span.part
+                    gaps.append(range(gaps.pop().start if joins else span.part, span.part + 1))
+                    continue
+                file = self.parts.input(span.part).file
+                assert file
+                self._inspect(span.part, open_input(file), buffer)
+            _, origin, end = self.whole(span.part)
+            if (start := max(span.start, origin)) < (stop := min(span.stop, end)):
+                gaps.append(Span(span.part, start, stop))
+        self.format.close()
+        self._conclude()
+        return gaps
+
+    def files(self) -> Iterator[InputFile]:
+        """Each with its digest, which may mean opening it."""
+        for index in range(len(self.parts)):
+            if file := self.parts.input(index).file:
+                yield file if file.digest is not None else file._replace(digest=pin_digest(file))
+
+    def first_among(self, inodes: Container[tuple[int, int]]) -> tuple[int, int] | None:
+        """The device and inode of an input, if one is among these."""
+        ours = self.parts.catalog.inodes() if self.parts.catalog else (file.inode for file in self.files())
+        return next((inode for inode in ours if inode in inodes), None)
+
+    def sizes(self) -> Sequence[int]:
+        return self.parts.catalog.sizes if self.parts.catalog else super().sizes()
+
+    def identity(self) -> str:
+        inspected = [(file and file.inode, part.block_bytes) for part, file, _ in self.parts.inspected.values()]
+        found = (inspected, self.parts.catalog.checksum()) if self.parts.catalog else inspected
+        return repr((found, self.window) if self.window else found)
+
+    def open(self, part: int, buffer: ReadBuffer) -> Reader:
+        reader = self.parts.input(part).part.reader(self._cursor(part, buffer))
+        if self.numbers_lines:
+            reader.number_lines()
+        return reader
+
+    def new_stream(self, expected_bytes: int) -> Any:
+        from blockalloc.io.remote.stream import ReadStream
+
+        return ReadStream(expected_bytes)
+
+    def request(self, buffer: ReadBuffer, span: Span) -> None:
+        if (file := self.parts.input(span.part).file) and file.remote:
+            buffer.stream.request(file.remote, *span)
+
+    def empty_batch(self, part: int = 0) -> Batch[Any]:
+        if (layout := self._pipe_layouts.get(part)) is None:
+            cursor = self._cursor(part, ReadBuffer())
+            cursor.source.close()
+            layout = cursor.layout
+        return Batch(layout, memoryview(b""), self.parts[part].path, layout.start, {})
+
+    def locate(self, part: int, batch: Batch[Any], error: BaseException) -> Location:
+        explain_misuse(error)
+        span, (record, excerpt, line) = Span(part, batch.start, batch.stop), record_in_hand(batch)
+        if record is None or _names(error, record):
+            return Location(span, record, excerpt, line)
+        return Location(span) if was_read_ahead(batch, error) else Location(span, record, excerpt, line, certain=False)
+
+    def annotate(self, error: BaseException, location: Location) -> None:
+        span, record, excerpt, line, certain = location
+        if record is None:
+            return error.add_note(self.describe(location))
+        line = line or self.line_number(span.part, record, time.monotonic() + LINE_COUNT_SECONDS)
+        where = f"line {line} (byte {record})" if line else f"the record (byte {record})"
+        if line and _names(error, record):
+            error.args = (
+                str(error).replace(f"the record at byte {record} ", f"the record at byte {record} (line {line}) "),
+            )
+        error.add_note(
+            f"{self.describe(location)}, {'at' if certain else 'having read up to'} {where}: {shown(excerpt)}"
+        )
+
+    def line_number(self, part: int, offset: int, deadline: float | None = None) -> int | None:
+        _, file, layout = self.parts.input(part)
+        if file is None:
+            return None
+        with contextlib.suppress(BlockallocError, OSError):
+            cursor = None if layout else self._cursor(part, ReadBuffer())
+            with contextlib.closing(cursor.source if cursor else open_input(file, verify=False)) as source:
+                if (newline := getattr(cursor.layout if cursor else layout, "newline", None)) is None:
+                    return None
+                index = self._line_indexes.pop(part, None) or LineIndex(newline, source.size)
+                self._line_indexes[part] = index
+                if len(self._line_indexes) > _INDEXED_FILES:
+                    del self._line_indexes[next(iter(self._line_indexes))]
+                return index.line(source, offset, deadline)
+        return None
+
+    def notices(self) -> Notices:
+        return self._notices
+
+    def close(self) -> None:
+        self.format.close()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def pack(self, batch: Batch[Any]) -> tuple[bytes, memoryview]:
+        return pack_batch(batch), batch.buffer
+
+    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
+        return unpack_batch(description, data, notices)
+
+    def prepasses(self, gaps: list[Gap]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
+        for index in sorted({gap.part for gap in gaps if isinstance(gap, Span)}):
+            _, file, layout = self.parts.input(index)
+            assert file
+            yield from self.format.prepasses(index, file.for_other_hosts(), layout)
+
+    def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
+        scan = copy.copy(self)
+        scan.parts, scan.chain, scan._line_indexes = _Parts(len(self.parts), None), None, {}
+        scan.format = self.format.excerpt([(span, self.parts.input(span.part).layout) for span in spans], prepassed)
+        for index in {span.part for span in spans}:
+            part, file, layout = self.parts.input(index)
+            scan.parts.inspected[index] = _Input(part, file and file.for_other_hosts(), layout)
+        return scan
+
+    def _in_window(self, index: int) -> Span:
+        part, whole = self.parts[index], self.whole(index)
+        if self.window is None:
+            return whole
+        start, stop = self.window[0] * (index == 0), self.window[1] if index == len(self.parts) - 1 else part.size
+        if part.block_bytes:
+            return Span(index, max(whole.start, start), min(whole.stop, stop))
+        is_ours = start <= part.size // 2 < stop or start == stop == part.size == 0
+        return whole if is_ours else Span(index, 0, 0)  # it cannot be divided, although its name did not say so
+
+    def _is_undivided(self, path: str) -> bool:
+        inspected = (found.part for found in self.parts.inspected.values())
+        return bool(codec_for_name(path)) or any(part.path == path and not part.block_bytes for part in inspected)
+
+    def _inspect_all(self, chosen: Sequence[int], inputs: Inputs, one_host: bool) -> None:
+        buffer, remote = ReadBuffer(self._notices), inputs.pin_remote()
+        opened = {index: open_input(remote[path]) for index in chosen if (path := inputs.paths[index]) in remote}
+        for source in opened.values():
+            source.advise(0, 1)  # so that their first bytes come side by side
+        for index in chosen:
+            path = inputs.paths[index]
+            if index in inputs.pipes:
+                inputs.pipes[index].check_unread()
+                self.format.check_pipe(path)
+                self.parts.inspected[index] = _Input(PipePart(path), None)
+                continue
+            self._inspect(index, opened.pop(index, None) or OpenFile.pin(path, inputs.location(path)), buffer)
+            is_edge = self.window and index in (0, len(inputs.paths) - 1)
+            if path in remote and self.format.looks_back and one_host and not is_edge:
+                del self.parts.inspected[index]  # one reader fetches it once, where many would each look back
+
+    def _inspect(self, index: int, opened: Any, buffer: ReadBuffer) -> None:
+        with contextlib.closing(opened):
+            buffer.attach(opened)
+            part, layout = self.format.inspect(buffer, self._wanted_block_bytes)
+        self.parts.inspected[index] = _Input(part, opened.file, layout)
+
+    def _conclude(self) -> None:
+        layouts = {index: (part, layout) for index, (part, _, layout) in self.parts.inspected.items()}
+        seekable = [part for part, _ in layouts.values() if not isinstance(part, SequentialPart)]
+        self.block_bytes = max((part.block_bytes for part in seekable), default=BLOCK_BYTES)
+        self.looks_back = self.format.looks_back and bool(seekable)
+        self.look_back_bytes = SEGMENT_BYTES if self.looks_back else 1
+        self.queues_batches = len(seekable) < len(self.parts)
+        self.format = self.format.for_scan(layouts)
+
+    def _cursor(self, index: int, buffer: ReadBuffer) -> Cursor:
+        _, file, layout = self.parts.input(index)
+        buffer.attach(open_input(file, buffer) if file else self._pipes[index].open(lambda: self._cancelled))
+        try:
+            cursor = self.format.cursor(buffer, layout, index)
+        except BaseException:
+            buffer.source.close()
+            raise
+        if not file:
+            self._pipe_layouts[index] = cursor.layout
+        return cursor
+
+
+def _names(error: BaseException, record: int) -> bool:
+    return type(error) in (FormatError, TimeoutError, WorkerLostError) and f"at byte {record} " in str(error)
+
+
+def _worth_inspecting(sizes: Sequence[int], inputs: Inputs) -> list[int]:
+    """An object costs a request, and one that is named as compressed could not be divided anyway."""
+    large, paths, remote = max(_LARGE_BYTES, sum(sizes) * _LARGE_SHARE), inputs.paths, inputs.remote
+    found = [index for index, size in enumerate(sizes) if size >= large] if max(sizes) >= large else []
+    found += range(min(_FIRST_FILES, len(sizes)))
+    found = [index for index in found if not (paths[index] in remote and codec_for_name(paths[index]))]
+    return sorted({0, *found, *inputs.pipes, *([len(sizes) - 1] if inputs.window else [])})

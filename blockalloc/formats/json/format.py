@@ -1,0 +1,157 @@
+"""JSON Lines, with the values that json.loads gives. msgspec is exact or raises, so json gets only what it refuses."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from blockalloc.core.errors import FormatError, shown
+from blockalloc.formats.batch import Batch
+from blockalloc.formats.text.encodings import Text, check_encoding
+from blockalloc.formats.json.values import NESTING_LIMIT, JsonLines, Values, count_values, nests_too_deeply
+from blockalloc.formats.text.base import TextFormat, TextLayout, delimiter_of
+from blockalloc.formats.text.cursor import RECORD_LIMIT, detect_newline
+from blockalloc.io.buffer import ReadBuffer
+
+_SAMPLE_BYTES = 16 << 10
+_NOT_BLANK = re.compile(rb"\S")
+_OPEN_FIRST_LINE = re.compile(rb"\s*+(?:[\[{]|[\[{][^\r\n]*[\[{,}])[ \t]*[\r\n]")
+_ARRAY_OF_OBJECTS = re.compile(rb"\s*\[[ \t]*\{")
+_CONVERT = "write one value on each line, as `jq -c '.[]'` does with an array"
+
+
+@functools.cache
+def _fast_parser() -> tuple[Callable[[bytes | str], Any], type[Exception]]:
+    import msgspec
+
+    return msgspec.json.Decoder().decode, msgspec.DecodeError
+
+
+class JsonlLayout(TextLayout):
+    splitter: JsonLines
+    encoding: str
+    may_be_empty = True
+    too_long = "if it is a run of NULs, remove them with `tr -d '\\0'`. If not, " + _CONVERT
+
+    def records(self, batch: Batch[Any]) -> Iterator[Any]:
+        values = Values(self.splitter, batch.buffer, None, None, "strict", batch.path, batch.start)
+        (fast, malformed), exact = _fast_parser(), functools.partial(self._parse_exactly, batch.path)
+        if self.encoding != "utf-8":
+            values.use_parsers(lambda line: fast(self._decode(line)), None, exact)
+        else:
+            values.use_parsers(fast, malformed if self.errors == "surrogatepass" else None, exact)
+        return values
+
+    def count(self, batch: Batch[Any]) -> int:
+        return count_values(self.splitter, batch.buffer)
+
+    def has_records(self, buffer: memoryview) -> bool:
+        return _NOT_BLANK.search(buffer) is not None
+
+    def _decode(self, line: bytes) -> str:
+        return line.decode(self.encoding, self.errors).removeprefix("\ufeff")
+
+    def _parse_exactly(self, path: str, line: bytes, offset: int, terse: bool) -> Any:
+        where = f"{path}: the record at byte {offset}"
+        if nests_too_deeply(line):
+            raise FormatError(f"{where} nests more than {NESTING_LIMIT} deep, which is the limit: {shown(line)}")
+        try:
+            return json.loads(self._decode(line))
+        except RecursionError:
+            raise FormatError(f"{where} nests too deeply for Python's recursion limit: {shown(line)}") from None
+        except ValueError as error:
+            if terse:
+                raise
+            raise FormatError(
+                f"{where} {_explain(line, self.encoding, error)}, or set it aside with `on_error`"
+            ) from error
+
+
+class JsonlFormat(TextFormat):
+    options = "jsonl()"
+    encoding = None
+    structured = True
+    fallible = True
+
+    def __init__(self, encoding: str | None, errors: str) -> None:
+        self.set_option("encoding", check_encoding(encoding))
+        self.set_errors(errors)
+        if "(, " in self.options:
+            self.options = self.options.replace("(, ", "(")
+
+    def find_layout(self, buffer: ReadBuffer, text: Text) -> JsonlLayout:
+        newline = delimiter_of(detect_newline(buffer, text.start))
+        sample = buffer.peek(text.start, _SAMPLE_BYTES)
+        if _OPEN_FIRST_LINE.match(sample):
+            _refuse_one_document(buffer, text.start)
+        if _ARRAY_OF_OBJECTS.match(sample):
+            _check_only_line(buffer, text.start + len(sample) - len(sample.lstrip()), newline.delimiter)
+        errors = "surrogatepass" if text.errors == "strict" else text.errors  # as json.loads decodes bytes
+        return JsonlLayout(text.start, JsonLines(newline), newline, text.encoding, errors)
+
+
+def _explain(line: bytes, encoding: str, error: ValueError) -> str:
+    """What is wrong with a line, and the remedy."""
+    if nuls := line.count(0):
+        text = line.strip(b"\0")
+        what = f"holds {nuls} NUL byte(s) with the text {shown(text)}" if text else f"is a run of {nuls} NUL byte(s)"
+        cause = "a crash, or text in UTF-16," if 0 in text else "a crash, or log rotation by copytruncate,"
+        return f"{what}. JSON has none, but {cause} leaves them. Mend it"
+    if isinstance(error, UnicodeDecodeError):
+        return (
+            f"is not valid {encoding}: {shown(line)}. Pass the file's `encoding` if it has another, such as "
+            "'cp1252', or `errors`='replace' to read past such bytes"
+        )
+    if not isinstance(error, json.JSONDecodeError):
+        return f"is not JSON ({error}): {shown(line)}. Mend it"
+    if error.msg == "Extra data" and not error.doc[error.pos - 1].isdigit() and _first_value(error.doc[error.pos :])[0]:
+        return (
+            f"holds several JSON values on one line, the second at character {error.pos + 1}: {shown(line)}. Put each "
+            "on a line of its own, as `jq -c .` does"
+        )
+    return f"is not JSON ({error.msg} at character {error.pos + 1}): {shown(line)}. Mend it"
+
+
+def _refuse_one_document(buffer: ReadBuffer, start: int) -> None:
+    """Raise if the first value spans lines. A first line that is merely broken is left to be a bad record."""
+    first = buffer.peek(start, _SAMPLE_BYTES).lstrip().splitlines()[0]
+    if nests_too_deeply(first) or _first_value(first.decode(errors="replace"))[0]:
+        return
+    buffer.wait_for(start, start + _SAMPLE_BYTES)
+    sample = buffer.peek(start, _SAMPLE_BYTES).lstrip()
+    if nests_too_deeply(sample):
+        return
+    text = sample.decode(errors="replace")
+    whole, reached = _first_value(text)
+    cut_short = not (buffer.at_end and buffer.stop <= start + _SAMPLE_BYTES)
+    last_line = max(text.rfind("\n"), text.rfind("\r"))
+    if whole or (cut_short and reached >= last_line) or first.strip() == b"[":
+        what = "one JSON array" if text[0] == "[" else "JSON that is printed over several lines"
+        raise FormatError(f"{buffer.source.name} is {what}, not JSON Lines; {_CONVERT}")
+
+
+def _first_value(text: str) -> tuple[bool, int]:
+    """Whether the text begins with a whole value, and how far it is JSON."""
+    try:
+        return True, json.JSONDecoder().raw_decode(text)[1]
+    except (ValueError, RecursionError) as error:
+        return False, getattr(error, "pos", 0)
+
+
+def _check_only_line(buffer: ReadBuffer, start: int, newline: bytes) -> None:
+    """An array of objects is a fine record, but as a file's only line it is more likely what json.dump wrote."""
+    path, at = buffer.source.name, start
+    while (text := buffer.peek(at, 1 << 20)) and newline not in text and at - start <= RECORD_LIMIT:
+        at += len(text)
+    terminated = newline in text
+    if terminated and (text.partition(newline)[2].strip() or not buffer.at_end or buffer.stop > at + len(text)):
+        return
+    if not terminated or re.search(r"\.json(\.\w+)?$", path, re.IGNORECASE):
+        raise FormatError(
+            f"{path} is one JSON array, not JSON Lines; {_CONVERT}. If that array is meant as one record, end its line "
+            "with a newline, and name the file .jsonl"
+        )
+    buffer.notices.setdefault(
+        "array", f"{path} is one JSON array, and so one record. If its items are meant as the records, {_CONVERT}"
+    )

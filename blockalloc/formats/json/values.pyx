@@ -1,0 +1,160 @@
+"""The value of each line that is not blank."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport uint8_t
+from libc.string cimport memchr
+
+from blockalloc.formats.text.delimited cimport Delimiter
+from blockalloc.formats.text.splitter cimport RECORD_START, Records, Splitter, byte_ptr
+
+
+cdef enum:
+    MAX_DEPTH = 800  # parsers recurse, and a raised recursion limit would let them overflow the stack
+
+cdef enum:
+    TEXT = 1    # state TEXT + n has seen n NULs after text
+    HOLE = 5    # after 4 of those, which is more than UTF-32 puts between two characters, or any at a record's start
+    CLOSED = 6  # after } or ]
+    STRIDE = 4096
+
+NESTING_LIMIT = MAX_DEPTH
+
+
+@cython.final
+cdef class JsonLines(Splitter):
+    """Lines, which also end after a hole: the run of NULs that a crash or a log rotation leaves.
+
+    A hole is a record of its own, or the end of the one that it cut short. A scan may stop and resume at any record,
+    so the automaton must know them.
+    """
+
+    cdef Delimiter newline  # of one byte
+
+    def __cinit__(self, Delimiter newline not None):
+        self.newline, self.nstates = newline, CLOSED + 1
+
+    def __reduce__(self):
+        return JsonLines, (self.newline,)
+
+    cdef int advance(self, int state, byte_ptr at, byte_ptr end) noexcept nogil:
+        if end - at > HOLE - TEXT:
+            at = end - (HOLE - TEXT)  # nothing earlier matters
+        while at < end:
+            if at[0] == 0:
+                state = state + 1 if TEXT <= state < HOLE else <int>HOLE
+            elif at[0] == self.newline.needle[0]:
+                state = RECORD_START
+            else:
+                state = CLOSED if at[0] | 32 == 125 else TEXT
+            at += 1
+        return state
+
+    cdef byte_ptr seek(self, int state, byte_ptr at, byte_ptr end) noexcept nogil:
+        cdef byte_ptr stop = at
+        while at < end and state != RECORD_START and state != (HOLE if at[0] else CLOSED):
+            if at == stop:
+                stop = self.newline.skip(at, at + min(<Py_ssize_t>STRIDE, end - at))
+                if memchr(at, 0, stop - at) == NULL:
+                    at = stop - 1
+            state, at = self.advance(state, at, at + 1), at + 1
+        return at
+
+    cdef Splitter quickest_for(self, byte_ptr at, byte_ptr end):
+        cdef bint has_nuls
+        with nogil:
+            has_nuls = memchr(at, 0, end - at) != NULL
+        return <Splitter>self if has_nuls else <Splitter>self.newline
+
+
+cdef inline bint is_blank(byte_ptr at, byte_ptr stop) noexcept nogil:
+    while at < stop and (at[0] == 32 or 9 <= at[0] <= 13):
+        at += 1
+    return at == stop
+
+
+cdef bint too_deep(byte_ptr start, byte_ptr stop) noexcept nogil:
+    cdef Py_ssize_t opened = 0, depth = 0, index
+    cdef byte_ptr at = start
+    cdef bint in_string = False
+    cdef uint8_t some
+    while stop - at >= 128:  # few lines have that many brackets at all, and counting them compiles to vectors
+        some = 0
+        for index in range(128):
+            some += at[index] | 32 == 123  # [ or {
+        opened, at = opened + some, at + 128
+    if opened + (stop - at) <= MAX_DEPTH:
+        return False
+    at = start
+    while at < stop and depth <= MAX_DEPTH:
+        if at[0] == 34:
+            in_string = not in_string
+        elif in_string:
+            at += at[0] == 92  # a backslash
+        else:
+            depth += (at[0] | 32 == 123) - (at[0] | 32 == 125)
+        at += 1
+    return depth > MAX_DEPTH
+
+
+cdef bint is_irregular(byte_ptr at, byte_ptr stop) noexcept nogil:
+    # Whether it may have what only Python's json takes: NaN, Infinity, a surrogate, or a byte-order mark.
+    cdef unsigned char following
+    while at < stop:
+        following = at[1] if at + 1 < stop else 0
+        if at[0] >= 0xED or (at[0] == 78 and following == 97) or (at[0] == 73 and following == 110):
+            return True
+        if at[0] == 92 and following == 117:  # \u
+            return True
+        at += 1
+    return False
+
+
+def nests_too_deeply(bytes data not None):
+    return too_deep(data, <byte_ptr>data + len(data))
+
+
+def count_values(JsonLines splitter not None, const unsigned char[::1] data not None):
+    cdef byte_ptr at = &data[0] if data.shape[0] else <byte_ptr>b"", end = at + data.shape[0], stop
+    cdef Splitter lines = splitter.quickest_for(at, end)
+    cdef Py_ssize_t count = 0
+    with nogil:
+        while at < end:
+            stop = lines.skip(at, end)
+            count, at = count + (not is_blank(at, stop)), stop
+    return count
+
+
+@cython.final
+@cython.no_gc
+cdef class Values(Records):
+    cdef Splitter lines
+    cdef object fast, malformed, exact
+
+    def __cinit__(self, JsonLines splitter not None, *rest):
+        self.lines = splitter.quickest_for(self.at, self.end)
+
+    def use_parsers(self, fast, malformed, exact):
+        """`fast(line)` is right or raises. `exact(line, offset, terse)` gets the lines that it cannot take.
+
+        `malformed` is the type of its error for what is not standard JSON; None if `exact` may take any such line.
+        """
+        self.fast, self.malformed, self.exact = fast, malformed, exact
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef byte_ptr start = self.begin_record()
+        self.at = self.lines.skip(start, self.end)
+        while is_blank(start, self.at):
+            start = self.begin_record()
+            self.at = self.lines.skip(start, self.end)
+        line = PyBytes_FromStringAndSize(<char *>start, self.at - start)
+        if self.at - start <= 2 * MAX_DEPTH or not too_deep(start, self.at):  # a shorter line cannot close as many
+            try:
+                return self.fast(line)
+            except (ValueError, RecursionError) as error:
+                if self.terse and type(error) is self.malformed and not is_irregular(start, self.at):
+                    raise
+        return self.exact(line, self.origin + self.current, self.terse)

@@ -1,0 +1,1 @@
+"""Lines, and what all text formats share: encodings, and finding records at any cut."""

@@ -1,0 +1,1 @@
+"""Many writers appending to one file, each in extents of its own."""

@@ -1,0 +1,145 @@
+"""The kinds of part. Whatever differs between a plain file and a stream is answered here, so the engine never asks."""
+
+from typing import Any
+
+from blockalloc.io.readers import END, Cursor, PipeReader, Reader, SeekableReader, SequentialReader
+
+_TYPICAL_COMPRESSION = 8
+_WAITING_BYTES = 256 << 10  # of each part, so that a worker cannot run ahead through thousands of small ones
+
+
+class Part:
+    """One input of a scan. Its spans lie in [origin, end), and `start` and `stop` below are those of a gap in it."""
+
+    path: str
+    size: int  # as stored
+    origin: int
+    end: int
+    block_bytes: int  # 0 if its blocks have no fixed size
+
+    def count_blocks(self, start: int, stop: int, padding: int) -> int:
+        """How many blocks the gap has: `padding` if it cannot be divided, and none if only the caller can read it."""
+        raise NotImplementedError
+
+    def group(self, gaps: list[Any]) -> list[list[Any]]:
+        """Its gaps, in the groups that go to one worker together. Only the first of a group has blocks."""
+        raise NotImplementedError
+
+    def block_offset(self, start: int, stop: int, index: int) -> int:
+        """Where the gap's block `index` begins; `stop` if it holds nothing."""
+        raise NotImplementedError
+
+    def run_blocks(self, run_bytes: int) -> int:
+        """How many blocks a worker should take at once, to read about `run_bytes` at a time."""
+        raise NotImplementedError
+
+    def known_bytes(self, start: int, stop: int) -> int:
+        """The gap's length, or 0 if only reading it can tell."""
+        return stop - start if stop <= self.size or stop < self.end else 0
+
+    def next_read_bytes(self, start: int, stop: int) -> int:
+        """How much of a span one read covers; 0 if that is unknown, or if it may have to cover other bytes first."""
+        return 0
+
+    def likely_bytes(self, start: int, stop: int) -> int:
+        return self.known_bytes(start, stop) or _TYPICAL_COMPRESSION * self.size
+
+    def stored_bytes(self, start: int, stop: int) -> int:
+        """How many stored bytes must be read for the gap."""
+        raise NotImplementedError
+
+    def may_run_ahead(self, start: int) -> bool:
+        """Whether, in an ordered scan, its worker may read on from `start` before the earlier parts are delivered."""
+        raise NotImplementedError
+
+    def reader(self, cursor: Cursor) -> Reader:
+        raise NotImplementedError
+
+
+class SeekablePart(Part):
+    """It can be read from any offset, so its blocks go to any worker."""
+
+    def __init__(self, path: str, size: int, origin: int, block_bytes: int) -> None:
+        self.path, self.size, self.origin, self.end, self.block_bytes = path, size, origin, size, block_bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SeekablePart, (self.path, self.size, self.origin, self.block_bytes)
+
+    def count_blocks(self, start: int, stop: int, padding: int) -> int:
+        return (stop - 1 - self.origin) // self.block_bytes - (start - self.origin) // self.block_bytes + 1
+
+    def group(self, gaps: list[Any]) -> list[list[Any]]:
+        return [[gap] for gap in gaps]
+
+    def block_offset(self, start: int, stop: int, index: int) -> int:
+        if index == 0:
+            return start
+        return min(start - (start - self.origin) % self.block_bytes + index * self.block_bytes, stop)
+
+    def run_blocks(self, run_bytes: int) -> int:
+        return max(1, run_bytes // self.block_bytes)
+
+    def next_read_bytes(self, start: int, stop: int) -> int:
+        return stop - start
+
+    def stored_bytes(self, start: int, stop: int) -> int:
+        return stop - start
+
+    def may_run_ahead(self, start: int) -> bool:
+        return False  # its worker could be reading what is due instead
+
+    def reader(self, cursor: Cursor) -> Reader:
+        return SeekableReader(cursor)
+
+
+class SequentialPart(Part):
+    """It can only be read from its start, so a whole gap goes to the worker that gets its first block.
+
+    Offsets are those of the decoded stream.
+    """
+
+    def __init__(self, path: str, size: int) -> None:
+        self.path, self.size, self.origin, self.end, self.block_bytes = path, size, 0, END, 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SequentialPart, (self.path, self.size)
+
+    def count_blocks(self, start: int, stop: int, padding: int) -> int:
+        return padding
+
+    def group(self, gaps: list[Any]) -> list[list[Any]]:
+        return [gaps]  # so that it is decoded once
+
+    def block_offset(self, start: int, stop: int, index: int) -> int:
+        return stop if index else start
+
+    def run_blocks(self, run_bytes: int) -> int:
+        return self.end
+
+    def stored_bytes(self, start: int, stop: int) -> int:
+        return self.size if stop == self.end else 0  # it is decoded again up to the gap
+
+    def may_run_ahead(self, start: int) -> bool:
+        return start >= _WAITING_BYTES
+
+    def reader(self, cursor: Cursor) -> Reader:
+        return SequentialReader(cursor, self.size)
+
+
+class PipePart(SequentialPart):
+    """It can be read only once, and only by the caller."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PipePart, (self.path,)
+
+    def count_blocks(self, start: int, stop: int, padding: int) -> int:
+        return 0
+
+    def likely_bytes(self, start: int, stop: int) -> int:
+        return self.end
+
+    def reader(self, cursor: Cursor) -> Reader:
+        return PipeReader(cursor)

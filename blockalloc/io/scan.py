@@ -1,0 +1,149 @@
+"""The input of a scan as the engine sees it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from blockalloc.core.errors import printable
+from blockalloc.io.buffer import SeekPoint, Notices, ReadBuffer
+from blockalloc.steps.base import Chain
+from blockalloc.io.parts import Part
+from blockalloc.io.readers import Reader
+
+BLOCK_BYTES = 8192
+LINE_COUNT_SECONDS = 10  # a message is not held back for longer than this just to number its line
+
+
+class Span(NamedTuple):
+    """A byte range of one part. It stands for the records whose first byte it holds."""
+
+    part: int
+    start: int
+    stop: int
+
+
+Gap = Span | range  # a range stands for each of those parts, whole; they are sequential, and there may be millions
+SeekPoints = dict[tuple[int, int], SeekPoint]  # by the part and start of a gap: a seek point at or before it
+
+
+def first_of(gap: Gap) -> tuple[int, int]:
+    """What gaps are sorted by."""
+    return (gap.start, 0) if isinstance(gap, range) else gap[:2]
+
+
+class Location(NamedTuple):
+    """Where in the input something went wrong."""
+
+    span: Span
+    record: int | None = None  # the offset of the text record in the function's hands
+    excerpt: bytes = b""
+    line: int | None = None  # of that record, if it cannot be counted later
+    certain: bool = True  # that this record is the cause; else it is only the last that the function had read
+
+
+class Scan:
+    """Everything a worker must be told to read any span. It pickles; only its creator closes it."""
+
+    parts: Sequence[Part]
+    block_bytes = BLOCK_BYTES  # the largest of any part's
+    overhangs = False  # whether a span's last record may reach beyond it
+    looks_back = False  # whether reading a span may mean reading much of what comes before it
+    queues_batches = False  # whether it has a part whose reader must hand batches over, for others to share in it
+    size_is_known = True
+    is_remote = False  # whether some of its bytes take so long to come that they must be asked for ahead of time
+    look_back_bytes = 1  # a span that begins at a multiple of this is the cheapest to start on another host
+    batch_scale = 1  # automatic batches may be this many times as large, and as long, as usual
+    output_sizes_batches = False  # batches shrink when they give too much, even below a given `batch_bytes`
+    chain: Chain | None = None  # if its batches are worked through record by record
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether a user's function is called for each record, so that one batch may be worth sharing."""
+        return bool(self.chain and self.chain.steps)
+
+    def open(self, part: int, buffer: ReadBuffer) -> Reader:
+        raise NotImplementedError
+
+    def request(self, buffer: ReadBuffer, span: Span) -> None:
+        """For a scan that `is_remote`: a span that can be divided will be read, after those requested before it."""
+        raise NotImplementedError
+
+    def new_stream(self, expected_bytes: int) -> Any:
+        """A ReadStream for a buffer that will read about that much."""
+        raise NotImplementedError
+
+    def identity(self) -> str:
+        """Equal for scans whose blocks are the same places in the same files."""
+        raise NotImplementedError
+
+    def gaps(self) -> list[Gap]:
+        """The whole input, in order."""
+        return [span for index in range(len(self.parts)) if (span := self.whole(index)).start < span.stop]
+
+    def whole(self, index: int) -> Span:
+        part = self.parts[index]
+        return Span(index, part.origin, part.end)
+
+    def spans_of(self, gaps: Iterable[Gap]) -> Iterator[Span]:
+        for gap in gaps:
+            yield from map(self.whole, gap) if isinstance(gap, range) else [gap]
+
+    def sizes(self) -> Sequence[int]:
+        """Each part's, as stored."""
+        return [part.size for part in self.parts]
+
+    def total_bytes(self) -> int:
+        return sum(self.sizes())
+
+    def stored_bytes(self, gaps: Iterable[Gap]) -> int:
+        sizes, parts = self.sizes(), self.parts
+        return sum(
+            sum(sizes[gap.start : gap.stop]) if isinstance(gap, range) else parts[gap.part].stored_bytes(*gap[1:])
+            for gap in gaps
+        )
+
+    def locate(self, part: int, batch: Any, error: BaseException) -> Location:
+        """How far a function had got in `batch` when it failed."""
+        return Location(Span(part, batch.start, batch.stop))
+
+    def describe(self, location: Location) -> str:
+        """The words for a note on an exception."""
+        index, start, stop = location.span
+        part = self.parts[index]
+        where = f"in {printable(part.path)}"
+        return f"{where}, bytes {start}-{stop}" if part.known_bytes(start, stop) else where
+
+    def annotate(self, error: BaseException, location: Location) -> None:
+        error.add_note(self.describe(location))
+
+    def line_number(self, part: int, offset: int, deadline: float | None = None) -> int | None:
+        """None if it has no lines, cannot be read again, or would take until after that time.monotonic()."""
+        return None
+
+    def notices(self) -> Notices:
+        """What planning found doubtful."""
+        return {}
+
+    def close(self) -> None:
+        pass
+
+    def cancel(self) -> None:
+        """From another thread: end any read that is waiting for input, by an exception."""
+
+    # For a scan that `queues_batches`, or has a chain.
+
+    def pack(self, batch: Any) -> tuple[bytes, memoryview]:
+        """What `unpack` needs to know of a batch, and its bytes."""
+        raise NotImplementedError
+
+    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Any:
+        raise NotImplementedError
+
+    # For workers on other hosts, which share no memory and are each sent only what they read.
+
+    def prepasses(self, gaps: list[Gap]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
+        """Work that must come before any of `gaps` can be read, each with the span that it reads."""
+        return iter(())
+
+    def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
+        """A scan that can read just `spans`, given what all the prepasses returned. It has no chain."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Temporary data on tapes, which share one file."""

@@ -1,0 +1,1 @@
+"""Output that is written under hidden names, and then published whole."""

@@ -1,1 +1,0 @@
-"""A Source's methods, one to a module."""

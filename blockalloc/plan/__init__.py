@@ -1,0 +1,1 @@
+"""Running a stage: a scan, some steps and a sink."""

@@ -1,0 +1,1 @@
+"""The caller's half of the engine: hand out the gaps in rounds, and commit reports."""

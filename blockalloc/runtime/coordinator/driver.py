@@ -1,0 +1,233 @@
+"""The caller's half of the engine: rounds over the gaps, until the reported spans tile the input."""
+
+import contextlib
+import os
+import time
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+from blockalloc.steps.badrecords import BadRecordPolicy
+from blockalloc.runtime.executors import Executor, count_workers, start_executor
+from blockalloc.runtime.gaps import Gaps
+from blockalloc.runtime.job import Job, Work
+from blockalloc.runtime.messages import BadTally, Failure, Lost, Message, Report, RoundOver, Suspended
+from blockalloc.core.notices import Warner, warn_user
+from blockalloc.api.options import Settings
+from blockalloc.runtime.coordinator.progress import Progress
+from blockalloc.runtime.coordinator.reorder import ReorderBuffer
+from blockalloc.runtime.coordinator.retries import SLOW_START_REMEDY, RetryPolicy, is_timeout
+from blockalloc.runtime.coordinator.rounds import Rounds
+from blockalloc.api.stats import StatsRecorder
+from blockalloc.runtime.coordinator.timeouts import CallTimer, guard_slow_start
+from blockalloc.core.errors import BlockallocError
+from blockalloc.io.scan import SeekPoints, Gap, Scan
+
+_DRAIN_SECONDS = 0.25  # after a failure, for finished work that is on its way
+_TURN_SECONDS = (
+    1.0  # for which an ordered scan's failure waits for the results before it, until they are handed out anew
+)
+
+
+class Start(NamedTuple):
+    """Where a job stands."""
+
+    gaps: list[Gap]
+    seek_points: SeekPoints | None = None
+    bad: BadTally | None = None
+    hash_seed: int | None = None  # that its workers have had so far
+
+
+def run(scan: Scan, work: Work, settings: Settings, start: Start | None = None) -> Generator[Report, None, None]:
+    """Yield reports that tile the gaps, by default the whole scan: in order, if the work asks for that.
+
+    While nothing arrives, an empty report comes now and then. Closing the generator stops the workers.
+    """
+    start = start or Start(scan.gaps())
+    gaps, bad_records = Gaps(scan, start.gaps, start.seek_points), BadRecordPolicy(scan, settings.on_error, start.bad)
+    stats = StatsRecorder(settings.stats, scan) if settings.stats else None
+    with contextlib.closing(scan), contextlib.closing(Progress(scan, settings.progress)) as progress:
+        (warner := Warner()).warn(scan.notices())
+        if not gaps.done:
+            driver = _Driver(scan, work, settings, gaps, progress, stats, warner)
+            try:
+                with contextlib.closing(driver):
+                    reports = driver.reports(start.hash_seed)
+                    for report in guard_slow_start(reports, settings.timeout) if settings.timeout else reports:
+                        if report.bad:
+                            bad_records.accept(report.bad, driver.first_undelivered)
+                        yield report
+            except GeneratorExit:
+                bad_records.warn()  # the consumer has seen enough, but not these
+                raise
+            driver.raise_failure()
+        progress.recount([])
+        bad_records.warn()
+
+
+class _Driver:
+    def __init__(
+        self,
+        scan: Scan,
+        work: Work,
+        settings: Settings,
+        gaps: Gaps,
+        progress: Progress,
+        stats: StatsRecorder | None,
+        warner: Warner,
+    ) -> None:
+        self._scan = scan
+        self._work = work
+        self._settings = settings
+        self._progress = progress
+        self._stats = stats
+        self._warner = warner
+        self._gaps = gaps
+        self._reorder = ReorderBuffer(scan, gaps.remaining()) if work.ordered else None
+        self._retries = RetryPolicy(scan, settings.retries)
+        self._workers = count_workers(scan, gaps.remaining(), settings)
+        self._pid = os.getpid()
+        self._executor: Executor | None = None
+        self._rounds: Rounds
+        self._timer: CallTimer | None = None
+        self._failure: Failure | None = None
+        self._deadline = self._reminder = float("inf")
+
+    def reports(self, hash_seed: int | None) -> Iterator[Report]:
+        settings, scan = self._settings, self._scan
+        if self._stats:
+            self._stats.ensure_rows(self._workers)
+        heartbeat, timeline, memory = bool(settings.progress), self._stats is not None, settings.worker_memory
+        job = Job(scan, self._work, settings.init, settings.batch_bytes, heartbeat, timeline, scan.chain, memory)
+        executor = start_executor(job, self._workers, settings, hash_seed)
+        rounds = Rounds(scan, settings, executor, self._gaps, self._retries, self._progress, self._reorder)
+        self._executor, self._rounds = executor, rounds
+        if settings.timeout:
+            self._timer = CallTimer(rounds.activity, self._workers, settings.timeout)
+
+        for message in executor.run(rounds.begin()):
+            yield from self._handle(message)
+            self._pump()
+            for worker in self._timer.poll(executor.is_backlogged) if self._timer else ():
+                executor.kill(worker)
+            if self._gaps.done or self._may_fail():
+                return
+            rounds.advance()
+        self._pump()
+        if not self._failure:
+            raise BlockallocError(f"internal error: {self._gaps.remaining()[0]} was skipped. Please report this bug.")
+
+    def first_undelivered(self) -> tuple[int, int] | None:
+        return self._reorder.due() if self._reorder else self._gaps.first()
+
+    def raise_failure(self) -> None:
+        """Called once the workers have stopped, because numbering a line means reading up to it."""
+        if self._failure is None:
+            return
+        (error, location, _), self._failure = self._failure, None
+        if location is not None and isinstance(error, Exception):
+            self._scan.annotate(error, location)
+        if is_timeout(error):
+            error.add_note(SLOW_START_REMEDY)
+        try:
+            raise error
+        finally:
+            del error  # or this frame and the traceback would keep each other alive
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:
+            return  # a forked copy of a running scan must leave the real one alone
+        if self._executor is None:
+            return
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._rounds.close)
+            stack.callback(self._executor.close, finished=self._gaps.done)
+            self._rounds.stop(finished=self._gaps.done)
+
+    def _pump(self) -> None:
+        if feeder := self._rounds.feeder:
+            self._warner.warn(feeder.notices())
+            if failure := feeder.pump():
+                self._fail(failure)
+
+    def _handle(self, message: Message | None) -> Iterator[Report]:
+        rounds = self._rounds
+        match message:
+            case Report():
+                yield from self._commit(message)
+            case RoundOver(worker, kept, outgrown=True):
+                rounds.end()
+                if kept:
+                    rounds.relieve(kept)
+                rounds.leave(worker, None)
+                if self._retries.record_outgrowing(worker):
+                    warn_user(
+                        "workers outgrow `worker_memory` with their first batch, so the scan is slow; raise it",
+                        RuntimeWarning,
+                    )
+            case RoundOver(worker, kept):
+                rounds.leave(worker, kept)
+            case Failure():
+                self._fail(message)
+            case Lost(worker):
+                rounds.end()
+                self._judge(message)
+                rounds.leave(worker, None)
+            case Suspended(worker) if rounds.of(worker) is rounds.latest:
+                rounds.end()  # so that the others get whatever it has claimed and not begun
+            case None:
+                if time.monotonic() > self._reminder:
+                    self._reminder = float("inf")
+                    rounds.end()  # a worker that failed may have dropped an earlier batch
+                yield Report()
+
+    def _judge(self, lost: Lost) -> None:
+        error: Exception | None
+        if self._timer and (activity := self._timer.take_overdue(lost.worker)):
+            error = self._retries.record_timeout(activity, self._settings.timeout or 0)
+        else:
+            activity, queue = self._rounds.activity(lost.worker), self._rounds.of(lost.worker).queue
+            was_reading = queue is not None and queue.is_producing(lost.worker)
+            error = self._retries.record_death(lost, activity, was_reading)
+        if error:
+            turn = activity.span[:2] if activity and isinstance(error, TimeoutError) else None
+            self._fail(Failure(error, None, turn))
+
+    def _commit(self, report: Report) -> Iterator[Report]:
+        """The one place where work comes to count."""
+        if self._stats:
+            self._stats.add(report.worker, report.metrics)
+        self._progress.advance(report.metrics.bytes)
+        if not report.spans:
+            return
+        if report.notices:
+            self._warner.warn(report.notices)
+        self._gaps.fill(report)
+        self._rounds.count_report(report.worker)
+        if self._rounds.feeder:
+            self._rounds.feeder.release(report)
+        self._retries.record_progress(report.worker, report.metrics.batches)
+        backpressure = self._rounds.of(report.worker).backpressure
+        if self._reorder:
+            yield from self._reorder.accept(report, backpressure)
+        else:
+            if backpressure:
+                backpressure.release_input(report)
+                backpressure.release_result(report)
+            yield report
+
+    def _fail(self, failure: Failure) -> None:
+        known = self._failure
+        if known is None or (known.turn and failure.turn and failure.turn < known.turn):
+            self._failure, self._rounds.limit = failure, failure.turn
+        # In an ordered scan a failure waits its turn, so that the results and the error are a serial loop's.
+        if self._reorder is None or failure.turn is None:
+            self._deadline = min(self._deadline, time.monotonic() + _DRAIN_SECONDS)
+            self._rounds.stop()
+        elif self._executor and self._executor.has_rounds:
+            self._reminder = time.monotonic() + _TURN_SECONDS
+
+    def _may_fail(self) -> bool:
+        if self._failure is None:
+            return False
+        turn = self._failure.turn
+        return time.monotonic() > self._deadline or bool(self._reorder and turn and self._reorder.has_reached(turn))

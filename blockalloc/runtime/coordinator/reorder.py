@@ -1,0 +1,52 @@
+"""Puts reports back into input order."""
+
+from collections.abc import Iterator
+
+from blockalloc.runtime.shared.backpressure import Backpressure
+from blockalloc.runtime.messages import Report
+from blockalloc.io.scan import Gap, Scan, Span
+
+
+class ReorderBuffer:
+    """Holds each report until all before it have been delivered, and only then gives its worker credit for more."""
+
+    _backpressure: Backpressure | None = None
+
+    def __init__(self, scan: Scan, gaps: list[Gap]) -> None:
+        self._scan = scan
+        self._later = scan.spans_of(gaps)
+        self._due = next(self._later, None)
+        self._held: dict[tuple[int, int], tuple[Report, Backpressure | None]] = {}
+
+    def start_round(self, backpressure: Backpressure) -> None:
+        self._backpressure = backpressure
+        self._publish_due()
+
+    def due(self) -> tuple[int, int] | None:
+        return self._due and self._due[:2]
+
+    def has_reached(self, turn: tuple[int, int]) -> bool:
+        return self._due is None or self._due[:2] >= turn
+
+    def accept(self, report: Report, charged: Backpressure | None) -> Iterator[Report]:
+        """The reports that are now due. `report` has one span, and was charged to its own round."""
+        part, start, _ = report.spans[0]
+        is_ahead = self._due and part != self._due.part and self._scan.parts[part].may_run_ahead(start)
+        if is_ahead and charged and charged is self._backpressure:
+            charged.release_input(report)  # so that only the size of its results holds its worker back
+            report = report._replace(input_bytes=0)
+        self._held[part, start] = report, charged
+
+        while self._due and (held := self._held.pop(self._due[:2], None)):
+            report, charged = held
+            part, stop = self._due.part, report.spans[0].stop
+            self._due = Span(part, stop, self._due.stop) if stop < self._due.stop else next(self._later, None)
+            if charged and charged is self._backpressure:
+                charged.release_input(report)
+                charged.release_result(report)
+            self._publish_due()
+            yield report
+
+    def _publish_due(self) -> None:
+        if self._due and self._backpressure:
+            self._backpressure.set_due(*self._due[:2])

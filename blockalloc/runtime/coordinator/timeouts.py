@@ -1,0 +1,73 @@
+"""The `timeout` option. Workers only say which call they are in, so a call that holds the GIL is seen too."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from blockalloc.runtime.shared.control import Activity
+from blockalloc.runtime.messages import ANYWHERE, Report
+from blockalloc.runtime.coordinator.retries import SLOW_START_REMEDY, is_timeout
+
+_MOST_STALLS, _MOST_HELD = 5, 1000
+_POLL_SECONDS = 0.02
+_AWAY_SECONDS = 0.08  # a longer step was the consumer's time
+_LONGEST_STEP_SECONDS = 0.25  # the workers were probably suspended too, if the caller was for longer
+
+
+class CallTimer:
+    def __init__(self, activity_of: Callable[[int], Activity | None], workers: int, seconds: float) -> None:
+        self._overdue: dict[int, Activity] = {}  # by worker
+        self._activity_of = activity_of
+        self._seconds = seconds
+        self._seen: list[tuple[Activity | None, float]] = [(None, 0.0)] * workers  # each with how long it has lasted
+        self._polled = time.monotonic()
+
+    def take_overdue(self, worker: int) -> Activity | None:
+        """Of one that has died: the call that it was killed for, if it was."""
+        self._seen[worker] = None, 0.0
+        return self._overdue.pop(worker, None)
+
+    def poll(self, is_backlogged: Callable[[int], bool]) -> list[int]:
+        """The workers whose call has just run out of time."""
+        step = (now := time.monotonic()) - self._polled
+        if step < _POLL_SECONDS:
+            return []
+        self._polled, late = now, []
+        for worker, (before, lasted) in enumerate(self._seen):
+            activity = self._activity_of(worker)
+            if activity != before:
+                lasted = 0.0
+            elif step < _AWAY_SECONDS or not is_backlogged(worker):  # else it may have been waiting to log
+                lasted += min(step, _LONGEST_STEP_SECONDS)
+            self._seen[worker] = activity, lasted
+            if activity and activity.call and lasted >= self._seconds and worker not in self._overdue:
+                self._overdue[worker] = activity
+                late.append(worker)
+        return late
+
+
+def guard_slow_start(reports: Iterator[Report], seconds: float) -> Iterator[Report]:
+    """The same reports, unless records time out in a step that none has got through.
+
+    Then each new worker is probably killed in its first call, and the records are not at fault. They are held back
+    until that is known, so that neither `on_error` nor a checkpoint takes them for bad.
+    """
+    held: list[Report] = []
+    stalls: list[int] = []  # the stage of each such record
+    passed = -1  # the last stage that a record has got through
+    for report in reports:
+        if report.bad:
+            passed = max([passed, *(at for at, stage in enumerate(report.bad.stages) if stage.first_good != ANYWHERE)])
+            stalls += [bad.stage for bad in report.bad.explained if is_timeout(bad.error)]
+            stalls = [stage for stage in stalls if stage > passed]
+        if len(stalls) >= _MOST_STALLS:
+            break
+        held += [report] if report.spans or not stalls else []
+        if not stalls or len(held) > _MOST_HELD:
+            yield from held
+            held, stalls = [], []
+    if len(stalls) > 1:
+        raise TimeoutError(
+            f"the function's first call never finishes within the `timeout` of {seconds:g} s: {len(stalls)} records "
+            f"were tried, each in a new worker. {SLOW_START_REMEDY}; or raise `timeout`"
+        )
+    yield from held

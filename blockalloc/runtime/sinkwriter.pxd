@@ -1,0 +1,6 @@
+cdef class SinkWriter:
+    cdef public bint full, portable
+    cdef public double load
+    cdef public long long held_bytes
+
+    cpdef add(self, result)

@@ -1,0 +1,374 @@
+"""The worker's half of the engine: the same loop in the caller, a thread, a process or a Dask task."""
+
+import functools
+from collections.abc import Callable, Generator, Iterator
+from time import perf_counter, sleep
+from typing import TYPE_CHECKING, Any
+
+from blockalloc.runtime.shared.backpressure import Credit
+from blockalloc.steps.badrecords import locate
+from blockalloc.runtime.worker.batches import BatchReader
+from blockalloc.runtime.worker.claims import BlockClaims, Claims
+from blockalloc.runtime.shared.control import WorkerControl
+from blockalloc.runtime.job import Job, Round
+from blockalloc.core.machine import resident_memory
+from blockalloc.runtime.messages import ANYWHERE, Failure, Message, QueuedBatch, RoundOver
+from blockalloc.runtime.worker.remainders import Remainders, split
+from blockalloc.runtime.worker.reporter import Reporter
+from blockalloc.steps.base import Chain, PoisonRecords, Outcome
+from blockalloc.io.scan import SeekPoints, Location, Span
+
+if TYPE_CHECKING:
+    from blockalloc.runtime.shared.batchqueue import Helper
+
+_LONGEST_PAUSE_SECONDS = 0.02
+_SLICE_SECONDS = 0.05  # after this a chain's batch ends, and the rest of it can go to other workers
+
+
+class Scanner:
+    """One worker for one scan. If it `pickles`, results leave it pickled."""
+
+    def __init__(self, job: Job, worker: int, pickles: bool) -> None:
+        self._job = job
+        self._worker = worker
+        self._fn = job.work.fn
+        self._init = job.init
+        self._state: object = None
+        self._batches = BatchReader(job.scan, job.batch_bytes, job.work.backpressure)
+        self._reporter = Reporter(job, worker, pickles)
+        self._control: WorkerControl | None = None
+        self._credit: Credit | None = None
+        self._helper: Helper | None = None
+        self._should_stop: Callable[[], bool] | None = None
+        self._chain = job.chain
+        self._slice_seconds = _SLICE_SECONDS * job.scan.batch_scale
+        self._remainders = Remainders(job.scan)
+        self._held = self._remainders.held
+        self._poison: dict[int, PoisonRecords] = {}
+        self._worker_memory = job.worker_memory or 0
+        self._claiming = self._holding = self._outgrown = False
+        self._batch: Any = None  # while holding: the latest read's batch, which has not been dealt with
+        self._location: Location | None = None  # these two are for a failure
+        self._turn: tuple[int, int] | None = None
+        self._limit: tuple[int, int] | None = None  # after a failure: the last place that is still wanted
+
+    def run_round(self, round: Round) -> Iterator[Message]:
+        """Scan whatever this worker can claim or is handed."""
+        self._reporter.start_round(round.after_death)
+        yield from self._run(functools.partial(self._join, round))
+        self._control = self._credit = self._helper = None
+        yield RoundOver(self._worker, self._batches.kept(), self._outgrown)
+
+    def run_spans(
+        self, spans: list[Span], seek_points: SeekPoints, batches: BatchReader, should_stop: Callable[[], bool]
+    ) -> Iterator[Message]:
+        """Scan these in order, for a scheduler that hands out the work itself. The caller closes `batches`."""
+        self._batches, self._should_stop = batches, should_stop
+        self._reporter.report_only_at_end()
+        nbytes = sum([span.stop - span.start for span in spans])
+        return self._run(lambda: batches.follow(Claims(batches.scan, spans), seek_points, nbytes))
+
+    def close(self) -> None:
+        self._batches.close()
+
+    def _join(self, round: Round) -> None:
+        scan, work = self._job.scan, self._job.work
+        self._control = WorkerControl(round.control, self._worker, scan)
+        self._poison = round.poison
+        self._credit = Credit(round.backpressure, self._worker) if round.backpressure else None
+        if round.queue:
+            credit = self._credit if work.ordered else None
+            self._helper = round.queue.helper(self._worker, credit, scan, work.backpressure)
+        claims = BlockClaims(scan, round.blocks, round.kept.get(self._worker, ()))
+        self._batches.follow(claims, round.seek_points, round.blocks.bytes_per_worker)
+        self._batches.recount()
+
+    def _run(self, begin: Callable[[], None]) -> Iterator[Message]:
+        try:
+            while (failure := (yield from self._run_until_failure(begin))) is not None:
+                yield failure
+                if not self._retreat(failure):
+                    break
+                begin = _nothing
+        finally:
+            self._holding, self._batch, self._limit = False, None, None
+            self._held.clear()
+            if self._helper is not None:
+                self._helper.retire()
+
+    def _run_until_failure(self, begin: Callable[[], None]) -> Generator[Message, None, Failure | None]:
+        reporter, failure = self._reporter, None
+        try:
+            self._initialise()
+            begin()
+            self._claiming = self._claiming or self._limit is None
+            reporter.postpone(0)
+            while (report := self._scan_or_locate()) is not None:
+                began = perf_counter()
+                yield report
+                if report.spans:
+                    if self._control is not None:
+                        self._control.reported()
+                    reporter.postpone(perf_counter() - began)
+                del report
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            failure = Failure(error, self._location, self._turn)
+        # What came before a failure is sound, and a checkpoint wants it.
+        if reporter.can_report() and (failure is None or isinstance(failure.error, Exception)):
+            try:
+                yield reporter.report(self._batches, self._credit)
+            except Exception as error:
+                failure = failure or Failure(error)
+        return failure
+
+    def _retreat(self, failure: Failure) -> bool:
+        """Whether to go on with what comes before a failure: an ordered scan's pipe may have no other worker left."""
+        self._reporter, self._location, self._turn = self._reporter.renewed(), None, None
+        if not (self._job.work.ordered and failure.turn and isinstance(failure.error, Exception)):
+            return False
+        self._limit = limit = min(self._limit or ANYWHERE, (failure.turn[0], failure.turn[1] - 1))
+        if limit[1] < 0:
+            self._limit = limit = limit[0] - 1, ANYWHERE[1]
+        self._held[:] = [held for held in self._held if held[0][:2] <= limit]
+        self._holding = self._holding and (self._batches.index, self._batches.start) <= limit
+        may_be_fed = not self._job.scan.size_is_known or self._worker_memory > 0
+        return may_be_fed and limit[0] >= 0 and self._control is not None
+
+    def _initialise(self) -> None:
+        init, self._init = self._init, None
+        if init is not None:
+            try:
+                self._state = init()
+            except Exception as error:
+                error.add_note("in the scan's `init`")
+                raise
+
+    def _scan_or_locate(self) -> Any:
+        try:
+            return self._scan_until_report()
+        except BaseException as error:
+            batches = self._batches
+            self._turn = self._turn or (batches.index, batches.start)
+            self._location = self._location or Location(Span(*self._turn, batches.span_stop))
+            if isinstance(error, StopIteration):
+                raise RuntimeError("the function raised StopIteration") from error  # as a generator would
+            raise
+
+    def _scan_until_report(self) -> Any:
+        """Scan until a report is due, and return it; None once nothing is left, or the round is stopped.
+
+        This loop is the whole fixed cost of a batch.
+        """
+        batches, reporter, began, idle = self._batches, self._reporter, perf_counter(), 0.0
+        while True:
+            busy = self._holding or len(self._held) > 0
+            if self._claiming and not (self._holding or self._outgrown) and not (busy and self._has_own_remainder()):
+                self._read()
+                busy = busy or self._holding
+            if not busy and self._helper is None:
+                return None
+            if self._is_stopped():
+                self._put_back()
+                return None
+
+            if (
+                (len(self._held) > 0 and self._carry_on(began))
+                or (self._holding and self._deal_with_batch(began))
+                or (self._helper is not None and self._help(self._helper, busy, began))
+            ):
+                now, idle = perf_counter(), 0.0
+            elif not busy and self._helper is not None and self._helper.slots.is_over():
+                return None
+            else:
+                self._wait(busy, idle)
+                now = perf_counter()
+                idle += now - began
+
+            if (report := reporter.report_if_due(now, batches, self._credit)) is not None:
+                return report
+            self._turn, began = None, now
+
+    def _has_own_remainder(self) -> bool:
+        """If all that it holds is later work that it took from others, what it has claimed itself may be due."""
+        return self._held[0][0][:2] < (self._batches.index, self._batches.stop)
+
+    def _read(self) -> None:
+        batches = self._batches
+        self._turn = None
+        if not batches.advance() or (self._limit is not None and (batches.index, batches.start) > self._limit):
+            self._claiming = False
+            if self._helper is not None:
+                self._helper.start_helping()
+            return
+        if self._control is not None:
+            length = batches.claims.part.next_read_bytes(batches.start, batches.span_stop)
+            self._control.announce(batches.index, batches.start, batches.start + length, False)
+        self._batch, self._holding = batches.read(), True
+
+    def _put_back(self) -> None:
+        if self._holding:
+            self._batches.put_back(self._batches.queued(None, retained=False))
+        for queued, _, _ in reversed(self._held):
+            self._batches.put_back(queued)
+
+    def _deal_with_batch(self, began: float) -> bool:
+        """Hand over or scan the batch that was read, if this worker may."""
+        batches, reporter, batch = self._batches, self._reporter, self._batch
+        if self._helper is not None and batches.exclusive and self._hand_over():
+            reporter.meter.count_time(perf_counter() - began)
+            return True
+        if self._credit is not None and not self._credit.allows(batches.index, batches.start):
+            return False
+        if not self._hold(batches.index, batches.start, batches.stop):
+            return False
+        if self._helper is not None:
+            self._helper.set_blocked(False)
+        self._holding, self._batch = False, None  # so that its memory can be reused
+        if self._chain is not None:
+            self._scan_queued(batches.queued(None, retained=False), batch, batches.exclusive, began)
+            return True
+        now = self._call(batch, batches.index, batches.exclusive)
+        reporter.meter.count(batches.index, batches.stored_start, batches.stored_stop, batch is not None, began, now)
+        reporter.add(batches.index, batches.start, batches.stop, batches.input_bytes, batches.seek_point)
+        return True
+
+    def _carry_on(self, began: float) -> bool:
+        """Share the earliest remainder, and scan a slice of it if this worker may."""
+        if self._helper is not None:
+            self._remainders.share(self._helper)
+        queued, batch, _ = self._held[0]
+        if self._credit is not None and not self._credit.allows(queued.part, queued.start):
+            return False
+        if not self._hold(queued.part, queued.start, queued.stop):
+            return False
+        if self._helper is not None:
+            self._helper.set_blocked(False)
+        del self._held[0]
+        self._scan_queued(queued, batch, False, began)
+        return True
+
+    def _hand_over(self) -> bool:
+        helper, batches = self._helper, self._batches
+        assert helper is not None
+        wanted, threads = helper.demand(batches.index)
+        batches.use_threads(threads)
+        try:
+            if not (wanted and helper.put(batches.queued(self._batch, retained=False))):
+                return False
+        except OSError:  # no room for a very long one
+            return False
+        self._holding, self._batch = False, None
+        batches.sizer.follow(helper.wanted_bytes())
+        return True
+
+    def _help(self, helper: "Helper", busy: bool, began: float) -> bool:
+        """Scan one batch from the queue, if this worker may."""
+        if busy:
+            helper.set_blocked(True)
+        if self._chain is not None:
+            helper.set_holding(busy or helper.slots.count_ready(ANYWHERE[0]) > 0)
+        limit = ANYWHERE if self._credit is None else self._credit.helping_limit()
+        if limit is None or (taken := helper.take(*min(limit, self._limit or limit), self._batches.notices)) is None:
+            helper.set_holding(busy)
+            return False
+        queued, batch = taken
+        if not self._hold(queued.part, queued.start, queued.stop):
+            return False
+        helper.set_holding(self._chain is not None)
+        if batch is not None:
+            self._batches.sizer.resume_from(batch.stop - batch.start)
+        self._scan_queued(queued, batch, True, began)
+        return True
+
+    def _wait(self, busy: bool, idle: float) -> None:
+        if self._control is not None:
+            self._control.announce(0, 0, 0, False)
+        if self._helper is not None and not busy and (self._credit is None or self._credit.has_room()):
+            self._helper.slots.wait(_LONGEST_PAUSE_SECONDS)
+        else:  # for the consumer, who tells nobody
+            sleep(min(50e-6 + idle / 4, _LONGEST_PAUSE_SECONDS))
+
+    def _hold(self, part: int, start: int, stop: int) -> bool:
+        """False if the round has ended, so that this span is another round's."""
+        if self._control is None:
+            return True
+        if not self._control.hold(part, start, stop):
+            return False
+        if self._control.full:
+            self._reporter.hurry()
+        return True
+
+    def _is_stopped(self) -> bool:
+        if self._control is not None:
+            return self._outgrown or self._control.stopped()
+        return self._should_stop is not None and self._should_stop()
+
+    def _scan_queued(self, queued: QueuedBatch, batch: Any, shared: bool, began: float) -> None:
+        self._turn = queued.part, queued.start
+        if self._chain is None or batch is None:
+            self._reporter.add_queued(queued, batch, began, self._call(batch, queued.part, shared))
+            return
+        called = perf_counter()
+        outcome = self._call_on_slice(self._chain, batch, queued.part)
+        now = self._observe(outcome.stop - batch.start, called, shared)
+        if outcome.stop < batch.stop:
+            (queued, batch), rest = split(self._batches.scan, queued, batch, outcome.stop)
+            self._remainders.keep(*rest, int((batch.stop - batch.start) * self._slice_seconds / (now - called)))
+        if queued.start < queued.stop:
+            self._reporter.add_queued(queued, batch, began, now)
+        if self._chain.skips:
+            self._reporter.add_bad(queued.part, queued.start, outcome)
+        if outcome.fatal:
+            self._turn, self._location = outcome.fatal[:2], locate(outcome.fatal)
+            raise outcome.fatal.error
+
+    def _call_on_slice(self, chain: Chain, batch: Any, index: int) -> Outcome:
+        slice = chain.slice(index, batch, self._reporter.wants_explained(index, batch.start))
+        if self._control is not None:
+            self._control.announce(index, batch.start, batch.stop, True)
+            self._control.watch(slice, self._poison.get(index))
+        try:
+            timed = chain.steps and not self._job.batch_bytes
+            if (records := slice.begin(self._slice_seconds if timed else None)) is not None:
+                records.state = self._state
+                self._reporter.collect(self._fn(records))
+            return slice.finish()
+        except BaseException as error:
+            location = self._batches.scan.locate(index, batch, error)
+            self._location = location if slice.has_record_in_hand() else Location(location.span)
+            raise
+
+    def _call(self, batch: Any, index: int, shared: bool) -> float:
+        """Call the function, if there is a batch, and return the time. Others may be given more of a `shared` part."""
+        began: float = perf_counter()
+        if batch is None:
+            return began
+        start, stop = batch.start, batch.stop
+        if self._control is not None:
+            self._control.announce(index, start, stop, True)
+        batch.state = self._state
+        try:
+            self._reporter.collect(self._fn(batch))
+        except BaseException as error:
+            self._location = self._batches.scan.locate(index, batch, error)
+            raise
+        return self._observe(stop - start, began, shared)
+
+    def _observe(self, nbytes: int, began: float, shared: bool) -> float:
+        """After a call. Returns the time."""
+        now: float = perf_counter()
+        sizer = self._batches.sizer
+        if self._control is not None:
+            self._control.end_call()
+        sizer.observe(nbytes, now - began, self._reporter.writer.load)
+        if shared and self._helper is not None and nbytes:
+            self._helper.advertise(sizer.run_bytes, nbytes, now - began)
+        if self._worker_memory:
+            self._outgrown = resident_memory() > self._worker_memory
+        return now
+
+
+def _nothing() -> None:
+    pass

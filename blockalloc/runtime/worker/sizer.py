@@ -1,0 +1,67 @@
+"""How many bytes a worker takes at a time."""
+
+import math
+
+from blockalloc.io.scan import BLOCK_BYTES, Scan
+
+_SMALLEST_BYTES = BLOCK_BYTES
+_AUTOMATIC_BYTES = 1 << 20  # stays in the CPU cache between the read and the function
+_CALL_SECONDS = 0.05  # what is taken cannot be stolen, so this bounds how long others may idle at the end
+_GROWTH = 4
+# A function that runs at gigabytes a second is mostly its own fixed cost, such as NumPy's for each call.
+_FASTEST_BYTES = 4 << 20
+_FASTEST_CALL_SECONDS = 0.001
+# Small batches for such a function are read a few at a time, which saves system calls and still fits the CPU cache.
+# Their blocks are still taken one batch at a time, so that they can be stolen.
+_AHEAD_BYTES = 384 << 10
+
+
+def full_run_bytes(scan: Scan, batch_bytes: int | None) -> int:
+    if batch_bytes is None:
+        return _AUTOMATIC_BYTES * scan.batch_scale
+    batch_bytes = min(batch_bytes, 1 << 60)
+    # Leave room for the last record to overhang, or every other run would need a second, tiny batch.
+    return batch_bytes - min(batch_bytes // 8, BLOCK_BYTES) if scan.overhangs else batch_bytes
+
+
+class BatchSizer:
+    """Large runs while calls are cheap, down to one block while they are slow. A given `batch_bytes` is the most."""
+
+    def __init__(self, scan: Scan, batch_bytes: int | None, backpressure: bool) -> None:
+        self.batch_bytes = min(batch_bytes or 0, 1 << 60)  # 0: automatic
+        self._largest = _AUTOMATIC_BYTES if backpressure else _FASTEST_BYTES  # credit is counted in full batches
+        self._full = full_run_bytes(scan, batch_bytes)
+        self._call_seconds = _CALL_SECONDS * scan.batch_scale
+        self._adapts = not batch_bytes or (scan.output_sizes_batches and batch_bytes > 8 * _SMALLEST_BYTES)
+        if batch_bytes:
+            self._largest, self._call_seconds = 0, math.inf
+        self.run_bytes = _SMALLEST_BYTES if self._adapts else self._full
+        self.ahead_bytes = 0  # a shorter run may be read together with those after it, up to this size
+
+    def observe(self, nbytes: int, seconds: float, load: float) -> None:
+        """The function took `seconds` for a batch of `nbytes`. A `load` above 1 says that it gave too much."""
+        if not self._adapts:
+            self.run_bytes = self._full
+            self.ahead_bytes = _AHEAD_BYTES if seconds < _FASTEST_CALL_SECONDS else 0
+            return
+        load = max(load, seconds / self._call_seconds, 1e-6)
+        fitting = int(nbytes / load)
+        largest = max(self._full, min(int(fitting * _FASTEST_CALL_SECONDS / _CALL_SECONDS), self._largest))
+        if load > 1:
+            self.run_bytes = max(_SMALLEST_BYTES, min(fitting, self.run_bytes, largest))
+        elif fitting > self.run_bytes:
+            self.run_bytes = min(fitting, _GROWTH * self.run_bytes, largest)
+
+    def follow(self, run_bytes: int) -> None:
+        """Read runs of the size that those who call the function ask for, if they have said."""
+        if run_bytes and self._adapts:
+            self.run_bytes = run_bytes
+
+    def resume_from(self, nbytes: int) -> None:
+        """A batch that somebody else sized is about to be observed."""
+        if self._adapts:
+            self.run_bytes = max(self.run_bytes, min(nbytes, self._full))
+
+    def observe_nothing(self) -> None:
+        """A run lay inside one long record."""
+        self.run_bytes = min(_GROWTH * self.run_bytes, max(self._full, _AUTOMATIC_BYTES))

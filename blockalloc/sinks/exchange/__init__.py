@@ -1,0 +1,1 @@
+"""Sinks whose results are spilled, and read again by further stages."""

@@ -1,0 +1,1 @@
+"""Output to files, for `save` and `write`."""

@@ -1,0 +1,98 @@
+"""Compressing again the files that came in small pieces, as with many keys, slow functions or strict filters."""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections import deque
+from typing import Any
+
+from blockalloc.runtime.coordinator import driver
+from blockalloc.api.options import Settings
+from blockalloc.core.errors import WorkerLostError
+from blockalloc.io.buffer import ReadBuffer
+from blockalloc.io.codecs import named_codec
+from blockalloc.io.codecs.decoded import DecompressedSource
+from blockalloc.io.local import OpenFile
+from blockalloc.io.parts import SequentialPart
+from blockalloc.io.scan import Location, Scan
+from blockalloc.io.readers import Reader
+from blockalloc.sinks.stream import each_batch
+from blockalloc.sinks.files.manifest import OutputFile
+from blockalloc.sinks.files.packer import MEMBER_BYTES, compressor
+from blockalloc.io.staging.folder import Staging
+
+_SMALL_PIECE_BYTES = 48 << 10  # on average; these take about a fifth more room than long ones
+_GROUP_BYTES = 1 << 20  # of files for one call
+_INLINE_BYTES = 2 << 20  # less than this is not worth waking workers for
+
+Move = tuple[str, str]
+
+
+class _Group:
+    """Some files, each with the path of its replacement. To the engine it is a batch."""
+
+    start, stop, state = 0, 1, None
+
+    def __init__(self, moves: list[Move]) -> None:
+        self.moves = moves
+
+
+class _GroupScan(Scan):
+    def __init__(self, groups: list[list[Move]]) -> None:
+        self._groups = groups
+        self.parts = [SequentialPart("unfinished output", 1)] * len(groups)
+
+    def open(self, part: int, buffer: ReadBuffer) -> Reader:
+        return _GroupReader(self._groups[part])
+
+    def describe(self, location: Location) -> str:
+        return "while compressing small pieces of output again"
+
+
+class _GroupReader(Reader):
+    def __init__(self, moves: list[Move]) -> None:
+        self._moves = moves
+        self.stored = 0
+
+    def read(self, run_bytes: int, batch_bytes: int) -> _Group:
+        self.offset = self.stop
+        return _Group(self._moves)
+
+
+def repack(staging: Staging, files: list[OutputFile], codec: str, settings: Settings) -> None:
+    """Gives those files new numbers and lengths. The old ones stay, since a checkpoint may count on them."""
+    chosen = [file for file in files if file.pieces > 1 and file.ends - file.begins < file.pieces * _SMALL_PIECE_BYTES]
+    if not chosen:
+        return
+    groups: list[list[Move]] = []
+    size = _GROUP_BYTES
+    for number, file in enumerate(chosen, files[-1].number + 1):
+        if size >= _GROUP_BYTES:
+            groups.append([])
+            size = 0
+        groups[-1].append((staging.path(file.number), staging.path(number)))
+        file.number, size = number, size + file.ends - file.begins
+    inline = len(groups) == 1 or sum(file.ends - file.begins for file in chosen) < _INLINE_BYTES
+    settings = Settings(0 if inline else settings.workers, settings.threads, sync=False)
+    scan, work = _GroupScan(groups), each_batch(functools.partial(_repack, codec), ordered=False)
+    try:
+        deque(driver.run(scan, work, settings), maxlen=0)
+    except WorkerLostError:  # each death costs a whole file, and the job is too near its end to give up
+        deque(driver.run(scan, work, settings._replace(threads=True)), maxlen=0)
+    for file in chosen:
+        file.length = os.path.getsize(staging.path(file.number))
+    staging.sync([file.number for file in chosen])
+
+
+def _repack(codec: str, group: Any) -> None:
+    compress = compressor(codec)
+    for old, new in group.moves:
+        source = DecompressedSource(OpenFile.pin(old, old), named_codec(codec), False, {})
+        with contextlib.closing(source), open(new, "wb") as output:
+            for offset in itertools.count(0, MEMBER_BYTES):
+                data, at_end = source.fetch(offset, MEMBER_BYTES)
+                if data or not offset:
+                    output.write(compress(data))
+                if at_end:
+                    break

@@ -1,0 +1,270 @@
+"""The loop over one batch's records that calls a chain's functions, and meets the bad records."""
+
+cimport cython
+from cpython.bool cimport bool
+from cpython.bytes cimport PyBytes_AS_STRING
+from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from libc.stdint cimport uint64_t
+from posix.time cimport clock_gettime, clockid_t, timespec
+
+from blockalloc.allocator.atomics cimport ba_store_relaxed
+from blockalloc.allocator.mapping cimport Mapping
+from blockalloc.formats.text.splitter cimport Records, byte_ptr
+
+import types
+
+from blockalloc.core import errors
+
+
+cdef extern from *:
+    """
+    #ifdef CLOCK_MONOTONIC_COARSE
+    #define BA_CHEAP_CLOCK CLOCK_MONOTONIC_COARSE
+    #else
+    #define BA_CHEAP_CLOCK CLOCK_MONOTONIC
+    #endif
+    #define BA_SAME(reference) (reference)
+    """
+    clockid_t BA_CHEAP_CLOCK
+    object take_reference "BA_SAME"(PyObject *reference)
+
+    # Declared by hand, so that a record's place can be noted between a failed read and its exception.
+    PyObject *PyIter_Next(object iterator)
+    PyObject *raise_pending "PyErr_Occurred"() except *
+    object PyObject_CallOneArg(PyObject *function, object argument)
+
+
+cdef object END = object()
+cdef object COROUTINE = types.CoroutineType
+cdef frozenset ALWAYS_TRUE = frozenset([COROUTINE, types.GeneratorType, types.AsyncGeneratorType])
+
+
+cdef inline long long nanoseconds() noexcept:
+    cdef timespec now
+    clock_gettime(BA_CHEAP_CLOCK, &now)
+    return now.tv_sec * 1_000_000_000LL + now.tv_nsec
+
+
+@cython.final
+cdef class RecordLoop:
+    """An iterator of what `steps`, each a function and whether it filters, make of `records`.
+
+    Those lie in [start, stop) of their file, and have `record_bytes` each unless they are text. The loop may end
+    early, by lowering `stop`: once its time is up, or before a bad record that is not to be skipped.
+    A record's stage is the number of filters that have kept it.
+    """
+
+    cdef object records
+    cdef Records text                # the same, if they are text
+    cdef tuple functions
+    cdef bytes filters
+    cdef long long start, record_bytes, deadline
+    cdef readonly long long stop
+    cdef readonly long long offset   # of the latest record
+    cdef readonly long long following
+    cdef readonly bint in_hand       # the latest record is in a step, or is the one that was handed out last
+    cdef readonly long long given    # records that have come through the steps
+    cdef readonly list first_good    # by stage, for those that a good record has reached: its offset
+    cdef readonly list leading       # by stage: the bad records that reached it before that one
+    cdef readonly list skipped       # the start and stop of each bad record
+    cdef readonly list errors        # the start, stop, stage and error of those that were to be explained
+    cdef readonly object error       # of the record at `stop`
+    cdef readonly bint met_poison
+    cdef bint skips
+    cdef Py_ssize_t explained
+    cdef Py_ssize_t stage            # of the latest record
+    cdef dict poison
+    cdef set left_out
+    cdef object peeked
+    cdef list settled                # reversed
+    cdef Mapping words
+    cdef uint64_t *watched
+    cdef uint64_t unwatched[2]
+
+    def __cinit__(self, records, long long start, long long stop, long long record_bytes, steps):
+        self.records, self.text = records, records if isinstance(records, Records) else None
+        self.start, self.following, self.stop, self.record_bytes = start, start, stop, record_bytes
+        self.functions = tuple([function for function, _ in steps])
+        self.filters = bytes([filters for _, filters in steps])
+        self.peeked, self.watched = END, self.unwatched
+        self.skipped, self.errors, self.first_good, self.leading = [], [], [], [0] * (1 + sum(self.filters))
+
+    def skip_bad(self, Py_ssize_t explained):
+        """Leave bad records out, and keep the errors of the first `explained`. The others are cheaper.
+
+        The first error of a later stage is kept too, if no good record has come so far.
+        """
+        self.skips, self.explained = True, explained
+        self.spare_explanations()
+
+    def repeat(self, set left_out not None):
+        """Give what an earlier loop gave, which skipped these offsets. Any other error is raised as it comes."""
+        self.left_out = left_out
+
+    def watch(self, Mapping words not None, size_t index, dict poison):
+        """Keep a word at 2 * offset + 1 while a record is in a step, and one higher after. The next has its stage.
+
+        `poison` has an error and a stage, by offset, for each record that no step may be given.
+        """
+        self.words, self.poison = words, poison or None
+        if self.functions:
+            self.watched = words.word(index + 1) - 1
+
+    def limit_time(self, double seconds):
+        self.deadline = nanoseconds() + <long long>(seconds * 1e9)
+
+    def end_here(self):
+        """The records that have not been read are left for another batch."""
+        self.stop = min(self.stop, self.following)
+
+    def peek(self):
+        """Whether there is a first record."""
+        self.peeked = self.compute()
+        self.in_hand = False
+        return self.peeked is not END
+
+    def settle(self, bint keep):
+        """Compute the rest, so that `stop` and the bad records are final. Returns what is still to be handed out."""
+        if self.settled is None:
+            rest = [] if self.peeked is END else [self.peeked]
+            self.peeked = END
+            while (record := self.compute()) is not END:
+                if keep:
+                    rest.append(record)
+            self.settled, self.watched = rest[::-1], self.unwatched
+        return self.settled[::-1]
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.peeked is not END:
+            record, self.peeked, self.in_hand = self.peeked, END, True
+        elif self.settled is None:
+            record = self.compute()
+        else:
+            record = self.settled.pop() if self.settled else END
+        if record is END:
+            raise StopIteration
+        return record
+
+    cdef inline object compute(self):
+        while True:
+            try:
+                return self.next_wanted()
+            except Exception as error:
+                ba_store_relaxed(self.watched, 2 * self.offset + 2)
+                self.reject(error)
+            except SystemExit as error:
+                self.skips = False
+                self.reject(unlike_an_exit(error))
+
+    cdef object next_wanted(self):
+        # Ordering: relaxed. The watched word publishes nothing else, and is read on a timer or after a death.
+        cdef Py_ssize_t step, steps = PyTuple_GET_SIZE(self.functions)
+        cdef char *filters = PyBytes_AS_STRING(self.filters)
+        cdef PyObject *read
+        cdef bint wanted
+        while self.following < self.stop:
+            if self.deadline and self.following > self.start and nanoseconds() > self.deadline:
+                self.stop = self.following
+                break
+            self.in_hand = wanted = True
+            self.stage = 0
+            read = PyIter_Next(self.records)
+            self.find_record()
+            if read == NULL:
+                raise_pending()
+                self.following = self.stop
+                break
+            record = take_reference(read)
+            if self.left_out is not None and self.offset in self.left_out:
+                continue
+            if self.poison is not None and self.offset in self.poison:
+                self.met_poison, self.deadline = True, 1  # so that it is reported before the next death
+                error, self.stage = self.poison.pop(self.offset)
+                error.args = (f"{error}: {errors.shown(self.text.record())}" if self.text is not None else str(error),)
+                raise error
+            ba_store_relaxed(self.watched + 1, 0)
+            ba_store_relaxed(self.watched, 2 * self.offset + 1)
+            for step in range(steps):
+                result = PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record)
+                if type(result) is COROUTINE or (filters[step] and type(result) is not bool and is_lazy(result)):
+                    self.skips = False
+                    raise never_run(result)
+                if not filters[step]:
+                    record = result
+                elif result:
+                    self.stage += 1
+                    ba_store_relaxed(self.watched + 1, self.stage)
+                else:
+                    wanted = False
+                    break
+            ba_store_relaxed(self.watched, 2 * self.offset + 2)
+            while len(self.first_good) <= self.stage:
+                self.first_good.append(self.offset)
+            if wanted:
+                self.given += 1
+                return record
+        self.in_hand = False
+        return END
+
+    cdef inline void find_record(self) noexcept:
+        if self.text is None:
+            self.offset, self.following = self.following, min(self.following + self.record_bytes, self.stop)
+        else:
+            self.offset = self.start + self.text.current
+            self.following = self.start + (self.text.at - <byte_ptr>self.text.view.buf)
+
+    cdef reject(self, error):
+        if self.left_out is not None:
+            if self.offset not in self.left_out:
+                raise unlike_an_end(error)
+        elif self.skips and type(error).__name__ != "BdbQuit":  # leaving a debugger says nothing of the record
+            self.skipped.append((self.offset, self.record_stop()))
+            for stage in range(len(self.first_good), self.stage + 1):
+                self.leading[stage] += 1
+            if len(self.errors) < self.explained or self.met_poison or (self.stage and self.is_first_of_stage()):
+                self.errors.append((self.offset, self.record_stop(), self.stage, error))
+                self.spare_explanations()
+        else:
+            self.skipped.append((self.offset, self.record_stop()))
+            self.error, self.stop = unlike_an_end(error), self.offset
+
+    cdef bint is_first_of_stage(self) except -1:
+        return self.stage >= len(self.first_good) and self.leading[self.stage] == 1
+
+    cdef long long record_stop(self) noexcept:
+        if self.text is None:
+            return self.following
+        return self.start + (self.text.record_end() - <byte_ptr>self.text.view.buf)
+
+    cdef void spare_explanations(self) noexcept:
+        if self.text is not None:
+            self.text.terse = len(self.errors) >= self.explained
+
+
+cdef bint is_lazy(result) except -1:
+    return type(result) in ALWAYS_TRUE
+
+
+cdef never_run(result):
+    if type(result) is types.GeneratorType:
+        return TypeError("the `filter` function gave a generator, which is always true; return True or False")
+    if type(result) is COROUTINE:
+        result.close()  # or Python would warn of it too
+    return TypeError(f"the function gave what an `async def` does, which a scan cannot await; {errors.ASYNC_REMEDY}")
+
+
+cdef unlike_an_exit(error):
+    code = "" if error.code is None else repr(error.code)
+    return errors.ExitInFunctionError(f"the function called sys.exit({code})").with_traceback(error.__traceback__)
+
+
+cdef unlike_an_end(error):
+    if not isinstance(error, StopIteration):
+        return error
+    replacement = RuntimeError("the function raised StopIteration")  # as a generator would
+    replacement.__cause__ = error
+    return replacement

@@ -1,1 +1,0 @@
-"""Output and temporary files: parallel appends, writeback and tapes."""
