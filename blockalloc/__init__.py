@@ -14,9 +14,11 @@ except ModuleNotFoundError as error:
 from blockalloc.allocator.schedule import Schedule, plan_workers
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.allocator.worker import Worker
-from blockalloc.core import imports as _imports  # noqa: F401  (it must see the user's imports from now on)
-from blockalloc.steps.badrecords import BadRecord
+from blockalloc.api.cache import evict
+from blockalloc.api.readers import blocks, csv, jsonl, lines, npy, records
+from blockalloc.api.source import Source
 from blockalloc.api.stats import ScanStats
+from blockalloc.core import imports as _imports  # noqa: F401  (it must see the user's imports from now on)
 from blockalloc.core.errors import (
     BlockallocError,
     CheckpointRefusedError,
@@ -27,12 +29,10 @@ from blockalloc.core.errors import (
     WorkerLostError,
 )
 from blockalloc.formats.batch import Batch
-from blockalloc.api.cache import evict
-from blockalloc.sinks.merge import merge
-from blockalloc.api.readers import blocks, csv, jsonl, lines, npy, records
-from blockalloc.api.source import Source
-from blockalloc.io.spill.tapes import TapeSet
 from blockalloc.io.append.writer import ParallelWriter
+from blockalloc.io.spill.tapes import TapeSet
+from blockalloc.sinks.merge import merge
+from blockalloc.steps.badrecords import BadRecord
 
 __version__ = "0.2.0"
 

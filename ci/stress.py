@@ -19,10 +19,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import blockalloc as ba
-from blockalloc.runtime.shared.batchqueue import BatchQueue
-from blockalloc.runtime.messages import ANYWHERE
-from blockalloc.runtime.shared.slots import PRODUCING
+from blockalloc.core.spans import ANYWHERE
 from blockalloc.io.pages import Pages
+from blockalloc.runtime.shared.batchqueue import BatchQueue
+from blockalloc.runtime.shared.slots import PRODUCING
 
 THREADS = 4
 choose = random.Random(1)
@@ -84,8 +84,8 @@ def stress_formats(path: Path) -> None:
     assert b"".join(ba.lines(path).map(lambda batch: batch.data, threads=True, workers=THREADS)) == data
 
 
-def stress_handover(pool: ThreadPoolExecutor) -> None:
-    handover, count = BatchQueue(THREADS, 0, None, 1), 1500
+def stress_batchqueue(pool: ThreadPoolExecutor) -> None:
+    batchqueue, count = BatchQueue(THREADS, 0, None, 1), 1500
     slots = batchqueue.slots()
 
     def work(row: int) -> list[bytes]:
@@ -126,7 +126,7 @@ if __name__ == "__main__":
     assert ba.__file__.startswith(sys.argv[1]), f"{ba.__file__} is not the sanitized build"
     with ThreadPoolExecutor(THREADS) as threads, tempfile.TemporaryDirectory() as folder:
         stress_allocator(threads)
-        stress_handover(threads)
+        stress_batchqueue(threads)
         stress_readers(Path(folder, "text"))
         stress_formats(Path(folder, "dialects"))
         stress_writers(threads, Path(folder, "appended"))

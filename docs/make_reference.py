@@ -12,8 +12,8 @@ from typing import Any
 import blockalloc as ba
 from blockalloc import reference
 from blockalloc.api import options
-from blockalloc.api.stats import WorkerStats
 from blockalloc.api.share import SharedSource
+from blockalloc.api.stats import WorkerStats
 from blockalloc.io.append.appender import Appender
 from blockalloc.io.spill.tapes import Tape
 

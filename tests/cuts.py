@@ -8,10 +8,10 @@ from unittest import mock
 from hypothesis import strategies as st
 
 import blockalloc as ba
-from blockalloc.runtime.shared import blockmap
 from blockalloc.formats import filescan
 from blockalloc.formats.text import transitions
 from blockalloc.io import pipes
+from blockalloc.runtime.shared import blockmap
 
 
 @contextlib.contextmanager

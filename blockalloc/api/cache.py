@@ -3,8 +3,8 @@
 import contextlib
 import os
 
-from blockalloc.io.local import open_regular
 from blockalloc.io.listing.inputs import Inputs, PathLike
+from blockalloc.io.local import open_regular
 
 
 def evict(path: PathLike) -> None:

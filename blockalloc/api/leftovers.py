@@ -2,7 +2,7 @@
 
 from blockalloc.allocator.region import Region
 from blockalloc.core.errors import BlockallocError
-from blockalloc.io.scan import Span
+from blockalloc.core.spans import Span
 
 _ENTRIES = 1024  # each new iterator empties one, so this bounds only how many are dropped at a time
 _PASS = 0

@@ -4,15 +4,16 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, TypedDict
 
 from blockalloc.allocator.schedule import Schedule, check_schedule, is_static
-from blockalloc.steps.badrecords import BadRecord, OnError
-from blockalloc.core.notices import warn_user
-from blockalloc.api.stats import ScanStats
+from blockalloc.api.stats import ScanStats, StatsRecorder
 from blockalloc.core.errors import check_callable, check_int
+from blockalloc.core.notices import warn_user
 from blockalloc.io.listing.inputs import output_path
 from blockalloc.io.urls import Secret, is_url
+from blockalloc.runtime.settings import Settings
+from blockalloc.steps.badrecords import BadRecord
 
 
 class ShareOptions(TypedDict, total=False):
@@ -65,30 +66,6 @@ class ReduceOptions(MapOptions, total=False):
 class WriteOptions(ReduceOptions, total=False):
     storage_options: Mapping[str, Any] | None
     """For fsspec, if the output is a URL. By default, the source's."""
-
-
-class Settings(NamedTuple):
-    workers: int | None = None
-    threads: bool = False
-    batch_bytes: int | None = None
-    init: Callable[[], object] | None = None
-    progress: bool | Callable[[int, Any], object] = False
-    schedule: Schedule | None = None
-    steal: bool = True
-    sync: bool | None = None
-    retries: int = 2
-    checkpoint: str | None = None
-    checkpoint_key: str | int | bytes | None = None
-    stats: ScanStats | None = None
-    client: Any = None
-    on_error: OnError = "raise"
-    timeout: float | None = None
-    worker_memory: int | None = None
-    storage_options: Mapping[str, Any] | None = None
-
-    @property
-    def in_caller(self) -> bool:
-        return self.threads or self.workers == 0
 
 
 _DEFAULTS = Settings()
@@ -170,6 +147,7 @@ def _check_value(name: str, value: Any) -> Any:
             return Secret(value)
         case "stats":
             require(isinstance(value, ScanStats), "a ScanStats()")
+            return StatsRecorder(value)
         case "client":
             require(hasattr(value, "submit") and hasattr(value, "nthreads"), "a dask.distributed Client")
             if value.asynchronous or value.status == "closed":

@@ -3,10 +3,10 @@
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from blockalloc.api.source import Source
 from blockalloc.formats.binary.format import BlocksFormat, NpyFormat, RecordsFormat
 from blockalloc.formats.text.lines import LinesFormat, Pattern
 from blockalloc.io.listing.inputs import Paths, StorageOptions
-from blockalloc.api.source import Source
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

@@ -7,18 +7,19 @@ import time
 from collections.abc import Iterator
 from typing import Any, Generic, Self, final
 
-from blockalloc.steps.badrecords import BadRecordPolicy, locate
-from blockalloc.runtime.worker.batches import BatchReader
-from blockalloc.runtime.shared.blockmap import BlockMap
-from blockalloc.runtime.worker.claims import BlockClaims
-from blockalloc.core.machine import usable_cpus
-from blockalloc.runtime.messages import BadTally
-from blockalloc.core.notices import Warner
-from blockalloc.api.options import Settings
-from blockalloc.core.errors import StaleHandleError
-from blockalloc.formats.batch import Batch, Record_co
-from blockalloc.io.scan import Scan, Span
 from blockalloc.api.leftovers import Leftovers
+from blockalloc.core.errors import StaleHandleError
+from blockalloc.core.machine import usable_cpus
+from blockalloc.core.notices import Warner
+from blockalloc.core.spans import Span
+from blockalloc.formats.batch import Batch, Record_co
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.messages import BadTally
+from blockalloc.runtime.settings import Settings
+from blockalloc.runtime.shared.blockmap import BlockMap
+from blockalloc.runtime.worker.batches import BatchReader
+from blockalloc.runtime.worker.claims import BlockClaims
+from blockalloc.steps.badrecords import BadRecordPolicy, locate
 
 _NOTHING = Span(0, 0, 0)
 

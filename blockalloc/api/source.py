@@ -6,22 +6,15 @@ import operator
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeGuard, TypeVar, Unpack, final, overload
 
-from blockalloc.api.options import (
-    LocalOptions,
-    MapOptions,
-    ReduceOptions,
-    Settings,
-    ShareOptions,
-    WriteOptions,
-    check_options,
-)
-from blockalloc.core.tracebacks import BriefTraceback
+from blockalloc.api.options import LocalOptions, MapOptions, ReduceOptions, ShareOptions, WriteOptions, check_options
 from blockalloc.core.errors import check_callable, check_int
+from blockalloc.core.tracebacks import BriefTraceback
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Record_co
 from blockalloc.formats.filescan import FileScan
-from blockalloc.steps.base import Step
 from blockalloc.io.listing.inputs import Inputs, PathLike, Paths, StorageOptions, output_path
+from blockalloc.runtime.settings import Settings
+from blockalloc.steps.base import Step
 
 if TYPE_CHECKING:
     from blockalloc.api.share import SharedSource
@@ -93,8 +86,8 @@ class Source(Generic[Record_co]):
 
     def count(self, **options: Unpack[ReduceOptions]) -> int:
         """The number of records that iterating would give. Each is decoded or parsed, so a bad one is noticed."""
-        from blockalloc.steps.chain import count_records
         from blockalloc.sinks.reduce import reduce
+        from blockalloc.steps.chain import count_records
 
         settings = check_options("count", ReduceOptions.__optional_keys__, options)
         scan = self._scan(settings, by_record=self._format.fallible)

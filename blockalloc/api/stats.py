@@ -4,11 +4,11 @@ import itertools
 import operator
 import os
 import time
+from collections.abc import Sequence
 from typing import NamedTuple, final
 
-from blockalloc.runtime.messages import Interval, Metrics
 from blockalloc.io.listing.inputs import output_path
-from blockalloc.io.scan import Scan
+from blockalloc.runtime.messages import Interval, Metrics
 
 
 class WorkerStats(NamedTuple):
@@ -73,19 +73,23 @@ class ScanStats:
 class StatsRecorder:
     """Fills a ScanStats during one scan."""
 
-    def __init__(self, stats: ScanStats, scan: Scan) -> None:
+    def __init__(self, stats: ScanStats) -> None:
         self._stats = stats
-        stats.workers, stats._intervals, stats.elapsed, stats._began = [], [], 0.0, time.time()
-        stats._offsets = list(itertools.accumulate(scan.sizes(), initial=0))
 
-    def ensure_rows(self, workers: int) -> None:
+    def begin(self, sizes: Sequence[int], workers: int) -> None:
+        stats = self._stats
+        stats.workers, stats._intervals, stats.elapsed, stats._began = [], [], 0.0, time.time()
+        stats._offsets = list(itertools.accumulate(sizes, initial=0))
+        self._ensure_rows(workers)
+
+    def _ensure_rows(self, workers: int) -> None:
         for _ in range(workers - len(self._stats.workers)):
             self._stats.workers.append(WorkerStats())
             self._stats._intervals.append([])
 
     def add(self, worker: int, metrics: Metrics) -> None:
         stats = self._stats
-        self.ensure_rows(worker + 1)
+        self._ensure_rows(worker + 1)
         stats.workers[worker] = WorkerStats(*map(operator.add, stats.workers[worker], metrics))
         stats._intervals[worker] += metrics.intervals
         stats.elapsed = time.time() - stats._began

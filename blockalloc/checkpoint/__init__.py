@@ -3,8 +3,8 @@
 from typing import Any
 
 from blockalloc.checkpoint.base import Checkpoint
-from blockalloc.api.options import Settings
 from blockalloc.formats.filescan import FileScan
+from blockalloc.runtime.settings import Settings
 
 __all__ = ["Checkpoint", "open_checkpoint"]
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from blockalloc.core.spans import Gap
 from blockalloc.runtime.coordinator.driver import Start
 from blockalloc.runtime.messages import Report
-from blockalloc.io.scan import Gap
 
 
 class Checkpoint:

@@ -15,15 +15,15 @@ from blockalloc.checkpoint.base import Checkpoint
 from blockalloc.checkpoint.differences import check_arguments, check_functions
 from blockalloc.checkpoint.file import CheckpointFile
 from blockalloc.checkpoint.fingerprint import fingerprint
-from blockalloc.steps.badrecords import describe_error
+from blockalloc.core.machine import own_hash_seed
+from blockalloc.core.spans import Span
+from blockalloc.formats.filescan import FileScan
+from blockalloc.io.staging.file import folder_made
 from blockalloc.runtime.coordinator.driver import Start
 from blockalloc.runtime.gaps import Gaps
-from blockalloc.core.machine import own_hash_seed
 from blockalloc.runtime.messages import BadTally, Report, StageStart
-from blockalloc.formats.filescan import FileScan
+from blockalloc.steps.badrecords import describe_error
 from blockalloc.steps.base import Rejected
-from blockalloc.io.scan import Span
-from blockalloc.io.staging.file import folder_made
 
 _SAVE_SECONDS = 1.0
 _SAVING_SHARE = 0.1  # of the caller's time at most, however large the partial result grows
@@ -48,7 +48,9 @@ class SavedCheckpoint(Checkpoint):
             if stored := self._file.load():
                 self._check_same_scan(stored[0])
                 gaps = scan.resume([Span(*gap) for gap in stored[0]["gaps"]])
-                seek_points = {(part, start): tuple(seek_point) for part, start, *seek_point in stored[0].get("entries", ())}
+                seek_points = {
+                    (part, start): tuple(seek_point) for part, start, *seek_point in stored[0].get("entries", ())
+                }
                 self._header["hash_seed"] = seed = stored[0].get("hash_seed", own_hash_seed())
                 self.start = Start(gaps, seek_points, _load_tally(stored[0].get("bad")), seed)
                 self.state = _unpickle(stored[1], path)

@@ -3,12 +3,15 @@
 import sys
 import warnings
 
-from blockalloc.core.tracebacks import is_ours
 from blockalloc.core.errors import FormatWarning, printable
-from blockalloc.io.buffer import Notices
+from blockalloc.core.tracebacks import is_ours
+
+Notices = dict[str, str]  # by cause: the text of a FormatWarning that is on its way to the caller
 
 
 class Warner:
+    """Issues one scan's notices."""
+
     def __init__(self) -> None:
         self._causes: set[str] = set()
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
+from blockalloc.core.spans import Span
 from blockalloc.formats.batch import Layout
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.local import InputFile
 from blockalloc.io.parts import Part
-from blockalloc.io.scan import Span
 from blockalloc.io.readers import Cursor
 
 

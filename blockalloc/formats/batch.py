@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TypeVar, final
 
-from blockalloc.io.buffer import Notices
+from blockalloc.core.notices import Notices
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -15,10 +15,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from blockalloc.core.errors import FormatError
+from blockalloc.core.notices import Notices
+from blockalloc.formats.csv.quoted import Dialect, Rows
 from blockalloc.formats.json.values import NESTING_LIMIT
 from blockalloc.formats.pieces import Encoder, JsonEncoder, terminated
-from blockalloc.formats.csv.quoted import Dialect, Rows
-from blockalloc.io.buffer import Notices
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 

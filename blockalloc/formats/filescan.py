@@ -8,6 +8,8 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from blockalloc.core.errors import BlockallocError, FormatError, WorkerLostError, shown
+from blockalloc.core.notices import Notices
+from blockalloc.core.spans import Gap, Location, Span
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import (
     Batch,
@@ -20,14 +22,14 @@ from blockalloc.formats.batch import (
 )
 from blockalloc.formats.text.linenumbers import LineIndex
 from blockalloc.formats.text.transitions import SEGMENT_BYTES
-from blockalloc.io.buffer import Notices, ReadBuffer
+from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.codecs import codec_for_name
+from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.local import InputFile, OpenFile, pin_digest
 from blockalloc.io.opening import open_input
 from blockalloc.io.parts import Part, PipePart, SequentialPart
-from blockalloc.io.listing.inputs import Inputs
-from blockalloc.io.scan import BLOCK_BYTES, LINE_COUNT_SECONDS, Gap, Location, Scan, Span
 from blockalloc.io.readers import Cursor, Reader
+from blockalloc.io.scan import BLOCK_BYTES, LINE_COUNT_SECONDS, Scan
 
 if TYPE_CHECKING:
     from blockalloc.io.listing.catalog import Catalog

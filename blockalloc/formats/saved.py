@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from blockalloc.core.errors import FormatError
+from blockalloc.core.notices import Notices
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, layout_of, notices_of
-from blockalloc.steps.chain import ChainBatch, RecordChain
 from blockalloc.formats.csv.format import CsvFormat
 from blockalloc.formats.encoders import CsvEncoder, Heading, JsonLineEncoder, LineEncoder
 from blockalloc.formats.json.format import JsonlFormat
-from blockalloc.formats.text.lines import LinesFormat
 from blockalloc.formats.pieces import Copier, Encoder, Whole, partition
-from blockalloc.io.buffer import Notices
+from blockalloc.formats.text.lines import LinesFormat
 from blockalloc.steps.base import Step
+from blockalloc.steps.chain import ChainBatch, RecordChain
 
 _KINDS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "tsv"}
 _KINDS |= dict.fromkeys((".bin", ".raw", ".dat"), "binary")  # lines too, but probably not meant as such

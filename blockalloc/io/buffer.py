@@ -3,10 +3,9 @@
 from time import perf_counter
 from typing import Any
 
+from blockalloc.core.notices import Notices
+from blockalloc.core.spans import SeekPoint
 from blockalloc.io.pages import Pages
-
-Notices = dict[str, str]  # by cause: the text of a FormatWarning that is on its way to the caller
-SeekPoint = tuple[int, ...]  # a decoded offset at which decoding can begin, then what its codec needs for that
 
 _OVERSIZED = 16 << 20  # memory that one long record blew up is not kept for ordinary reads
 _LOOK_AHEAD_BYTES = 8 << 20

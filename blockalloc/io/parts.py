@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from blockalloc.io.readers import END, Cursor, PipeReader, Reader, SeekableReader, SequentialReader
+from blockalloc.core.spans import END
+from blockalloc.io.readers import Cursor, PipeReader, Reader, SeekableReader, SequentialReader
 
 _TYPICAL_COMPRESSION = 8
 _WAITING_BYTES = 256 << 10  # of each part, so that a worker cannot run ahead through thousands of small ones

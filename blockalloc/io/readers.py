@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from blockalloc.io.buffer import ByteSource, SeekPoint, ReadBuffer
+from blockalloc.core.spans import END, SeekPoint
+from blockalloc.io.buffer import ByteSource, ReadBuffer
 
-END = 1 << 62  # the end mark of a sequential part, whose length is unknown until it has been read
 _MAX_RUN_BYTES = 1 << 30  # memory is set aside for a run before its length is known
 _AHEAD_SLACK = 4096  # for the end of the last record
 

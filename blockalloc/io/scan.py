@@ -1,43 +1,18 @@
 """The input of a scan as the engine sees it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from blockalloc.core.errors import printable
-from blockalloc.io.buffer import SeekPoint, Notices, ReadBuffer
-from blockalloc.steps.base import Chain
+from blockalloc.core.notices import Notices
+from blockalloc.core.spans import Gap, Location, Span
+from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import Part
 from blockalloc.io.readers import Reader
+from blockalloc.steps.base import Chain
 
 BLOCK_BYTES = 8192
 LINE_COUNT_SECONDS = 10  # a message is not held back for longer than this just to number its line
-
-
-class Span(NamedTuple):
-    """A byte range of one part. It stands for the records whose first byte it holds."""
-
-    part: int
-    start: int
-    stop: int
-
-
-Gap = Span | range  # a range stands for each of those parts, whole; they are sequential, and there may be millions
-SeekPoints = dict[tuple[int, int], SeekPoint]  # by the part and start of a gap: a seek point at or before it
-
-
-def first_of(gap: Gap) -> tuple[int, int]:
-    """What gaps are sorted by."""
-    return (gap.start, 0) if isinstance(gap, range) else gap[:2]
-
-
-class Location(NamedTuple):
-    """Where in the input something went wrong."""
-
-    span: Span
-    record: int | None = None  # the offset of the text record in the function's hands
-    excerpt: bytes = b""
-    line: int | None = None  # of that record, if it cannot be counted later
-    certain: bool = True  # that this record is the cause; else it is only the last that the function had read
 
 
 class Scan:

@@ -4,9 +4,10 @@ import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
-from blockalloc.runtime.messages import Report
 from blockalloc.core.errors import BlockallocError
-from blockalloc.io.scan import SeekPoints, Gap, Scan, Span, first_of
+from blockalloc.core.spans import Gap, SeekPoints, Span, first_of
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.messages import Report
 
 _START = operator.attrgetter("start")
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from blockalloc.core.spans import SeekPoints, Span
+from blockalloc.io.scan import Scan
 from blockalloc.runtime.shared.backpressure import Backpressure
 from blockalloc.runtime.shared.blockmap import BlockMap
-from blockalloc.runtime.sinkwriter import SinkWriter
 from blockalloc.runtime.shared.control import Control
+from blockalloc.runtime.sinkwriter import SinkWriter
 from blockalloc.steps.base import Chain, PoisonRecords
-from blockalloc.io.scan import SeekPoints, Scan, Span
 
 if TYPE_CHECKING:
     from blockalloc.runtime.shared.batchqueue import BatchQueue

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from blockalloc.core.notices import Notices
 from blockalloc.core.results import load_result
-from blockalloc.io.buffer import SeekPoint, Notices
+from blockalloc.core.spans import ANYWHERE, Location, SeekPoint, SeekPoints, Span
 from blockalloc.steps.base import Outcome, Rejected
-from blockalloc.io.scan import SeekPoints, Location, Span
 
-ANYWHERE = ((1 << 63) - 1,) * 2  # as a part and an offset: beyond all others
 RETAINED_BYTES = 4 << 20  # a worker reports once the caller is keeping this much for it
 
 

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from blockalloc.core.notices import warn_user
-from blockalloc.api.options import Settings
 from blockalloc.core.errors import FormatWarning
+from blockalloc.core.notices import warn_user
 from blockalloc.formats.filescan import FileScan
 from blockalloc.formats.pieces import Whole
 from blockalloc.io.codecs import codec_for_name, detect_codec, named_codec
 from blockalloc.io.listing.inputs import Inputs
+from blockalloc.runtime.settings import Settings
 from blockalloc.sinks.files.sink import Request, check_shard_bytes, template_for, write_files
 from blockalloc.sinks.files.tops import Tops
 

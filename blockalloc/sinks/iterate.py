@@ -7,17 +7,17 @@ import itertools
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from blockalloc.steps.badrecords import locate
-from blockalloc.runtime.worker.batches import BatchReader
-from blockalloc.runtime.worker.claims import Claims
 from blockalloc.core.notices import Warner
-from blockalloc.api.options import Settings
 from blockalloc.core.results import dump_result, load_results
 from blockalloc.core.tracebacks import BriefTraceback
-from blockalloc.runtime.worker.weights import Scale
-from blockalloc.steps.chain import ChainBatch
 from blockalloc.io.scan import Scan
+from blockalloc.runtime.settings import Settings
+from blockalloc.runtime.worker.batches import BatchReader
+from blockalloc.runtime.worker.claims import Claims
+from blockalloc.runtime.worker.weights import Scale
 from blockalloc.sinks.stream import map_batches
+from blockalloc.steps.badrecords import locate
+from blockalloc.steps.chain import ChainBatch
 
 # Records leave a worker a few at a time, so that each is freed while it is still in the CPU cache.
 _GROUP_BYTES, _MAX_GROUP = 64 << 10, 512

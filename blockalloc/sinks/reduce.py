@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from blockalloc.checkpoint import open_checkpoint
+from blockalloc.core.notices import warn_user
+from blockalloc.formats.filescan import FileScan
 from blockalloc.runtime.coordinator import driver
 from blockalloc.runtime.job import Work
-from blockalloc.core.notices import warn_user
-from blockalloc.api.options import Settings
-from blockalloc.formats.filescan import FileScan
+from blockalloc.runtime.settings import Settings
 from blockalloc.sinks.fold import Fold, combine_checked
 from blockalloc.sinks.merge import merge
 

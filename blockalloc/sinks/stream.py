@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Callable, Generator
 from typing import Any
 
-from blockalloc.runtime.coordinator import driver
-from blockalloc.runtime.sinkwriter import SinkWriter
-from blockalloc.runtime.job import Work
-from blockalloc.api.options import Settings
 from blockalloc.core.tracebacks import BriefTraceback
 from blockalloc.io.scan import Scan
+from blockalloc.runtime.coordinator import driver
+from blockalloc.runtime.job import Work
+from blockalloc.runtime.settings import Settings
+from blockalloc.runtime.sinkwriter import SinkWriter
 
 
 class Latest(SinkWriter):

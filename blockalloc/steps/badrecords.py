@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn, final
 
-from blockalloc.runtime.messages import BadTally, StageStart
-from blockalloc.core.notices import warn_user
 from blockalloc.core.errors import FormatError, FormatWarning, shown
+from blockalloc.core.notices import warn_user
+from blockalloc.core.spans import Location, Span
+from blockalloc.io.scan import LINE_COUNT_SECONDS, Scan
+from blockalloc.runtime.messages import BadTally, StageStart
 from blockalloc.steps.base import Rejected
-from blockalloc.io.scan import LINE_COUNT_SECONDS, Location, Scan, Span
 
 OnError = str | Callable[["BadRecord"], object]
 

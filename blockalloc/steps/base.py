@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from blockalloc.allocator.mapping import Mapping
 
-PoisonRecords = dict[int, tuple[Exception, int]]  # by offset: a record's error, and the stage at which it hung or crashed
+PoisonRecords = dict[
+    int, tuple[Exception, int]
+]  # by offset: a record's error, and the stage at which it hung or crashed
 
 
 class Step(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO, NoReturn
 
 from blockalloc.allocator.mapping import Mapping
 from blockalloc.formats.batch import Batch, Layout, layout_of, lines_at, narrow_batch
+from blockalloc.steps.base import Chain, Outcome, PoisonRecords, Rejected, Slice, Step
 from blockalloc.steps.loop import RecordLoop
-from blockalloc.steps.base import Chain, PoisonRecords, Outcome, Rejected, Slice, Step
 
 
 class RecordChain(Chain):

@@ -8,5 +8,5 @@ with ba.ParallelScan(len(rows), steal=True) as scan:
     total = blocksum.sum_rows(rows, scan, threads=4)
     assert total == rows.sum()
     scan.reinitialize()
-    assert blocksum.count_blocks.allocator.worker(), 0) == len(rows)
+    assert blocksum.count_blocks(scan.worker(), 0) == len(rows)
 print(f"Cython: the sum is {total}")

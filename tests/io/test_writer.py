@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 import blockalloc as ba
 from blockalloc.allocator.extents import STATE_WORDS, Extents
 from blockalloc.allocator.region import Region
-from blockalloc.reference import extents as oracle
 from blockalloc.io import hints
 from blockalloc.io.append.writeback import Writeback
+from blockalloc.reference import extents as oracle
 
 from support import open_descriptors, run_python
 

@@ -11,9 +11,9 @@ import time
 import pytest
 
 import blockalloc as ba
-from blockalloc.runtime.shared import blockmap
 from blockalloc.runtime import job
 from blockalloc.runtime.executors.processes import channel
+from blockalloc.runtime.shared import blockmap
 
 from support import die, first_time, log_call, numbered, total, wait_until
 

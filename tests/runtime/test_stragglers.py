@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import blockalloc as ba
-from blockalloc.runtime.gaps import divide
+from blockalloc.core.spans import Span
 from blockalloc.io.parts import SequentialPart
-from blockalloc.io.scan import Scan, Span
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.gaps import divide
 
 from support import die, first_time, log_call, numbered, total, wait_until
 

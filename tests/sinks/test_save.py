@@ -17,8 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blockalloc as ba
-from blockalloc.sinks.files import sink as files
 from blockalloc.io.staging.folder import Staging
+from blockalloc.sinks.files import sink as files
 
 from packings import read_saved, zstd
 from support import CARRIERS, numbered, run_python, start_python

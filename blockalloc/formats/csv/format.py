@@ -6,15 +6,16 @@ from collections import Counter
 from types import EllipsisType
 
 from blockalloc.core.errors import BlockallocError, FormatError, check_int
+from blockalloc.core.notices import Notices
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.csv.rows import CsvLayout
-from blockalloc.formats.text.encodings import Text, check_encoding
 from blockalloc.formats.csv.quoted import LIKE_COMMENT, MERGED_ROWS, OTHER_WIDTH, STRAY_QUOTE, Dialect
+from blockalloc.formats.csv.rows import CsvLayout
 from blockalloc.formats.csv.separator import COMMENT_MARKS, detect_separator, looks_like_header, unusual_separator
 from blockalloc.formats.csv.sniffing import BLANKS, SAMPLE_BYTES, Parse, Quoting, Sample, detect_quoting, parse
 from blockalloc.formats.text.base import TextFormat, delimiter_of
 from blockalloc.formats.text.cursor import skip_records
-from blockalloc.io.buffer import Notices, ReadBuffer
+from blockalloc.formats.text.encodings import Text, check_encoding
+from blockalloc.io.buffer import ReadBuffer
 
 _SEP_LINE = re.compile(rb'("?)sep=([\t -!#-~])\1\2*(?:\r\n?|\n|\Z)', re.IGNORECASE)  # as Excel writes it
 _ENDS_WITH_BARE_CR = re.compile(rb"[^\r\n]*+\r++(?!\n)")  # of the first line, since later ones may hold a quoted LF

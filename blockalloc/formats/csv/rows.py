@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from blockalloc.core.errors import FormatError
+from blockalloc.core.notices import Notices
 from blockalloc.formats.batch import Batch, notices_of
-from blockalloc.formats.text.encodings import charmap
 from blockalloc.formats.csv.quoted import LIKE_COMMENT, MERGED_ROWS, OTHER_WIDTH, STRAY_QUOTE, Dialect, Rows
 from blockalloc.formats.text.base import TextLayout
-from blockalloc.io.buffer import Notices
+from blockalloc.formats.text.encodings import charmap
 
 
 class CsvLayout(TextLayout):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 
 from blockalloc.core.errors import FormatError
+from blockalloc.core.notices import Notices
 from blockalloc.formats.csv.sniffing import Parse, Sample
-from blockalloc.io.buffer import Notices
 
 COMMENT_MARKS = ("#", "//", "% ", "-- ")
 

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from blockalloc.formats.text.encodings import charmap
 from blockalloc.formats.csv.quoted import MERGED_ROWS, STRAY_QUOTE, Dialect, Rows
+from blockalloc.formats.text.encodings import charmap
 
 SAMPLE_BYTES = 64 << 10
 BLANKS = b" \t"

@@ -8,10 +8,10 @@ from typing import Any
 
 from blockalloc.core.errors import FormatError, shown
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.text.encodings import Text, check_encoding
 from blockalloc.formats.json.values import NESTING_LIMIT, JsonLines, Values, count_values, nests_too_deeply
 from blockalloc.formats.text.base import TextFormat, TextLayout, delimiter_of
 from blockalloc.formats.text.cursor import RECORD_LIMIT, detect_newline
+from blockalloc.formats.text.encodings import Text, check_encoding
 from blockalloc.io.buffer import ReadBuffer
 
 _SAMPLE_BYTES = 16 << 10

@@ -5,18 +5,18 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
+from blockalloc.core.spans import Span
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout
 from blockalloc.formats.text.boundaries import Boundaries, SplitterSummariser, Summariser
+from blockalloc.formats.text.cursor import TOO_LONG, TextCursor
 from blockalloc.formats.text.delimited import Delimiter
 from blockalloc.formats.text.encodings import Text, TextOptions, check_errors, open_text
 from blockalloc.formats.text.splitter import Splitter
-from blockalloc.formats.text.cursor import TOO_LONG, TextCursor
 from blockalloc.formats.text.transitions import TransitionCache, cache_for
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.local import InputFile
 from blockalloc.io.parts import Part, SeekablePart, SequentialPart
-from blockalloc.io.scan import Span
 
 delimiter_of = functools.lru_cache(Delimiter)
 

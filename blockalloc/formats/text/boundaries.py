@@ -102,6 +102,8 @@ class Boundaries:
         transition = self._cache.load(self._part, segment)
         if transition is None:
             size = self._cache.segment_bytes
-            transition = self._summariser.transition(self._source, max(segment * size, self._origin), (segment + 1) * size)
+            transition = self._summariser.transition(
+                self._source, max(segment * size, self._origin), (segment + 1) * size
+            )
             self._cache.store(self._part, segment, transition)
         return transition

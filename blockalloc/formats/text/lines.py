@@ -7,10 +7,10 @@ from typing import Any
 
 from blockalloc.core.errors import check_int
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.text.delimited import Lines
-from blockalloc.formats.text.encodings import Text, charmap, check_encoding
 from blockalloc.formats.text.base import TextFormat, TextLayout, delimiter_of
 from blockalloc.formats.text.cursor import detect_newline, skip_records
+from blockalloc.formats.text.delimited import Lines
+from blockalloc.formats.text.encodings import Text, charmap, check_encoding
 from blockalloc.io.buffer import ReadBuffer
 
 Pattern = str | bytes | re.Pattern[str] | re.Pattern[bytes]

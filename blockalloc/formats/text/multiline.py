@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from blockalloc.core.errors import FormatError
-from blockalloc.formats.text import cursor as textcursor
 from blockalloc.formats.batch import Batch
+from blockalloc.formats.text import cursor as textcursor
+from blockalloc.formats.text.base import TextLayout
 from blockalloc.formats.text.boundaries import Boundaries, Summariser
+from blockalloc.formats.text.cursor import TextCursor
 from blockalloc.formats.text.delimited import Delimiter
 from blockalloc.formats.text.encodings import charmap
 from blockalloc.formats.text.grouped import Groups, LineMatcher, skip_lines
 from blockalloc.formats.text.patterns import first_bytes
-from blockalloc.formats.text.base import TextLayout
-from blockalloc.formats.text.cursor import TextCursor
 from blockalloc.formats.text.transitions import NoTransitionCache, Transition, TransitionCache
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 

@@ -4,11 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
 
+from blockalloc.core.spans import Span
 from blockalloc.formats.text.boundaries import Boundaries, Summariser
 from blockalloc.formats.text.transitions import Transition, TransitionCache
 from blockalloc.io.local import InputFile
 from blockalloc.io.opening import open_input
-from blockalloc.io.scan import Span
 
 Transitions = Mapping[tuple[int, int], Transition]  # by part and segment
 
@@ -37,7 +37,9 @@ def _prepass(
     return transitions
 
 
-def cache_for_spans(spans: list[tuple[Span, Summariser]], prepassed: Transitions, segment_bytes: int) -> TransitionCache:
+def cache_for_spans(
+    spans: list[tuple[Span, Summariser]], prepassed: Transitions, segment_bytes: int
+) -> TransitionCache:
     """What a reader of `spans` needs: the state at the start of each one's segment."""
     cache = TransitionCache(segment_bytes)
     for (part, start, _), summariser in spans:

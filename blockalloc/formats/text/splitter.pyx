@@ -13,7 +13,7 @@ cdef enum:
     FIRST_LOOK_BACK = 64
     LAST_LOOK_BACK = 512
     BRIEF_SEARCH = 4096  # not worth releasing the GIL for
-    TRANSFER_STEP = 4096
+    TRANSITION_STEP = 4096
     NEARBY = 32 << 10
 
 
@@ -132,7 +132,7 @@ cdef int settled_state(Splitter splitter, byte_ptr at, byte_ptr end) noexcept:
 cdef tuple transition(Splitter splitter, byte_ptr at, byte_ptr end):
     cdef list states = list(range(splitter.nstates))
     cdef byte_ptr stop
-    cdef Py_ssize_t step = TRANSFER_STEP
+    cdef Py_ssize_t step = TRANSITION_STEP
     cdef int state
     while at < end:  # in growing steps, so that states which have met are followed only once
         stop = at + min(step, end - at)
@@ -148,7 +148,7 @@ cdef tuple transition(Splitter splitter, byte_ptr at, byte_ptr end):
     return tuple(states)
 
 
-# Hidden from the writer: before 3.13, CPython crashes if it clears a memoryview that something in the cycle exports.
+# Hidden from the GC: before 3.13, CPython crashes if it clears a memoryview that something in the cycle exports.
 @cython.no_gc
 cdef class Records:
     """An iterator over whole records, which remembers where it is so that an error can say so."""

@@ -7,9 +7,9 @@ from typing import Any, Self, final
 from blockalloc.allocator.extents import STATE_WORDS, Extents
 from blockalloc.allocator.region import Region
 from blockalloc.core.errors import BlockallocError, WorkerLostError, check_int
-from blockalloc.io.listing.inputs import output_path
 from blockalloc.io.append.appender import Appender
 from blockalloc.io.append.extentwriter import ABANDONED, ExtentWriter
+from blockalloc.io.listing.inputs import output_path
 from blockalloc.io.staging.file import StagedFile, check_file_system, sweep_beside
 
 FLUSH_AFTER = 4 << 20  # chosen by bench/test_writing.py

@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Generator
 
 from blockalloc.core.errors import FormatError
-from blockalloc.io.buffer import ByteSource, SeekPoint, Notices
+from blockalloc.core.notices import Notices
+from blockalloc.core.spans import SeekPoint
+from blockalloc.io.buffer import ByteSource
 from blockalloc.io.codecs.base import Codec
 from blockalloc.io.codecs.decoder import Decoder, Output
 from blockalloc.io.codecs.members import read_stored
@@ -96,7 +98,9 @@ class DecompressedSource(_Filter):
         return self._suggested is not None and self._offset < self._suggested[0] <= wanted
 
     def _start(self, wanted: int) -> Generator[Output, None, None]:
-        known = [seek_point for seek_point in (self._suggested, *self._seek_points) if seek_point and seek_point[0] <= wanted]
+        known = [
+            seek_point for seek_point in (self._suggested, *self._seek_points) if seek_point and seek_point[0] <= wanted
+        ]
         seek_point, self._suggested = max(known, default=None), None
         self._seek_points = deque([seek_point] if seek_point else [])
         return self._decoder.outputs(seek_point, self._seek_points)

@@ -6,7 +6,9 @@ from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 from blockalloc.core.errors import FormatError
-from blockalloc.io.buffer import ByteSource, SeekPoint, Notices
+from blockalloc.core.notices import Notices
+from blockalloc.core.spans import SeekPoint
+from blockalloc.io.buffer import ByteSource
 from blockalloc.io.codecs.base import Codec, Mark, Piece
 from blockalloc.io.codecs.members import Feed, decode_member, decode_members, read_stored
 from blockalloc.io.pages import Pages
@@ -23,8 +25,8 @@ _WHOLE_PIECE_BYTES = 256 << 20
 _ALL_AHEAD_BYTES = 1 << 30
 _KEPT_BY_MALLOC_BYTES = 24 << 20
 _CANCEL_SECONDS = 5
-_ENTRY_SPACING = 256 << 10
-_MAX_ENTRIES = 8192  # enough to span the longest record
+_SEEK_POINT_SPACING = 256 << 10
+_MAX_SEEK_POINTS = 8192  # enough to span the longest record
 _PAGE_BYTES = 4096
 _MAX_TRAILING_BYTES = 64 << 10
 _TEXT_BYTES = b"\0\t\n\r\x1a" + bytes(range(32, 127))
@@ -212,9 +214,9 @@ class Decoder:
         """All before `mark` has been checked."""
         self.stored_offset, seek_points = mark[0], self._seek_points
         self._members += len(mark) == 1
-        if self._offset - (seek_points[-1][0] if seek_points else 0) >= _ENTRY_SPACING:
+        if self._offset - (seek_points[-1][0] if seek_points else 0) >= _SEEK_POINT_SPACING:
             seek_points.append((self._offset, *mark))
-            if len(seek_points) > _MAX_ENTRIES:
+            if len(seek_points) > _MAX_SEEK_POINTS:
                 seek_points.popleft()
 
 
@@ -242,7 +244,7 @@ class _Decoding:
     def cancel(self) -> None:
         self.allowance = -1
         if self._future and not self._future.cancel():
-            with contextlib.suppress(TimeoutError):  # the writer may cancel it from its own thread
+            with contextlib.suppress(TimeoutError):  # the garbage collector may cancel it from its own thread
                 self._future.exception(_CANCEL_SECONDS)  # it may be reading the file, which is about to be closed
 
     def outputs(self) -> Iterator[bytes]:

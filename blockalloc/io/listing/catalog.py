@@ -8,9 +8,9 @@ from array import array
 from collections.abc import Iterator
 from typing import Any
 
-from blockalloc.io.local import InputFile, pin_digest, refuse_irregular, status_of
-from blockalloc.io.listing.inputs import Inputs, locate
 from blockalloc.core.sharedfile import SharedFile, is_collecting
+from blockalloc.io.listing.inputs import Inputs, locate
+from blockalloc.io.local import InputFile, pin_digest, refuse_irregular, status_of
 
 _PAGE_FILES = 256
 _NEWEST_FILES = 1000  # those that may still be written to get a digest, which tells an append from a rewrite

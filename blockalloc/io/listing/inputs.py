@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from blockalloc.core.errors import FormatWarning, printable
-from blockalloc.io.local import InputFile
 from blockalloc.io.folders import list_files, misordered_pair, url_without_its_slash
+from blockalloc.io.local import InputFile
 from blockalloc.io.urls import Secret, is_url, local_path
 
 if TYPE_CHECKING:

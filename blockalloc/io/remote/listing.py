@@ -11,8 +11,8 @@ from typing import Any
 from fsspec.utils import glob_translate
 
 from blockalloc.core.errors import FileChangedError
-from blockalloc.io.local import InputFile
 from blockalloc.io.folders import is_data
+from blockalloc.io.local import InputFile
 from blockalloc.io.pipes import Pipe
 from blockalloc.io.remote.download import Download
 from blockalloc.io.remote.objects import RemoteObject, S3Object, WebObject, version_of

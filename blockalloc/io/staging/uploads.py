@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from blockalloc.io.remote.requests import GENERIC_MOVE, Store
-from blockalloc.io.urls import Secret, is_web, may_misplace_password, name_of, redact
 from blockalloc.io.staging.folder import Entry, Staging
 from blockalloc.io.staging.template import Template
+from blockalloc.io.urls import Secret, is_web, may_misplace_password, name_of, redact
 
 _AT_ONCE = 4
 _TEMPORARY = ".blockalloc-upload-"

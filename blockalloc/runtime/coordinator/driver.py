@@ -6,21 +6,21 @@ import time
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
-from blockalloc.steps.badrecords import BadRecordPolicy
-from blockalloc.runtime.executors import Executor, count_workers, start_executor
-from blockalloc.runtime.gaps import Gaps
-from blockalloc.runtime.job import Job, Work
-from blockalloc.runtime.messages import BadTally, Failure, Lost, Message, Report, RoundOver, Suspended
+from blockalloc.core.errors import BlockallocError
 from blockalloc.core.notices import Warner, warn_user
-from blockalloc.api.options import Settings
+from blockalloc.core.spans import Gap, SeekPoints
+from blockalloc.io.scan import Scan
 from blockalloc.runtime.coordinator.progress import Progress
 from blockalloc.runtime.coordinator.reorder import ReorderBuffer
 from blockalloc.runtime.coordinator.retries import SLOW_START_REMEDY, RetryPolicy, is_timeout
 from blockalloc.runtime.coordinator.rounds import Rounds
-from blockalloc.api.stats import StatsRecorder
 from blockalloc.runtime.coordinator.timeouts import CallTimer, guard_slow_start
-from blockalloc.core.errors import BlockallocError
-from blockalloc.io.scan import SeekPoints, Gap, Scan
+from blockalloc.runtime.executors import Executor, count_workers, start_executor
+from blockalloc.runtime.gaps import Gaps
+from blockalloc.runtime.job import Job, Work
+from blockalloc.runtime.messages import BadTally, Failure, Lost, Message, Report, RoundOver, Suspended
+from blockalloc.runtime.settings import Recorder, Settings
+from blockalloc.steps.badrecords import BadRecordPolicy
 
 _DRAIN_SECONDS = 0.25  # after a failure, for finished work that is on its way
 _TURN_SECONDS = (
@@ -44,7 +44,8 @@ def run(scan: Scan, work: Work, settings: Settings, start: Start | None = None) 
     """
     start = start or Start(scan.gaps())
     gaps, bad_records = Gaps(scan, start.gaps, start.seek_points), BadRecordPolicy(scan, settings.on_error, start.bad)
-    stats = StatsRecorder(settings.stats, scan) if settings.stats else None
+    if stats := settings.stats:
+        stats.begin(scan.sizes(), 0)
     with contextlib.closing(scan), contextlib.closing(Progress(scan, settings.progress)) as progress:
         (warner := Warner()).warn(scan.notices())
         if not gaps.done:
@@ -72,7 +73,7 @@ class _Driver:
         settings: Settings,
         gaps: Gaps,
         progress: Progress,
-        stats: StatsRecorder | None,
+        stats: Recorder | None,
         warner: Warner,
     ) -> None:
         self._scan = scan
@@ -95,7 +96,7 @@ class _Driver:
     def reports(self, hash_seed: int | None) -> Iterator[Report]:
         settings, scan = self._settings, self._scan
         if self._stats:
-            self._stats.ensure_rows(self._workers)
+            self._stats.begin(scan.sizes(), self._workers)
         heartbeat, timeline, memory = bool(settings.progress), self._stats is not None, settings.worker_memory
         job = Job(scan, self._work, settings.init, settings.batch_bytes, heartbeat, timeline, scan.chain, memory)
         executor = start_executor(job, self._workers, settings, hash_seed)

@@ -9,18 +9,18 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
+from blockalloc.core.machine import usable_cpus
+from blockalloc.core.notices import Notices
+from blockalloc.core.spans import Location, Span, Stretch
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.gaps import divide
+from blockalloc.runtime.job import Round
+from blockalloc.runtime.messages import RETAINED_BYTES, Failure, QueuedBatch, Report
 from blockalloc.runtime.shared.backpressure import Credit
+from blockalloc.runtime.shared.batchqueue import Producer
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.claims import Claims
-from blockalloc.runtime.shared.control import Stretch
-from blockalloc.runtime.gaps import divide
-from blockalloc.runtime.shared.batchqueue import Producer
-from blockalloc.runtime.job import Round
-from blockalloc.core.machine import usable_cpus
-from blockalloc.runtime.messages import RETAINED_BYTES, Failure, QueuedBatch, Report
 from blockalloc.runtime.worker.remainders import packed, split
-from blockalloc.io.buffer import Notices
-from blockalloc.io.scan import Location, Scan, Span
 
 _JOIN_SECONDS = 1.0
 
@@ -101,7 +101,10 @@ class Feeder:
     def close(self) -> None:
         self._closed = True
         self._scan.cancel()
-        if self._thread.ident not in (None, threading.get_ident()):  # the garbage collector may close a scan from any thread
+        if self._thread.ident not in (
+            None,
+            threading.get_ident(),
+        ):  # the garbage collector may close a scan from any thread
             self._thread.join(_JOIN_SECONDS)
 
     def _retain(self, queued: QueuedBatch) -> QueuedBatch:
@@ -110,7 +113,7 @@ class Feeder:
         return queued
 
     def _drop(self, part: int, offset: int) -> QueuedBatch | None:
-        """The queued that holds the offset. A chain's slices may be reported in any order."""
+        """Forget the batch that holds the offset, and return it. A chain's slices may be reported in any order."""
         holding = (held for held in self._retained.values() if held.part == part and held.start < offset < held.stop)
         if queued := self._retained.get((part, offset)) or next(holding, None):
             del self._retained[part, queued.start]

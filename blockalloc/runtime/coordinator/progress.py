@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from blockalloc.io.scan import Gap, Scan
+from blockalloc.core.spans import Gap
+from blockalloc.io.scan import Scan
 
 
 class Progress:

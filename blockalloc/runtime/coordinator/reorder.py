@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from blockalloc.runtime.shared.backpressure import Backpressure
+from blockalloc.core.spans import Gap, Span
+from blockalloc.io.scan import Scan
 from blockalloc.runtime.messages import Report
-from blockalloc.io.scan import Gap, Scan, Span
+from blockalloc.runtime.shared.backpressure import Backpressure
 
 
 class ReorderBuffer:

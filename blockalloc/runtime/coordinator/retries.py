@@ -4,11 +4,12 @@ import signal
 from collections import Counter
 from collections.abc import Callable
 
-from blockalloc.runtime.shared.control import Activity
-from blockalloc.runtime.messages import Lost
 from blockalloc.core.errors import WorkerLostError, printable
+from blockalloc.core.spans import Location, Span
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.messages import Lost
+from blockalloc.runtime.shared.control import Activity
 from blockalloc.steps.base import PoisonRecords
-from blockalloc.io.scan import Location, Scan, Span
 
 _DEATHS_PER_RETRY = 3  # deaths that no span explains may be bad luck, so they get more leeway
 _FUTILE_REPLACEMENTS = 5

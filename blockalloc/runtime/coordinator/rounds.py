@@ -9,18 +9,18 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from blockalloc.runtime.shared.backpressure import Backpressure
-from blockalloc.runtime.shared.blockmap import BlockMap, count_blocks
-from blockalloc.runtime.shared.control import Activity, Control, Holdings, Place, Stretch
-from blockalloc.runtime.executors import Executor
-from blockalloc.runtime.gaps import Gaps, cut, divide
-from blockalloc.runtime.job import Round
-from blockalloc.runtime.messages import ANYWHERE
-from blockalloc.api.options import Settings
+from blockalloc.core.spans import ANYWHERE, Gap, Position, Span, Stretch, first_of
+from blockalloc.io.scan import Scan
 from blockalloc.runtime.coordinator.progress import Progress
 from blockalloc.runtime.coordinator.reorder import ReorderBuffer
 from blockalloc.runtime.coordinator.retries import RetryPolicy
-from blockalloc.io.scan import Gap, Scan, Span, first_of
+from blockalloc.runtime.executors import Executor
+from blockalloc.runtime.gaps import Gaps, cut, divide
+from blockalloc.runtime.job import Round
+from blockalloc.runtime.settings import Settings
+from blockalloc.runtime.shared.backpressure import Backpressure
+from blockalloc.runtime.shared.blockmap import BlockMap, count_blocks
+from blockalloc.runtime.shared.control import Activity, Control, Holdings
 
 if TYPE_CHECKING:
     from blockalloc.runtime.coordinator.feeder import Feeder
@@ -32,7 +32,7 @@ _READERS_SECONDS = 0.3  # for a compressed file's reader to say where it stopped
 
 class Rounds:
     latest: Round
-    limit: Place | None = None  # nothing from here on is wanted any more
+    limit: Position | None = None  # nothing from here on is wanted any more
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Rounds:
         self._keepers: dict[int, list[tuple[int, int]]] = {}  # by part: where workers stopped in it, and who
         self._next_at: float | None = None  # once the latest round has ended
         self._stopped = False
-        self._far: Place | None = None
+        self._far: Position | None = None
 
     def begin(self) -> Round:
         """The first, which has every worker."""
@@ -95,7 +95,7 @@ class Rounds:
             if not (finished and len(self._open) == 1):
                 round.control.stop()
 
-    def leave(self, worker: int, kept: Place | None) -> None:
+    def leave(self, worker: int, kept: Position | None) -> None:
         """It has finished its round, or died. It can carry on from `kept` more cheaply than others."""
         self._members.pop(worker, None)
         self._received.pop(worker, None)
@@ -105,13 +105,17 @@ class Rounds:
         if kept:
             self._keepers.setdefault(kept[0], []).append((kept[1], worker))
 
-    def relieve(self, kept: Place) -> None:
+    def relieve(self, kept: Position) -> None:
         """A worker is being replaced in the middle of a compressed file, which the next would decode again up to there.
 
         If that is far, the caller reads the rest, so that it happens once and not for each replacement.
         """
         part, offset = kept
-        seek_points = (seek_point[0] for place, seek_point in self._gaps.seek_points.items() if place[0] == part and place[1] <= offset)
+        seek_points = (
+            seek_point[0]
+            for place, seek_point in self._gaps.seek_points.items()
+            if place[0] == part and place[1] <= offset
+        )
         if offset - max(seek_points, default=0) >= _FAR_BYTES and self._next_at is not None:
             self._far = kept
 

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable, Iterator
 
-from blockalloc.runtime.shared.control import Activity
-from blockalloc.runtime.messages import ANYWHERE, Report
+from blockalloc.core.spans import ANYWHERE
 from blockalloc.runtime.coordinator.retries import SLOW_START_REMEDY, is_timeout
+from blockalloc.runtime.messages import Report
+from blockalloc.runtime.shared.control import Activity
 
 _MOST_STALLS, _MOST_HELD = 5, 1000
 _POLL_SECONDS = 0.02

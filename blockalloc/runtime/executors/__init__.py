@@ -1,10 +1,11 @@
 """Each executor runs Scanners somewhere and brings their messages back; none decides anything."""
 
+from blockalloc.core.machine import default_workers
+from blockalloc.core.spans import Gap
+from blockalloc.io.scan import Scan
 from blockalloc.runtime.executors.base import Executor
 from blockalloc.runtime.job import Job
-from blockalloc.core.machine import default_workers
-from blockalloc.api.options import Settings
-from blockalloc.io.scan import Gap, Scan
+from blockalloc.runtime.settings import Settings
 
 __all__ = ["Executor", "count_workers", "start_executor"]
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from blockalloc.runtime.shared.blockmap import BlockMap
+from blockalloc.core.spans import Gap
 from blockalloc.runtime.job import Job, Round
 from blockalloc.runtime.messages import Message
-from blockalloc.api.options import Settings
-from blockalloc.io.scan import Gap
+from blockalloc.runtime.settings import Settings
+from blockalloc.runtime.shared.blockmap import BlockMap
 
 TICK_SECONDS = 0.05
 

@@ -12,15 +12,16 @@ from typing import Any
 import distributed
 
 from blockalloc.allocator.schedule import MAX_BLOCKS, Schedule
-from blockalloc.runtime.shared.blockmap import BlockMap
+from blockalloc.core.errors import WorkerLostError
+from blockalloc.core.spans import Gap, Location, SeekPoints, Span
+from blockalloc.io.scan import Scan
 from blockalloc.runtime.executors import dask_tasks as tasks
 from blockalloc.runtime.executors.base import TICK_SECONDS, Executor
 from blockalloc.runtime.executors.transport import dump_job, from_wire
 from blockalloc.runtime.job import Job, Round
 from blockalloc.runtime.messages import Failure, Message, Report
-from blockalloc.api.options import Settings
-from blockalloc.core.errors import WorkerLostError
-from blockalloc.io.scan import SeekPoints, Gap, Location, Scan, Span
+from blockalloc.runtime.settings import Settings
+from blockalloc.runtime.shared.blockmap import BlockMap
 
 # In flight. An adaptive cluster grows only while it has about five seconds of work queued for each thread.
 _FOLDING_TASKS_PER_THREAD, _MAPPING_TASKS_PER_THREAD = 12, 3

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import distributed
 
-from blockalloc.runtime.worker.batches import BatchReader
+from blockalloc.core.spans import SeekPoints, Span
+from blockalloc.io.scan import Scan
 from blockalloc.runtime.executors.transport import load_job, to_wire
 from blockalloc.runtime.gaps import Gaps
 from blockalloc.runtime.job import Job
 from blockalloc.runtime.messages import Failure, Message, Report
+from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.scanner import Scanner
-from blockalloc.io.scan import SeekPoints, Scan, Span
 
 # A task says nothing until it returns, so it returns early, and the rest becomes another task.
 _FOLDING_SECONDS = 1.0  # about what a death or a restart costs
@@ -46,7 +47,9 @@ _states: dict[str, _JobState] = {}
 _forgotten: deque[str] = deque(maxlen=1000)  # a cancelled task can still start just after its scan has ended
 
 
-def run_task(name: str, scan: Scan, spans: list[Span], seek_points: SeekPoints, counted: int, pickled_job: bytes) -> Outcome:
+def run_task(
+    name: str, scan: Scan, spans: list[Span], seek_points: SeekPoints, counted: int, pickled_job: bytes
+) -> Outcome:
     state, thread = _states.setdefault(name, _JobState()), threading.get_ident()
     if name in _forgotten:
         forget(name)

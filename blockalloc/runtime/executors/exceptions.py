@@ -6,9 +6,9 @@ import traceback
 import types
 from typing import Any, NamedTuple
 
+from blockalloc.core.errors import BlockallocError
 from blockalloc.core.pickling import dumps
 from blockalloc.core.tracebacks import trim_traceback
-from blockalloc.core.errors import BlockallocError
 
 
 class WorkerTraceback(Exception):

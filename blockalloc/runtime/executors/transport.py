@@ -5,10 +5,10 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from blockalloc.core.pickling import dumps
 from blockalloc.runtime.executors.exceptions import PackedError, pack_error
 from blockalloc.runtime.job import Job
 from blockalloc.runtime.messages import Failure, Message, Report
-from blockalloc.core.pickling import dumps
 
 
 def dump_job(job: Job) -> bytes:

@@ -3,7 +3,8 @@
 from collections import deque
 
 from blockalloc.allocator.region import Region
-from blockalloc.runtime.messages import ANYWHERE, Report
+from blockalloc.core.spans import ANYWHERE
+from blockalloc.runtime.messages import Report
 
 _DUE_PART, _DUE_START = range(2)  # in the caller's row
 _RELEASED_INPUT, _RELEASED_RESULTS = range(2)  # in a worker's

@@ -10,14 +10,16 @@ import resource
 from typing import Any
 
 from blockalloc.allocator.region import Region
-from blockalloc.runtime.shared.backpressure import Credit
 from blockalloc.core.machine import usable_cpus
-from blockalloc.runtime.messages import ANYWHERE, QueuedBatch
-from blockalloc.runtime.shared.slots import HELPING, HELPING_DUE, PRODUCING, Slots, state_words
-from blockalloc.io.buffer import ByteSource, Notices, ReadBuffer
+from blockalloc.core.notices import Notices
+from blockalloc.core.sharedfile import SharedFile
+from blockalloc.core.spans import ANYWHERE
+from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.pages import Pages
 from blockalloc.io.scan import Scan
-from blockalloc.core.sharedfile import SharedFile
+from blockalloc.runtime.messages import QueuedBatch
+from blockalloc.runtime.shared.backpressure import Credit
+from blockalloc.runtime.shared.slots import HELPING, HELPING_DUE, PRODUCING, Slots, state_words
 
 _RUN_BYTES = 1 << 20  # the most that helpers ask for
 _SLACK_BYTES = 256 << 10  # in a slot, for a last record and the description
@@ -131,7 +133,7 @@ class Helper(Producer):
         self.slots.advertise(min(run_bytes, self._queue.most_bytes), picoseconds)
 
     def take(self, part: int, start: int, notices: Notices) -> tuple[QueuedBatch, Any] | None:
-        """The earliest queued that begins no later than this, with its batch."""
+        """The earliest queued batch that begins no later than this, with its batch."""
         if (slot := self.slots.claim(part, start)) < 0:
             return None
         self._source.slot, size = slot, self.slots.size(slot)

@@ -7,9 +7,10 @@ from blockalloc.allocator.scan import capped_scan
 from blockalloc.allocator.schedule import MAX_BLOCKS, Schedule
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.core.machine import total_memory
-from blockalloc.api.options import Settings
+from blockalloc.core.spans import Gap, Span, first_of
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.settings import Settings
 from blockalloc.runtime.worker.sizer import full_run_bytes
-from blockalloc.io.scan import Gap, Scan, Span, first_of
 
 _MAX_CLAIM_BYTES = 256 << 20
 # PostgreSQL's cap, for workers that count on each other's reads still being cached: synchronised scans, and CSV.

@@ -3,17 +3,15 @@
 from typing import NamedTuple
 
 from blockalloc.allocator.region import Region
+from blockalloc.core.spans import Span, Stretch
+from blockalloc.io.scan import Scan
 from blockalloc.steps.base import PoisonRecords, Slice
-from blockalloc.io.scan import Scan, Span
 
 _STOP, _PART, _SPAN_START, _SPAN_STOP, _CALL, _RECORD, _STAGE, _HELD, _SENT = range(9)  # in a worker's row
 _TABLE = 16  # then four words for each stretch that it holds
 _MAX_HELD = 124
 _WORDS_PER_ROW = 512
 _BEYOND = 1 << 62
-
-Place = tuple[int, int]  # a part and an offset
-Stretch = tuple[Place, Place]
 
 
 class Activity(NamedTuple):

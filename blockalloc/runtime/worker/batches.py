@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from blockalloc.runtime.worker.claims import Claims, ClaimsAhead
-from blockalloc.runtime.messages import QueuedBatch
-from blockalloc.runtime.worker.sizer import BatchSizer
-from blockalloc.io.buffer import SeekPoint, Notices, ReadBuffer
-from blockalloc.io.scan import SeekPoints, Scan, Span
+from blockalloc.core.notices import Notices
+from blockalloc.core.spans import SeekPoint, SeekPoints, Span
+from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.readers import Reader
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.messages import QueuedBatch
+from blockalloc.runtime.worker.claims import Claims, ClaimsAhead
+from blockalloc.runtime.worker.sizer import BatchSizer
 
 
 class BatchReader:

@@ -4,10 +4,11 @@ from collections import deque
 from collections.abc import Iterable
 
 from blockalloc.allocator.worker import RunTaker
-from blockalloc.runtime.shared.blockmap import BlockMap
+from blockalloc.core.spans import Span
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import Part
-from blockalloc.io.scan import Scan, Span
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.shared.blockmap import BlockMap
 
 
 class Claims:

@@ -3,21 +3,26 @@
 from bisect import insort
 from typing import TYPE_CHECKING, Any
 
-from blockalloc.runtime.messages import QueuedBatch
 from blockalloc.io.scan import Scan
+from blockalloc.runtime.messages import QueuedBatch
 
 if TYPE_CHECKING:
     from blockalloc.runtime.shared.batchqueue import Helper
 
 
-def split(scan: Scan, queued: QueuedBatch, batch: Any, offset: int) -> tuple[tuple[QueuedBatch, Any], tuple[QueuedBatch, Any]]:
+def split(
+    scan: Scan, queued: QueuedBatch, batch: Any, offset: int
+) -> tuple[tuple[QueuedBatch, Any], tuple[QueuedBatch, Any]]:
     """Each half with its batch. A record of `batch` begins at `offset`. The halves are not packed."""
     assert scan.chain
     share = (offset - batch.start) / (batch.stop - batch.start)
     stored = queued.stored_start + int((queued.stored_stop - queued.stored_start) * share)
     seek_point = queued.seek_point if queued.seek_point and queued.seek_point[0] <= offset else None
     return (
-        (queued._replace(stop=offset, stored_stop=stored, seek_point=seek_point), scan.chain.narrow(batch, batch.start, offset)),
+        (
+            queued._replace(stop=offset, stored_stop=stored, seek_point=seek_point),
+            scan.chain.narrow(batch, batch.start, offset),
+        ),
         (queued._replace(start=offset, stored_start=stored), scan.chain.narrow(batch, offset, batch.stop)),
     )
 

@@ -4,16 +4,15 @@ import math
 from time import perf_counter
 from typing import Any
 
+from blockalloc.core.results import PLAIN_TYPES, dump_result
+from blockalloc.core.spans import ANYWHERE, SeekPoint, SeekPoints, Span
+from blockalloc.runtime.job import Job
+from blockalloc.runtime.messages import RETAINED_BYTES, BadTally, QueuedBatch, Report
 from blockalloc.runtime.shared.backpressure import Credit
 from blockalloc.runtime.worker.batches import BatchReader
-from blockalloc.runtime.job import Job
-from blockalloc.runtime.messages import ANYWHERE, RETAINED_BYTES, BadTally, QueuedBatch, Report
 from blockalloc.runtime.worker.meter import Meter
-from blockalloc.core.results import PLAIN_TYPES, dump_result
 from blockalloc.runtime.worker.weights import Scale
-from blockalloc.io.buffer import SeekPoint
 from blockalloc.steps.base import Outcome
-from blockalloc.io.scan import SeekPoints, Span
 
 _FIRST_SECONDS = 0.05  # doubles with each report, so that a worker which dies young has still made progress
 _REPORTING_SHARE = 0.05  # of a worker's time at most, however large its partial result grows

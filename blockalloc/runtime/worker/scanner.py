@@ -5,18 +5,18 @@ from collections.abc import Callable, Generator, Iterator
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
+from blockalloc.core.machine import resident_memory
+from blockalloc.core.spans import ANYWHERE, Location, SeekPoints, Span
+from blockalloc.runtime.job import Job, Round
+from blockalloc.runtime.messages import Failure, Message, QueuedBatch, RoundOver
 from blockalloc.runtime.shared.backpressure import Credit
-from blockalloc.steps.badrecords import locate
+from blockalloc.runtime.shared.control import WorkerControl
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.claims import BlockClaims, Claims
-from blockalloc.runtime.shared.control import WorkerControl
-from blockalloc.runtime.job import Job, Round
-from blockalloc.core.machine import resident_memory
-from blockalloc.runtime.messages import ANYWHERE, Failure, Message, QueuedBatch, RoundOver
 from blockalloc.runtime.worker.remainders import Remainders, split
 from blockalloc.runtime.worker.reporter import Reporter
-from blockalloc.steps.base import Chain, PoisonRecords, Outcome
-from blockalloc.io.scan import SeekPoints, Location, Span
+from blockalloc.steps.badrecords import locate
+from blockalloc.steps.base import Chain, Outcome, PoisonRecords
 
 if TYPE_CHECKING:
     from blockalloc.runtime.shared.batchqueue import Helper

@@ -10,18 +10,18 @@ import functools
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+from blockalloc.core.machine import available_memory, usable_cpus
+from blockalloc.core.results import load_result
+from blockalloc.core.tracebacks import BriefTraceback
+from blockalloc.io.scan import Scan
+from blockalloc.io.spill.tapes import TapeSet
 from blockalloc.runtime.coordinator import driver
 from blockalloc.runtime.executors import count_workers
 from blockalloc.runtime.gaps import Gaps
 from blockalloc.runtime.job import Work
-from blockalloc.core.machine import available_memory, usable_cpus
-from blockalloc.api.options import Settings
-from blockalloc.core.results import load_result
-from blockalloc.core.tracebacks import BriefTraceback
-from blockalloc.io.scan import Scan
-from blockalloc.sinks.exchange.writers import Final, Refiner, Spill, Spiller
+from blockalloc.runtime.settings import Settings
 from blockalloc.sinks.exchange.partitions import PartitionScan, PartitionStore
-from blockalloc.io.spill.tapes import TapeSet
+from blockalloc.sinks.exchange.writers import Final, Refiner, Spill, Spiller
 
 _REPORT_SECONDS = 30.0  # about what a death costs; each report adds a copy of the table to the tapes
 _TABLE_SHARE = 0.2  # of a worker's memory; the rest is for the table's growth, its pickles, and the caller's copy

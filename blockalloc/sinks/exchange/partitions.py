@@ -2,14 +2,15 @@
 
 import os
 
+from blockalloc.core.sharedfile import SharedFile
+from blockalloc.core.spans import Location
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import SequentialPart
-from blockalloc.io.scan import Location, Scan
 from blockalloc.io.readers import Reader
-from blockalloc.core.sharedfile import SharedFile
-from blockalloc.sinks.exchange.writers import Frame, Spill
+from blockalloc.io.scan import Scan
 from blockalloc.io.spill.tapefile import TapeReader
 from blockalloc.io.spill.tapes import StoredTape, Tape, TapeSet, descriptor_of, finish_tape, free_tape, write_through
+from blockalloc.sinks.exchange.writers import Frame, Spill
 
 _LENGTH_BYTES = 8  # in front of each frame
 
@@ -78,7 +79,7 @@ class PartitionStore:
             child.rewind()
 
     def finish(self) -> PartitionScan:
-        """End the writing, and scan a scan of what was written."""
+        """End the writing, and give a scan of what was written."""
         self._reading = [tape for children in self._writing.values() for tape in children.values()]
         self._writing = {}
         return PartitionScan(descriptor_of(self._tapes), list(map(finish_tape, self._reading)))

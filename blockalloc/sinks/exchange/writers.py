@@ -5,9 +5,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from blockalloc.runtime.sinkwriter import SinkWriter
 from blockalloc.core.results import dump_result, load_result
 from blockalloc.core.sharedfile import SharedFile
+from blockalloc.runtime.sinkwriter import SinkWriter
 from blockalloc.sinks.exchange.table import Table
 
 _FRAME_BYTES = 1 << 20  # in memory, about: a frame is unpickled at once

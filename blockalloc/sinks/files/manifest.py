@@ -9,10 +9,10 @@ from blockalloc.core.errors import BlockallocError
 from blockalloc.formats.encoders import BYTE_ORDER_MARK
 from blockalloc.io.codecs import named_codec
 from blockalloc.io.codecs.members import decode_members
+from blockalloc.io.staging.folder import Staging
+from blockalloc.io.staging.spool import Spools
 from blockalloc.sinks.files.packer import Packed, compressor
 from blockalloc.sinks.files.tops import Tops
-from blockalloc.io.staging.spool import Spools
-from blockalloc.io.staging.folder import Staging
 
 MAX_FILES = 100_000  # beyond one for each input
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from blockalloc.runtime.sinkwriter import SinkWriter
 from blockalloc.formats.encoders import BYTE_ORDER_MARK
 from blockalloc.formats.pieces import Piece, Whole
 from blockalloc.io.codecs import named_codec
 from blockalloc.io.staging.spool import Registry, Spool, Spooled
+from blockalloc.runtime.sinkwriter import SinkWriter
 
 MEMBER_BYTES = 4 << 20  # at most, before compression
 _SPOOLED_BYTES = 32 << 10  # less than this travels in its report

@@ -7,20 +7,21 @@ import os
 from collections import deque
 from typing import Any
 
-from blockalloc.runtime.coordinator import driver
-from blockalloc.api.options import Settings
 from blockalloc.core.errors import WorkerLostError
+from blockalloc.core.spans import Location
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.codecs import named_codec
 from blockalloc.io.codecs.decoded import DecompressedSource
 from blockalloc.io.local import OpenFile
 from blockalloc.io.parts import SequentialPart
-from blockalloc.io.scan import Location, Scan
 from blockalloc.io.readers import Reader
-from blockalloc.sinks.stream import each_batch
+from blockalloc.io.scan import Scan
+from blockalloc.io.staging.folder import Staging
+from blockalloc.runtime.coordinator import driver
+from blockalloc.runtime.settings import Settings
 from blockalloc.sinks.files.manifest import OutputFile
 from blockalloc.sinks.files.packer import MEMBER_BYTES, compressor
-from blockalloc.io.staging.folder import Staging
+from blockalloc.sinks.stream import each_batch
 
 _SMALL_PIECE_BYTES = 48 << 10  # on average; these take about a fifth more room than long ones
 _GROUP_BYTES = 1 << 20  # of files for one call

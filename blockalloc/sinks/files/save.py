@@ -7,15 +7,17 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from blockalloc.runtime.coordinator import driver
-from blockalloc.runtime.job import Work
-from blockalloc.api.options import Settings
 from blockalloc.core.errors import check_callable
 from blockalloc.formats.encoders import BYTE_ORDER_MARK
 from blockalloc.formats.filescan import FileScan
 from blockalloc.formats.saved import SavedFormat, format_for_name
 from blockalloc.io.codecs import codec_for_name
 from blockalloc.io.listing.inputs import Inputs
+from blockalloc.io.staging.keys import KeyNames
+from blockalloc.runtime.coordinator import driver
+from blockalloc.runtime.job import Work
+from blockalloc.runtime.settings import Settings
+from blockalloc.sinks.files.packer import Packer
 from blockalloc.sinks.files.sink import (
     Request,
     check_shard_bytes,
@@ -24,9 +26,7 @@ from blockalloc.sinks.files.sink import (
     template_for,
     write_files,
 )
-from blockalloc.sinks.files.packer import Packer
 from blockalloc.sinks.files.tops import CsvTops, Tops
-from blockalloc.io.staging.keys import KeyNames
 
 _KEYED_BATCH_SCALE = 8  # so that each key's piece of a batch is worth a system call and a compressed member
 

@@ -8,23 +8,23 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from blockalloc.checkpoint import Checkpoint, open_checkpoint
-from blockalloc.runtime.coordinator import driver
-from blockalloc.runtime.job import Work
-from blockalloc.api.options import Settings
-from blockalloc.runtime.worker.sizer import full_run_bytes
 from blockalloc.core.errors import check_int, printable
 from blockalloc.formats.filescan import FileScan
 from blockalloc.io.listing.inputs import Inputs
+from blockalloc.io.staging.file import check_file_system, folder_made, mode_to_keep, sweep_beside
+from blockalloc.io.staging.folder import Entry, Staging
+from blockalloc.io.staging.spool import Spools
+from blockalloc.io.staging.template import Place, Template, input_names
 from blockalloc.io.urls import Secret, is_url, local_path, redact
+from blockalloc.runtime.coordinator import driver
+from blockalloc.runtime.job import Work
+from blockalloc.runtime.settings import Settings
+from blockalloc.runtime.worker.sizer import full_run_bytes
 from blockalloc.sinks.files.guards import OwnOutputs, own_input, refuse_leftovers
-from blockalloc.sinks.files.manifest import MAX_FILES, OutputManifest, OutputFile
+from blockalloc.sinks.files.manifest import MAX_FILES, OutputFile, OutputManifest
 from blockalloc.sinks.files.packer import Packer
 from blockalloc.sinks.files.shardmarks import ShardMarks
 from blockalloc.sinks.files.tops import Tops
-from blockalloc.io.staging.spool import Spools
-from blockalloc.io.staging.file import check_file_system, folder_made, mode_to_keep, sweep_beside
-from blockalloc.io.staging.folder import Entry, Staging
-from blockalloc.io.staging.template import Place, Template, input_names
 
 _SHARD_BYTES = 1 << 30
 _PIECES_IN_A_SHARD = 8

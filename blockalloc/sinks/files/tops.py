@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from blockalloc.core.notices import Warner
 from blockalloc.core.errors import FormatError
+from blockalloc.core.notices import Warner
 from blockalloc.formats.encoders import Heading, other_columns
 from blockalloc.formats.filescan import FileScan
 from blockalloc.formats.saved import SavedFormat

@@ -11,8 +11,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from blockalloc.runtime.executors.processes.sending import send_whole
 from blockalloc.core.sharedfile import SharedFile, collecting, supplying
+from blockalloc.runtime.executors.processes.sending import send_whole
 
 _HEADER_BYTES = 8
 _MAX_FILES = 64

@@ -9,15 +9,15 @@ import sys
 import threading
 from typing import NamedTuple
 
-from blockalloc.runtime.executors.processes.settings import apply_settings
+from blockalloc.core.sharedfile import SharedFile, supplying
 from blockalloc.runtime.executors.processes.channel import Channel
 from blockalloc.runtime.executors.processes.forwarding import Forwarder, Listeners
 from blockalloc.runtime.executors.processes.leakcheck import LeakCheck, reseed
-from blockalloc.runtime.executors.transport import load_job, to_wire
+from blockalloc.runtime.executors.processes.settings import apply_settings
 from blockalloc.runtime.executors.processes.watchdog import exit_when_orphaned
+from blockalloc.runtime.executors.transport import load_job, to_wire
 from blockalloc.runtime.messages import Failure, RoundOver
 from blockalloc.runtime.worker.scanner import Scanner
-from blockalloc.core.sharedfile import SharedFile, supplying
 
 loading_job = False  # a module that starts a scan on import would otherwise start workers without end
 _interrupts: list[None] = []

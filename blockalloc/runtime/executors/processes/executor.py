@@ -8,18 +8,17 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from blockalloc.runtime.executors.processes import child
-from blockalloc.runtime.executors.processes import pool
+from blockalloc.core.errors import BlockallocError
+from blockalloc.core.imports import was_edited
+from blockalloc.core.notices import Warner
+from blockalloc.core.sharedfile import collecting
 from blockalloc.runtime.executors.base import TICK_SECONDS, Executor, grace_seconds
+from blockalloc.runtime.executors.processes import child, pool
 from blockalloc.runtime.executors.processes.forwarding import Forwarded, Replayer
 from blockalloc.runtime.executors.processes.killing import kill_tree
 from blockalloc.runtime.executors.transport import dump_job, from_wire
-from blockalloc.core.imports import was_edited
 from blockalloc.runtime.job import Job, Round
 from blockalloc.runtime.messages import Lost, Message, RoundOver, Suspended
-from blockalloc.core.notices import Warner
-from blockalloc.core.errors import BlockallocError
-from blockalloc.core.sharedfile import collecting
 
 _INIT_GRACE_SECONDS = 1.0  # for a worker that is still in `init` at the end, and would not be kept anyway
 

@@ -14,8 +14,8 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from blockalloc.runtime.executors.exceptions import PackedError, pack_error
 from blockalloc.core.results import PLAIN_TYPES
+from blockalloc.runtime.executors.exceptions import PackedError, pack_error
 
 _STREAMS = {"stdout": 1, "stderr": 2}
 _REMEMBERED_WARNINGS = 10_000

@@ -17,8 +17,8 @@ import zlib
 from collections import deque
 from typing import Any
 
-from blockalloc.runtime.executors.processes.settings import capture_process, capture_settings
 from blockalloc.core.machine import resident_memory
+from blockalloc.runtime.executors.processes.settings import capture_process, capture_settings
 
 _LEAKED_BYTES = 96 << 20  # since its last imports; less is what the allocator keeps
 _IMPORT_BYTES = 64 << 20  # more, if a call imported a library

@@ -16,12 +16,12 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from blockalloc.runtime.executors.processes.settings import capture_process, capture_settings
+from blockalloc.core.errors import BlockallocError
+from blockalloc.core.machine import own_hash_seed, usable_cpus
 from blockalloc.runtime.executors.processes.channel import Channel
 from blockalloc.runtime.executors.processes.child import Welcome
 from blockalloc.runtime.executors.processes.leakcheck import environment
-from blockalloc.core.machine import own_hash_seed, usable_cpus
-from blockalloc.core.errors import BlockallocError
+from blockalloc.runtime.executors.processes.settings import capture_process, capture_settings
 
 IDLE_SECONDS = 10.0
 _READY_SECONDS = 0.5
