@@ -11,7 +11,7 @@ _FREE, _BUSY, _FIRST_PASS = range(3)  # a full entry's state says which pass it 
 
 
 class Leftovers:
-    """It pickles; only its creator closes it."""
+    """A table of them in shared memory. It pickles; only its creator closes it."""
 
     def __init__(self) -> None:
         self.region = Region.create("leftovers", 1 + _ENTRIES * _WORDS_PER_ENTRY)

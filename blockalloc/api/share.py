@@ -1,4 +1,4 @@
-"""Source.share."""
+"""Source.share: batches for the user's own workers."""
 
 import contextlib
 import itertools
@@ -14,14 +14,16 @@ from blockalloc.core.notices import Warner
 from blockalloc.core.spans import Span
 from blockalloc.formats.batch import Batch, Record_co
 from blockalloc.io.scan import Scan
-from blockalloc.runtime.messages import BadTally
-from blockalloc.runtime.settings import Settings
+from blockalloc.runtime.settings import Flow, Settings
 from blockalloc.runtime.shared.blockmap import BlockMap
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.claims import BlockClaims
-from blockalloc.steps.badrecords import BadRecordPolicy, locate
+from blockalloc.steps.badrecords import BadRecordPolicy
+from blockalloc.steps.chain import Chain, raise_if_fatal
+from blockalloc.steps.tally import BadTally
 
 _NOTHING = Span(0, 0, 0)
+_FLOW = Flow(backpressure=True)
 
 
 @final
@@ -32,20 +34,20 @@ class SharedSource(Generic[Record_co]):
     a consumer held when it died is not given out again.
     """
 
-    def __init__(self, scan: Scan, settings: Settings) -> None:
+    def __init__(self, scan: Scan, chain: Chain | None, settings: Settings) -> None:
         self._warner = Warner()
         self._warner.warn(scan.notices())
-        self._scan = scan
+        self._scan, self._chain = scan, chain
         self._on_error = settings.on_error
         self._batch_bytes = settings.batch_bytes
-        self._blocks = BlockMap(scan, scan.gaps(), settings, max(2, usable_cpus()), ordered=False, open_ended=True)
+        self._blocks = BlockMap(scan, scan.gaps(), settings, max(2, usable_cpus()), _FLOW, open_ended=True)
         self._leftovers = Leftovers()
 
     def __iter__(self) -> Iterator[Batch[Record_co]]:
-        batches, claims = BatchReader(self._scan, self._batch_bytes, True), BlockClaims(self._scan, self._blocks)
+        batches, claims = BatchReader(self._scan, self._batch_bytes, _FLOW), BlockClaims(self._scan, self._blocks)
         batches.follow(claims, {}, self._blocks.bytes_per_worker)
         pass_number, pid = self._leftovers.current_pass(), os.getpid()
-        bad_records = BadRecordPolicy(self._scan, self._on_error)
+        bad_records = BadRecordPolicy(self._scan, self._on_error, BadTally())
         try:
             # Leftovers first, so that they cannot pile up, and again at the end.
             inheriting = True
@@ -54,9 +56,9 @@ class SharedSource(Generic[Record_co]):
                     inheriting = self._inherit(claims, pass_number)
                 if batches.advance():
                     if (batch := batches.read()) is not None:
-                        began = time.perf_counter()
+                        began, nbytes = time.perf_counter(), len(batch.buffer)
                         yield from self._through_chain(batches.index, batch, bad_records)
-                        batches.sizer.observe(batch.stop - batch.start, time.perf_counter() - began, 0)
+                        batches.sizer.observe(nbytes, time.perf_counter() - began, 0)
                     self._warner.warn(batches.notices)
                 elif not (inheriting := self._inherit(claims, pass_number)):
                     return bad_records.warn()
@@ -72,21 +74,17 @@ class SharedSource(Generic[Record_co]):
                         self._leftovers.put(pass_number, span or _NOTHING, blocks or range(0))
 
     def _through_chain(self, part: int, batch: Any, bad_records: BadRecordPolicy) -> Iterator[Batch[Record_co]]:
-        if (chain := self._scan.chain) is None:
+        if self._chain is None:
             yield batch
             return
-        slice, tally = chain.slice(part, batch, True), BadTally()
-        records, outcome = slice.begin(None), slice.finish()
-        tally.add(part, batch.start, outcome)
+        made, tally = list[Batch[Record_co]](), BadTally()
+        tally.add(part, batch.start, outcome := self._chain.slice(part, batch).run(made.append))
         bad_records.accept(tally, lambda: (0, 0))  # no one iterator can tell how the input begins
-        if records is not None:
-            yield records
-        if outcome.fatal:
-            self._scan.annotate(outcome.fatal.error, locate(outcome.fatal))
-            raise outcome.fatal.error
+        yield from made
+        raise_if_fatal(self._scan, outcome)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if self._scan.chain is None:
+        if self._chain is None:
             return super().__reduce_ex__(protocol)
         from blockalloc.core.pickling import dumps
 

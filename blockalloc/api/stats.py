@@ -50,8 +50,8 @@ class ScanStats:
         return "\n".join([*lines, f"{total.bytes / 1e6:,.1f} MB in {self.elapsed:.3f} s: {rate:,.1f} MB/s"])
 
     def __fingerprint__(self) -> object:
-        """Always that of an empty one: statistics are no part of what a function is."""
-        return {"workers": [], "elapsed": 0.0, "_began": 0.0, "_offsets": [0], "_stints": []}
+        """What a checkpoint knows it by: nothing, since statistics are no part of what a function is."""
+        return None
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw each worker's offset in the input against time, into an image file. Needs the `plot` extra."""

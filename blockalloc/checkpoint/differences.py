@@ -25,11 +25,6 @@ def check_arguments(path: str, stored: Header, ours: Header) -> None:
                 "delete it to start again"
             )
     inputs = stored["inputs"]
-    if stored["version"] < 3:  # a file on the Hub had neither a time nor a digest
-        inputs = [
-            [*was[:3], now[3]] if was[2:] == [0, 0] else was for was, now in zip(inputs, ours["inputs"], strict=False)
-        ]
-        inputs += stored["inputs"][len(inputs) :]
     if inputs != ours["inputs"]:
         raise CheckpointInputError(
             f"the input has changed since the checkpoint {path} was written: "
@@ -45,7 +40,7 @@ def check_arguments(path: str, stored: Header, ours: Header) -> None:
 def check_functions(
     path: str, stored: Mapping[str, Any], ours: Mapping[str, str], functions: Mapping[str, Any]
 ) -> None:
-    """A label that is not among the `stored`, or has None there, is of a value that the scan itself changes."""
+    """Raise if the digests differ. A label that is not stored, or has None, is of a value that the scan changes."""
     labels = [label for label, digest in stored.items() if digest is not None and ours.get(label) != digest]
     if stored.get(STEPS) != ours.get(STEPS):
         change = "there are other `each` and `filter` steps"
@@ -60,7 +55,7 @@ def check_functions(
 
 
 def _other_call(stored: str, ours: str) -> str:
-    """Each is a name and its arguments. A shard's format ends with where that begins and ends."""
+    """How two calls differ. Each is a name and its arguments; a shard's format ends with its window."""
     (call, _, window), (our_call, _, our_window) = (text.partition(", a shard with") for text in (stored, ours))
     if call == our_call:
         return "another shard of this source" if window and our_window else "a shard" if window else "the whole source"
@@ -72,7 +67,7 @@ def _other_call(stored: str, ours: str) -> str:
 
 
 def _other_input(stored: list[list[Any]], ours: list[list[Any]]) -> str:
-    """Each is a name, a size, a modification time and a digest."""
+    """How two lists of inputs differ. Each input is a name, a size, a modification time and a digest."""
     before, now = next(pair for pair in itertools.zip_longest(stored, ours) if pair[0] != pair[1])
     if not (before and now and before[0] == now[0]):
         if before and all(found[0] != before[0] for found in ours):

@@ -22,7 +22,7 @@ class CheckpointFormatError(CheckpointRefusedError, FormatError):
 
 
 class CheckpointFile:
-    """Locked from construction to close(), through a hidden file beside it: it comes later, and is often replaced."""
+    """The file, locked until close(). The lock is on a hidden one beside it, since it is often replaced."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -102,7 +102,7 @@ class CheckpointFile:
             os.close(self._lock)
 
     def _owner_of_new_files(self) -> int:
-        """A mount may map owners."""
+        """The user who owns what we create there, since a mount may map owners."""
         with contextlib.closing(StagedFile(self.path, private=True)) as new:
             return os.stat(new.path).st_uid
 
@@ -117,7 +117,7 @@ def _preamble(body: bytes, version: int = _VERSION) -> bytes:
 
 
 def count_stored_inputs(path: str) -> int | None:
-    """None unless that is a checkpoint. Whether it is sound is for `load` to say."""
+    """How many inputs a checkpoint names; None unless it is one. Whether it is sound is for `load` to say."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         if os.path.isfile(path):
             with open(path, "rb") as file:

@@ -4,8 +4,8 @@ They cover code, defaults, and the captured values and globals that the code nam
 classes and modules. Libraries' code counts by name. File names, line numbers and hash seeds play no part. Stored
 checkpoints depend on these digests, so changing them means a new format version.
 
-That includes our own objects, such as a Source that a method's object holds. One whose attributes have changed since
-a release gives the old ones from `__fingerprint__`.
+No private name or path of ours is in them. A function may hold a Source or a ScanStats, which say what they are through
+`__fingerprint__`; a sink's own function stands there under a stable id.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import os
 import struct
 import types
 from collections import deque
-from collections.abc import Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Callable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
 from blockalloc.checkpoint.members import (
@@ -28,6 +28,7 @@ from blockalloc.checkpoint.members import (
     state_of,
     with_attributes,
 )
+from blockalloc.checkpoint.migrations import released_state
 
 _MAX_DEPTH = 60
 _MAX_LABEL = 300
@@ -54,7 +55,7 @@ class LenientWalker:
         self._opened: dict[int, object] = {}
 
     def record(self, label: str, value: Any, depth: int) -> None:
-        """Members get labels of their own, so that a counter which the scan changes does not hide its neighbours."""
+        """Digest a value. Its members get labels of their own, so that a counter which changes hides no neighbour."""
         members = state_of(value)
         if members is None:
             self._store(label, self._digest(label, value, depth))
@@ -118,11 +119,16 @@ class LenientWalker:
             return each(value.fget if isinstance(value, property) else value.__func__)
         if isinstance(value, struct.Struct):
             return value.format
+        if hasattr(type(value), "__fingerprint__"):
+            return self._describe_own(value, each)
         return [] if value is os.environ else each(getattr(value, "__wrapped__", None), *pickled_state(value))
+
+    def _describe_own(self, value: Any, each: Callable[..., list[str]]) -> object:
+        return each(None, *object.__reduce_ex__(value, 4)[:2], released_state(value), None, None)
 
 
 class Walker(LenientWalker):
-    """It leaves nothing out for being deep, shared or under a label that is taken."""
+    """The digests of version 3, which leave nothing out for being deep, shared or under a label that is taken."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -175,6 +181,9 @@ class Walker(LenientWalker):
             return self._describe_fully(label, value, depth), self._labels.get(id(value))
         except Exception:
             return None
+
+    def _describe_own(self, value: Any, each: Callable[..., list[str]]) -> object:
+        return each(value.__fingerprint__())
 
     def _describe_fully(self, label: str, value: Any, depth: int) -> object:
         kind = type(value)
@@ -244,7 +253,7 @@ def _imported_by(source: bytes, seen: set[str]) -> Iterator[tuple[str, bytes]]:
 
 
 def _package(value: object) -> str | None:
-    """None for the user's own, which may be a script on one run and a module on the next."""
+    """The library that it is from. None for the user's own, which may be a script now and a module later."""
     module = getattr(value, "__module__", None)
     return module.partition(".")[0].lstrip("_") if isinstance(module, str) and is_library(module) else None
 

@@ -25,8 +25,6 @@ def digest_of(value: object) -> str:
 
 def pickled_state(value: Any) -> list[Any]:
     """What pickle would store. The bytes of a pickle would not do: they depend on hash seeds and on identity."""
-    if hasattr(type(value), "__fingerprint__"):
-        return [*object.__reduce_ex__(value, 4)[:2], value.__fingerprint__(), None, None]
     try:
         reducer = copyreg.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)

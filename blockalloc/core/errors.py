@@ -1,7 +1,7 @@
 """Our exceptions, and the argument checks that every layer shares."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 ASYNC_REMEDY = "pass a plain function, which may call asyncio.run()"
 _ASYNC_FLAGS = 0x80 | 0x200  # inspect.CO_COROUTINE and CO_ASYNC_GENERATOR; that module is slow to import
@@ -50,8 +50,35 @@ class ClosedError(StaleHandleError, ValueError):
     """Use after close(). Also a ValueError, as it is for files."""
 
 
+class Fault(NamedTuple):
+    """What is wrong with one record. An error about a record carries one, and its text is made from that."""
+
+    subject: str  # the file's path, and perhaps what is wrong with it as a whole
+    offset: int
+    problem: str  # as in "the record ... is not JSON"
+    rest: str = ""  # of the message: an excerpt, and the remedy
+    unit: str = "byte"
+    line: int | None = None
+
+    def __str__(self) -> str:
+        line = f" (line {self.line})" if self.line else ""
+        return f"{self.subject}: the record at {self.unit} {self.offset}{line} {self.problem}{self.rest}"
+
+    def error(self, kind: type[Exception] = FormatError) -> Exception:
+        self.attach_to(error := kind())
+        return error
+
+    def attach_to(self, error: BaseException) -> None:
+        error.args, vars(error)["_fault"] = (printable(str(self)),), self
+
+
+def fault_of(error: object) -> Fault | None:
+    fault = getattr(error, "__dict__", {}).get("_fault")
+    return fault if isinstance(fault, Fault) else None
+
+
 def printable(text: str) -> str:
-    """With nothing in it that a terminal would act on."""
+    """The text, with escapes for whatever a terminal would act on."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

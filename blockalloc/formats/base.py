@@ -8,18 +8,22 @@ from blockalloc.formats.batch import Layout
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.local import InputFile
 from blockalloc.io.parts import Part
-from blockalloc.io.readers import Cursor
+from blockalloc.io.readers import Cursor, Reader
 
 
 class Format:
-    """Checkpoints store `options`, and digests that cover a format's class name and instance attributes.
+    """How to read one kind of file. Its Writer, if it has one, is in the registry.
 
-    So a new option may appear in either only when it is not the default.
+    Checkpoints know it by `options` alone, so a new option may appear there only when it is not the default.
     """
 
-    options: str  # the format and its arguments
-    overhangs = False  # these two are as for a Scan
+    options: str  # the format and its arguments, as a call
+    suffix = ".txt"  # of the format in which its records are printed
+    errors = "strict"  # as for bytes.decode
+    unit = "byte"  # these three are as for a Scan
+    overhangs = False
     looks_back = False
+    verbatim = False  # its records are the file's own lines, so that saving them is copying
     structured = False  # a README or a web page cannot be meant as its input
     fallible = False  # a record may fail to decode or parse
     counts_in_python = False  # Batch.count holds the GIL
@@ -28,14 +32,18 @@ class Format:
         """Set an option whose default is a class attribute, and record it only if it is not that."""
         if value != getattr(self, name):
             setattr(self, name, value)
-            self.options = f"{self.options[:-1]}, {name}={value!r})"
+            self.options = f"{self.options[:-1]}{'' if self.options.endswith('()') else ', '}{name}={value!r})"
 
     def inspect(self, buffer: ReadBuffer, block_bytes: int) -> tuple[Part, Layout | None]:
         """Check the file that `buffer` is attached to, before any work. Its layout may be left for a worker to find."""
         raise NotImplementedError
 
+    def reader(self, buffer: ReadBuffer, layout: Any, part: Part, index: int) -> Reader:
+        """A reader of the file that `buffer` is attached to. `layout` is what `inspect` gave, if it was called."""
+        return part.reader(self.cursor(buffer, layout, index))
+
     def cursor(self, buffer: ReadBuffer, layout: Any, part: int) -> Cursor:
-        """A cursor on the file that `buffer` is attached to. `layout` is what `inspect` gave, if it was called."""
+        """What finds the records for the usual readers, whose offsets are bytes."""
         raise NotImplementedError
 
     def check_pipe(self, name: str) -> None:
@@ -56,5 +64,5 @@ class Format:
         return iter(())
 
     def excerpt(self, spans: list[tuple[Span, Any]], prepassed: Mapping[Any, Any]) -> Self:
-        """Each span comes with its file's layout."""
+        """The format for reading just these spans, each of which comes with its file's layout."""
         return self

@@ -23,7 +23,11 @@ class Layout:
     """How one file's bytes divide into records."""
 
     start = 0  # the offset of the first record
-    record_bytes = 0  # if all have the same
+    record_bytes = 0  # by how much each record moves the offset on, unless they are text
+
+    def index_of(self, batch: "Batch[Any]", offset: int) -> int:
+        """Where in the batch's buffer an offset lies."""
+        return offset - batch.start
 
     def records(self, batch: "Batch[Any]") -> Iterator[Any]:
         raise NotImplementedError
@@ -164,9 +168,14 @@ def lines_at(batch: Batch[Any], offsets: list[int]) -> list[int | None]:
     return lines
 
 
+def bytes_between(batch: Batch[Any], start: int, stop: int) -> memoryview:
+    return batch.buffer[batch._layout.index_of(batch, start) : batch._layout.index_of(batch, stop)]
+
+
 def narrow_batch(batch: Batch[Any], start: int, stop: int) -> Batch[Any]:
-    buffer = batch.buffer[start - batch.start : stop - batch.start]
-    narrowed: Batch[Any] = Batch(batch._layout, buffer, batch.path, start, batch._notices)
+    """The batch of some of its records."""
+    narrowed: Batch[Any] = Batch(batch._layout, bytes_between(batch, start, stop), batch.path, start, batch._notices)
+    narrowed.stop = stop
     narrowed._line = lines_at(batch, [start])[0] if start > batch.start else batch._line
     return narrowed
 
@@ -184,14 +193,14 @@ def set_first_line(batch: Batch[Any], line: int) -> None:
 
 
 def pack_batch(batch: Batch[Any]) -> bytes:
-    """All but its bytes."""
-    return marshal.dumps((_dump_layout(batch._layout), batch.path, batch.start, batch._line))
+    """All of a batch but its bytes, for another worker."""
+    return marshal.dumps((_dump_layout(batch._layout), batch.path, batch.start, batch.stop, batch._line))
 
 
 def unpack_batch(packed: bytes, buffer: memoryview, notices: Notices) -> Batch[Any]:
-    layout, path, start, line = marshal.loads(packed)
+    layout, path, start, stop, line = marshal.loads(packed)
     batch: Batch[Any] = Batch(_load_layout(layout), buffer, path, start, notices)
-    batch._line = line
+    batch.stop, batch._line = stop, line
     return batch
 
 

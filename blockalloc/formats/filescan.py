@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from blockalloc.core.errors import BlockallocError, FormatError, WorkerLostError, shown
+from blockalloc.core.errors import BlockallocError, Fault, fault_of, shown
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Gap, Location, Span
 from blockalloc.formats.base import Format
@@ -15,9 +15,7 @@ from blockalloc.formats.batch import (
     Batch,
     Layout,
     explain_misuse,
-    pack_batch,
     record_in_hand,
-    unpack_batch,
     was_read_ahead,
 )
 from blockalloc.formats.text.linenumbers import LineIndex
@@ -28,7 +26,7 @@ from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.local import InputFile, OpenFile, pin_digest
 from blockalloc.io.opening import open_input
 from blockalloc.io.parts import Part, PipePart, SequentialPart
-from blockalloc.io.readers import Cursor, Reader
+from blockalloc.io.readers import Reader
 from blockalloc.io.scan import BLOCK_BYTES, LINE_COUNT_SECONDS, Scan
 
 if TYPE_CHECKING:
@@ -57,7 +55,7 @@ class _Input(NamedTuple):
 
 
 class _Parts(Sequence[Part]):
-    """A file that was not inspected is a sequential part, which exists only while it is in use."""
+    """A scan's parts. A file that was not inspected is a sequential part, which exists only while it is in use."""
 
     def __init__(self, count: int, catalog: "Catalog | None") -> None:
         self.inspected: dict[int, _Input] = {}
@@ -80,6 +78,8 @@ class _Parts(Sequence[Part]):
 
 
 class FileScan(Scan):
+    """The parts are the inputs, in order."""
+
     parts: _Parts
     numbers_lines = False  # many records' lines may be asked for
 
@@ -96,7 +96,7 @@ class FileScan(Scan):
                 "paths as a list, or pad their numbers with zeros"
             )
         self._pipes, self.window, self.is_remote = inputs.pipes, inputs.window, bool(inputs.remote)
-        self.first_input = inputs.first
+        self.first_input, self.unit = inputs.first, format.unit
         self._pipe_layouts: dict[int, Layout] = {}
         self._line_indexes: dict[int, LineIndex] = {}
         self._cancelled = False
@@ -162,8 +162,14 @@ class FileScan(Scan):
         self._conclude()
         return gaps
 
+    def signature(self) -> dict[str, Any]:
+        return {
+            "format": self.format.options + (f", a shard with the window {self.window}" if self.window else ""),
+            "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in self.files()],
+        }
+
     def files(self) -> Iterator[InputFile]:
-        """Each with its digest, which may mean opening it."""
+        """The inputs that are not pipes, each with its digest, which may mean opening it."""
         for index in range(len(self.parts)):
             if file := self.parts.input(index).file:
                 yield file if file.digest is not None else file._replace(digest=pin_digest(file))
@@ -182,7 +188,7 @@ class FileScan(Scan):
         return repr((found, self.window) if self.window else found)
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
-        reader = self.parts.input(part).part.reader(self._cursor(part, buffer))
+        reader = self._reader(part, buffer)
         if self.numbers_lines:
             reader.number_lines()
         return reader
@@ -198,15 +204,14 @@ class FileScan(Scan):
 
     def empty_batch(self, part: int = 0) -> Batch[Any]:
         if (layout := self._pipe_layouts.get(part)) is None:
-            cursor = self._cursor(part, ReadBuffer())
-            cursor.source.close()
-            layout = cursor.layout
+            with contextlib.closing(self._reader(part, ReadBuffer())) as reader:
+                layout = reader.layout
         return Batch(layout, memoryview(b""), self.parts[part].path, layout.start, {})
 
     def locate(self, part: int, batch: Batch[Any], error: BaseException) -> Location:
         explain_misuse(error)
         span, (record, excerpt, line) = Span(part, batch.start, batch.stop), record_in_hand(batch)
-        if record is None or _names(error, record):
+        if record is None or _fault_at(error, record):
             return Location(span, record, excerpt, line)
         return Location(span) if was_read_ahead(batch, error) else Location(span, record, excerpt, line, certain=False)
 
@@ -215,11 +220,9 @@ class FileScan(Scan):
         if record is None:
             return error.add_note(self.describe(location))
         line = line or self.line_number(span.part, record, time.monotonic() + LINE_COUNT_SECONDS)
-        where = f"line {line} (byte {record})" if line else f"the record (byte {record})"
-        if line and _names(error, record):
-            error.args = (
-                str(error).replace(f"the record at byte {record} ", f"the record at byte {record} (line {line}) "),
-            )
+        where = f"line {line} (byte {record})" if line else f"the record ({self.unit} {record})"
+        if line and (fault := _fault_at(error, record)):
+            fault._replace(line=line).attach_to(error)
         error.add_note(
             f"{self.describe(location)}, {'at' if certain else 'having read up to'} {where}: {shown(excerpt)}"
         )
@@ -229,9 +232,9 @@ class FileScan(Scan):
         if file is None:
             return None
         with contextlib.suppress(BlockallocError, OSError):
-            cursor = None if layout else self._cursor(part, ReadBuffer())
-            with contextlib.closing(cursor.source if cursor else open_input(file, verify=False)) as source:
-                if (newline := getattr(cursor.layout if cursor else layout, "newline", None)) is None:
+            reader = None if layout else self._reader(part, ReadBuffer())
+            with contextlib.closing(reader.source if reader else open_input(file, verify=False)) as source:
+                if (newline := getattr(reader.layout if reader else layout, "newline", None)) is None:
                     return None
                 index = self._line_indexes.pop(part, None) or LineIndex(newline, source.size)
                 self._line_indexes[part] = index
@@ -249,12 +252,6 @@ class FileScan(Scan):
     def cancel(self) -> None:
         self._cancelled = True
 
-    def pack(self, batch: Batch[Any]) -> tuple[bytes, memoryview]:
-        return pack_batch(batch), batch.buffer
-
-    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
-        return unpack_batch(description, data, notices)
-
     def prepasses(self, gaps: list[Gap]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
         for index in sorted({gap.part for gap in gaps if isinstance(gap, Span)}):
             _, file, layout = self.parts.input(index)
@@ -263,7 +260,7 @@ class FileScan(Scan):
 
     def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
         scan = copy.copy(self)
-        scan.parts, scan.chain, scan._line_indexes = _Parts(len(self.parts), None), None, {}
+        scan.parts, scan._line_indexes = _Parts(len(self.parts), None), {}
         scan.format = self.format.excerpt([(span, self.parts.input(span.part).layout) for span in spans], prepassed)
         for index in {span.part for span in spans}:
             part, file, layout = self.parts.input(index)
@@ -316,25 +313,25 @@ class FileScan(Scan):
         self.queues_batches = len(seekable) < len(self.parts)
         self.format = self.format.for_scan(layouts)
 
-    def _cursor(self, index: int, buffer: ReadBuffer) -> Cursor:
-        _, file, layout = self.parts.input(index)
+    def _reader(self, index: int, buffer: ReadBuffer) -> Reader:
+        part, file, layout = self.parts.input(index)
         buffer.attach(open_input(file, buffer) if file else self._pipes[index].open(lambda: self._cancelled))
         try:
-            cursor = self.format.cursor(buffer, layout, index)
+            reader = self.format.reader(buffer, layout, part, index)
         except BaseException:
             buffer.source.close()
             raise
         if not file:
-            self._pipe_layouts[index] = cursor.layout
-        return cursor
+            self._pipe_layouts[index] = reader.layout
+        return reader
 
 
-def _names(error: BaseException, record: int) -> bool:
-    return type(error) in (FormatError, TimeoutError, WorkerLostError) and f"at byte {record} " in str(error)
+def _fault_at(error: BaseException, record: int) -> Fault | None:
+    return fault if (fault := fault_of(error)) and fault.offset == record else None
 
 
 def _worth_inspecting(sizes: Sequence[int], inputs: Inputs) -> list[int]:
-    """An object costs a request, and one that is named as compressed could not be divided anyway."""
+    """Which of many inputs to inspect. An object costs a request, and a compressed one could not be divided anyway."""
     large, paths, remote = max(_LARGE_BYTES, sum(sizes) * _LARGE_SHARE), inputs.paths, inputs.remote
     found = [index for index, size in enumerate(sizes) if size >= large] if max(sizes) >= large else []
     found += range(min(_FIRST_FILES, len(sizes)))

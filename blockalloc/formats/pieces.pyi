@@ -3,8 +3,6 @@ from typing import Any, final
 
 from typing_extensions import disjoint_base
 
-from blockalloc.steps.loop import RecordLoop
-
 @final
 class Piece:
     def __new__(cls, key: str) -> Piece: ...
@@ -34,7 +32,7 @@ class Encoder:
 
 @final
 class Copier(Encoder):
-    def __new__(cls, loop: RecordLoop, buffer: memoryview, start: int, terminator: bytes, heading: Any) -> Copier: ...
+    def __new__(cls, loop: Any, buffer: memoryview, start: int, terminator: bytes, heading: Any) -> Copier: ...
 
 @disjoint_base
 class JsonEncoder(Encoder):

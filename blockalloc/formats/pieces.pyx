@@ -13,7 +13,7 @@ cdef enum:
 
 
 cpdef bytes terminated(data, bytes terminator=b"\n"):
-    """With as much of the terminator as it lacks."""
+    """The data, with as much of the terminator as it lacks."""
     cdef bytes whole = bytes(data)
     cdef Py_ssize_t present = len(terminator)
     while not whole.endswith(terminator[:present]):
@@ -55,6 +55,8 @@ cdef class Whole:
 
 
 cdef class Encoder:
+    """Turns the records of one batch into bytes."""
+
     def begin(self, record):
         """The heading of a piece whose first record this is."""
         return None

@@ -58,7 +58,7 @@ class Part:
 
 
 class SeekablePart(Part):
-    """It can be read from any offset, so its blocks go to any worker."""
+    """A part that can be read from any offset, so its blocks go to any worker."""
 
     def __init__(self, path: str, size: int, origin: int, block_bytes: int) -> None:
         self.path, self.size, self.origin, self.end, self.block_bytes = path, size, origin, size, block_bytes
@@ -94,7 +94,7 @@ class SeekablePart(Part):
 
 
 class SequentialPart(Part):
-    """It can only be read from its start, so a whole gap goes to the worker that gets its first block.
+    """A part that can only be read from its start, so a whole gap goes to the worker that gets its first block.
 
     Offsets are those of the decoded stream.
     """
@@ -128,7 +128,7 @@ class SequentialPart(Part):
 
 
 class PipePart(SequentialPart):
-    """It can be read only once, and only by the caller."""
+    """A part that can be read only once, and only by the caller."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path, 0)

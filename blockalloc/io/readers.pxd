@@ -18,7 +18,8 @@ cdef class Cursor:
 
 cdef class Reader:
     cdef public long long offset, stop, stored
-    cdef public object seek_point
+    cdef public object layout, seek_point
+    cdef public ByteSource source
     cdef public bint exclusive
 
     cpdef seek(self, long long start, long long stop, long long claim_stop, long long ahead_bytes)

@@ -34,7 +34,7 @@ class Cursor:
         raise NotImplementedError
 
     def batch(self, start: int, stop: int) -> Any:
-        """None if those bytes are only blank lines or comments."""
+        """The batch of those bytes; None if they are only blank lines or comments."""
         raise NotImplementedError
 
     def number_lines(self) -> None:
@@ -47,6 +47,8 @@ class Cursor:
 class Reader:
     """One worker's open part. After `seek`, it is read until `offset` reaches `stop`."""
 
+    layout: Any  # of its batches, if it reads a file
+    source: ByteSource
     offset: int  # the records that begin before this have been handed out
     stop: int
     stored: int  # `offset` in stored bytes, for progress
@@ -68,10 +70,10 @@ class Reader:
         raise NotImplementedError
 
     def suggest_seek_point(self, seek_point: SeekPoint) -> None:
-        """A `seek_point` that an earlier reader had at the start of this span."""
+        """Take note of a seek point that an earlier reader had at the start of this span."""
 
     def use_threads(self, threads: int) -> None:
-        """This many may decode from now on."""
+        """Let this many threads decode from now on."""
 
     def number_lines(self) -> None:
         """Many records' lines will be asked for. If counting them later would be slow, tell each batch its first."""
@@ -85,7 +87,7 @@ class Reader:
 
 class _CursorReader(Reader):
     def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
+        self._cursor, self.layout, self.source = cursor, cursor.layout, cursor.source
         self._record = self._end = 0  # the records that are loaded and not yet handed out
 
     def _next_batch(self, batch_bytes: int) -> Any:
@@ -96,11 +98,11 @@ class _CursorReader(Reader):
         return self._cursor.batch(start, stop)
 
     def close(self) -> None:
-        self._cursor.source.close()
+        self.source.close()
 
 
 class SeekableReader(_CursorReader):
-    """A span may begin and end anywhere, and is loaded whole."""
+    """Reads a plain file. A span may begin and end anywhere, and is loaded whole."""
 
     def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:
         self.offset = self.stored = start
@@ -128,7 +130,7 @@ class SeekableReader(_CursorReader):
 
 
 class SequentialReader(_CursorReader):
-    """A span begins at 0 or at a record, and ends at a record or at END. Only one that ends at END is progress."""
+    """Reads a stream. A span begins at 0 or a record, and ends at a record or END; only that last is progress."""
 
     def __init__(self, cursor: Cursor, size: int) -> None:
         super().__init__(cursor)
@@ -141,7 +143,7 @@ class SequentialReader(_CursorReader):
         self._cursor.move_to(self._record)
 
     def read(self, run_bytes: int, batch_bytes: int) -> Any:
-        buffer, source = self._cursor.buffer, self._cursor.source
+        buffer, source = self._cursor.buffer, self.source
         if self._record == self._end:
             target = min(self._record + min(run_bytes, _MAX_RUN_BYTES), self.stop)
             self._end = self._cursor.load_records(self._record, target)
@@ -156,10 +158,10 @@ class SequentialReader(_CursorReader):
         return batch
 
     def suggest_seek_point(self, seek_point: SeekPoint) -> None:
-        self._cursor.source.suggest_seek_point(seek_point)
+        self.source.suggest_seek_point(seek_point)
 
     def use_threads(self, threads: int) -> None:
-        self._cursor.source.use_threads(threads)
+        self.source.use_threads(threads)
 
     def number_lines(self) -> None:
         self._cursor.number_lines()
@@ -169,7 +171,7 @@ class SequentialReader(_CursorReader):
 
 
 class PipeReader(SequentialReader):
-    """It cannot go back, so it numbers lines as it goes."""
+    """Reads a pipe. It cannot go back, so it numbers lines as it goes."""
 
     def __init__(self, cursor: Cursor) -> None:
         super().__init__(cursor, 0)
@@ -177,6 +179,6 @@ class PipeReader(SequentialReader):
 
     def read(self, run_bytes: int, batch_bytes: int) -> Any:
         batch = SequentialReader.read(self, run_bytes, batch_bytes)
-        self._cursor.source.forget(self._record)
+        self.source.forget(self._record)
         self.seek_point = None
         return batch

@@ -1,4 +1,4 @@
-"""The input of a scan as the engine sees it."""
+"""A stage's input, as the engine sees it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -9,14 +9,14 @@ from blockalloc.core.spans import Gap, Location, Span
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import Part
 from blockalloc.io.readers import Reader
-from blockalloc.steps.base import Chain
 
 BLOCK_BYTES = 8192
+AUTOMATIC_BYTES = 1 << 20  # of a batch: it stays in the CPU cache between the read and the function
 LINE_COUNT_SECONDS = 10  # a message is not held back for longer than this just to number its line
 
 
 class Scan:
-    """Everything a worker must be told to read any span. It pickles; only its creator closes it."""
+    """Which parts there are, and how to read a span of one. It pickles; only its creator closes it."""
 
     parts: Sequence[Part]
     block_bytes = BLOCK_BYTES  # the largest of any part's
@@ -26,16 +26,10 @@ class Scan:
     size_is_known = True
     is_remote = False  # whether some of its bytes take so long to come that they must be asked for ahead of time
     look_back_bytes = 1  # a span that begins at a multiple of this is the cheapest to start on another host
-    batch_scale = 1  # automatic batches may be this many times as large, and as long, as usual
-    output_sizes_batches = False  # batches shrink when they give too much, even below a given `batch_bytes`
-    chain: Chain | None = None  # if its batches are worked through record by record
-
-    @property
-    def has_steps(self) -> bool:
-        """Whether a user's function is called for each record, so that one batch may be worth sharing."""
-        return bool(self.chain and self.chain.steps)
+    unit = "byte"  # what its offsets count
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
+        """A reader of one part. Each batch that it gives has a `start`, a `stop` and a `buffer`."""
         raise NotImplementedError
 
     def request(self, buffer: ReadBuffer, span: Span) -> None:
@@ -47,7 +41,7 @@ class Scan:
         raise NotImplementedError
 
     def identity(self) -> str:
-        """Equal for scans whose blocks are the same places in the same files."""
+        """A key that is equal for scans whose blocks are the same places in the same files."""
         raise NotImplementedError
 
     def gaps(self) -> list[Gap]:
@@ -63,7 +57,7 @@ class Scan:
             yield from map(self.whole, gap) if isinstance(gap, range) else [gap]
 
     def sizes(self) -> Sequence[int]:
-        """Each part's, as stored."""
+        """The size of each part, as stored."""
         return [part.size for part in self.parts]
 
     def total_bytes(self) -> int:
@@ -76,6 +70,18 @@ class Scan:
             for gap in gaps
         )
 
+    def full_run_bytes(self, batch_bytes: int | None, scale: int) -> int:
+        """How much a worker reads at a time while calls are cheap."""
+        if batch_bytes is None:
+            return AUTOMATIC_BYTES * scale
+        batch_bytes = min(batch_bytes, 1 << 60)
+        # Leave room for the last record to overhang, or every other run would need a second, tiny batch.
+        return batch_bytes - min(batch_bytes // 8, BLOCK_BYTES) if self.overhangs else batch_bytes
+
+    def empty_batch(self, part: int = 0) -> Any:
+        """A batch of that part with no records, but with its header if it has one."""
+        raise NotImplementedError
+
     def locate(self, part: int, batch: Any, error: BaseException) -> Location:
         """How far a function had got in `batch` when it failed."""
         return Location(Span(part, batch.start, batch.stop))
@@ -85,17 +91,17 @@ class Scan:
         index, start, stop = location.span
         part = self.parts[index]
         where = f"in {printable(part.path)}"
-        return f"{where}, bytes {start}-{stop}" if part.known_bytes(start, stop) else where
+        return f"{where}, {self.unit}s {start}-{stop}" if part.known_bytes(start, stop) else where
 
     def annotate(self, error: BaseException, location: Location) -> None:
         error.add_note(self.describe(location))
 
     def line_number(self, part: int, offset: int, deadline: float | None = None) -> int | None:
-        """None if it has no lines, cannot be read again, or would take until after that time.monotonic()."""
+        """The line at an offset; None if there are none, or counting is impossible or would pass the `deadline`."""
         return None
 
     def notices(self) -> Notices:
-        """What planning found doubtful."""
+        """What was found doubtful before any work."""
         return {}
 
     def close(self) -> None:
@@ -104,14 +110,15 @@ class Scan:
     def cancel(self) -> None:
         """From another thread: end any read that is waiting for input, by an exception."""
 
-    # For a scan that `queues_batches`, or has a chain.
+    # For a checkpoint.
 
-    def pack(self, batch: Any) -> tuple[bytes, memoryview]:
-        """What `unpack` needs to know of a batch, and its bytes."""
+    def signature(self) -> dict[str, Any]:
+        """Its "format" and its "inputs", as JSON. A checkpoint resumes only a scan that has the same."""
         raise NotImplementedError
 
-    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Any:
-        raise NotImplementedError
+    def resume(self, stored: list[Span]) -> list[Gap]:
+        """The gaps that a checkpoint's stand for."""
+        return list(stored)
 
     # For workers on other hosts, which share no memory and are each sent only what they read.
 
@@ -120,5 +127,5 @@ class Scan:
         return iter(())
 
     def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
-        """A scan that can read just `spans`, given what all the prepasses returned. It has no chain."""
+        """A scan that can read just `spans`, given what all the prepasses returned."""
         raise NotImplementedError

@@ -1,1 +1,1 @@
-"""Running a stage: a scan, some steps and a sink."""
+"""From what a Source says to stages, and running them."""

@@ -1,46 +1,45 @@
-"""What an operation asks of the workers, and everything a worker is sent."""
+"""Everything that a worker is sent."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blockalloc.core.spans import SeekPoints, Span
 from blockalloc.io.scan import Scan
+from blockalloc.runtime.settings import Flow
 from blockalloc.runtime.shared.backpressure import Backpressure
 from blockalloc.runtime.shared.blockmap import BlockMap
 from blockalloc.runtime.shared.control import Control
 from blockalloc.runtime.sinkwriter import SinkWriter
-from blockalloc.steps.base import Chain, PoisonRecords
 
 if TYPE_CHECKING:
     from blockalloc.runtime.shared.batchqueue import BatchQueue
+    from blockalloc.steps.chain import Chain
 
-
-class Work(NamedTuple):
-    """What an operation does with each batch."""
-
-    fn: Callable[[Any], Any]
-    writer: Callable[[], SinkWriter]
-    report_seconds: float | None = None  # how long a worker may keep results to itself; None: until they are full
-    backpressure: bool = False  # whether workers wait for the consumer
-    ordered: bool = False
-    result_bytes: int = 64 << 20  # under backpressure: what all workers together may have in flight
+PoisonRecords = dict[int, tuple[Exception, int]]  # by offset: the error, and the depth at which it hung or crashed
 
 
 class Job(NamedTuple):
-    """Sent to each worker once."""
+    """The workers' half of a stage. It is sent to each of them once."""
 
     scan: Scan
-    work: Work
+    chain: "Chain | None"
+    function: Callable[[Any], Any]  # these three are the sink's
+    writer: Callable[[], SinkWriter]
+    flow: Flow
     init: Callable[[], object] | None
     batch_bytes: int | None
     heartbeat: bool  # report metrics often, for a progress bar
     timeline: bool
-    chain: Chain | None
     worker_memory: int | None
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether a user's function is called for each record, so that one batch may be worth sharing."""
+        return bool(self.chain and self.chain.steps)
 
 
 class Round(NamedTuple):
-    """Sent to each worker at the start, and again after each death."""
+    """One pass over the gaps. It is sent to each worker at the start, and again after each death."""
 
     blocks: BlockMap
     control: Control

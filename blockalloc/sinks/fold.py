@@ -8,10 +8,11 @@ from blockalloc.sinks.merge import merge
 
 
 class Fold(SinkWriter):
-    """Combines as a balanced tree. From left to right, operator.add on growing Counters or lists is quadratic."""
+    """Combines results as a balanced tree. From left to right, operator.add on growing lists is quadratic."""
 
     def __init__(self, combine: Callable[[Any, Any], Any]) -> None:
         super().__init__()
+        self.full = False
         self._combine = combine
         self._sizes: list[int] = []  # how many results each partial stands for, largest first
         self.partials: list[Any] = []

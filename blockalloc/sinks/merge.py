@@ -1,4 +1,4 @@
-"""ba.merge."""
+"""ba.merge, the usual `combine` for counts."""
 
 from collections.abc import Mapping, MutableMapping
 from typing import Any, TypeVar

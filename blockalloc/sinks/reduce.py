@@ -1,17 +1,15 @@
-"""Source.reduce."""
+"""The sinks of `reduce` and `count`."""
 
 import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from blockalloc.checkpoint import open_checkpoint
 from blockalloc.core.notices import warn_user
-from blockalloc.formats.filescan import FileScan
-from blockalloc.runtime.coordinator import driver
-from blockalloc.runtime.job import Work
-from blockalloc.runtime.settings import Settings
+from blockalloc.runtime.messages import Report
+from blockalloc.runtime.settings import Flow
+from blockalloc.sinks.base import RunStage, Sink, Stage, stable_id
 from blockalloc.sinks.fold import Fold, combine_checked
 from blockalloc.sinks.merge import merge
 
@@ -23,29 +21,55 @@ _ADVICE = (
 )
 
 
-def reduce(
-    scan: FileScan, fn: Callable[[Any], Any], combine: Callable[[Any, Any], Any], initial: list[Any], settings: Settings
-) -> Any:
-    """`initial` holds the initial value, if there is one."""
-    work = Work(fn, functools.partial(Fold, combine), _REPORT_SECONDS)
-    fold, advising = Fold(combine), settings.workers != 0 and settings.client is None
-    with open_checkpoint(scan, settings, "reduce", {"fn": fn, "combine": combine}) as checkpoint:
-        for partial in checkpoint.state or ():
-            fold.add(partial)
-        with contextlib.closing(driver.run(scan, work, settings, checkpoint.start)) as reports:
-            for report in checkpoint.follow(reports, lambda: fold.partials):
-                for partial in report.values():
-                    fold.add(partial)
-                    if advising and combine is merge and operator.length_hint(fold.partials[0]) > _MANY_KEYS:
-                        advising = False
-                        warn_user(_ADVICE, RuntimeWarning)
-        values = [*initial, *fold.take()]
-        if values:
-            return combine_checked(combine, *values) if len(values) == 2 else values[0]
-        batch = scan.empty_batch()
-        if scan.chain:
-            from blockalloc.steps.chain import ChainBatch, RecordChain
+class ReduceSink(Sink):
+    """Each worker folds its own results, and the caller folds theirs. It gives one value."""
 
-            batch = ChainBatch(RecordChain(scan.chain.steps, False, False).slice(0, batch, False))
-        batch.state = settings.init() if settings.init else None
-        return fn(batch)
+    operation = "reduce"
+
+    def __init__(self, fn: Callable[[Any], Any], combine: Callable[[Any, Any], Any], initial: list[Any]) -> None:
+        """`initial` holds the initial value, if there is one."""
+        super().__init__(fn, Flow(report_seconds=_REPORT_SECONDS))
+        self.writer, self.functions = functools.partial(Fold, combine), {"fn": fn, "combine": combine}
+        self._combine, self._initial, self._fold = combine, initial, Fold(combine)
+
+    def restore(self, state: list[Any], complete: bool) -> None:
+        for partial in state:
+            self._fold.add(partial)
+
+    def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
+        self._scan, self._chain, _, self._settings = stage
+        self._advising = self._combine is merge and stage.settings.workers != 0 and stage.settings.client is None
+
+    def commit(self, report: Report) -> Iterable[Any]:
+        for partial in report.values():
+            self._fold.add(partial)
+            if self._advising and operator.length_hint(self._fold.partials[0]) > _MANY_KEYS:
+                self._advising = False
+                warn_user(_ADVICE, RuntimeWarning)
+        return ()
+
+    def snapshot(self) -> list[Any]:
+        return self._fold.partials
+
+    def finish(self, run: RunStage) -> Iterable[Any]:
+        values = [*self._initial, *self._fold.take()]
+        if len(values) == 2:
+            return [combine_checked(self._combine, *values)]
+        return values or [self.function(self._empty_batch())]
+
+    def _empty_batch(self) -> Any:
+        batch = self._scan.empty_batch()
+        if self._chain:
+            from blockalloc.steps.chain import ChainBatch
+
+            batch = ChainBatch(self._chain.slice(0, batch))
+        batch.state = self._settings.init() if self._settings.init else None
+        return batch
+
+
+class CountSink(ReduceSink):
+    def __init__(self) -> None:
+        from blockalloc.steps.chain import count_records
+
+        super().__init__(count_records, operator.add, [0])
+        self.functions["fn"] = stable_id("count_records")

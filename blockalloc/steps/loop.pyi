@@ -1,17 +1,13 @@
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self, final
 
 from blockalloc.allocator.mapping import Mapping
+from blockalloc.steps.base import Step
 
 @final
 class RecordLoop:
     def __new__(
-        cls,
-        records: Iterator[Any],
-        start: int,
-        stop: int,
-        record_bytes: int,
-        steps: Sequence[tuple[Callable[[Any], Any], bool]],
+        cls, records: Iterator[Any], start: int, stop: int, record_bytes: int, steps: Sequence[Step]
     ) -> Self: ...
     @property
     def stop(self) -> int: ...

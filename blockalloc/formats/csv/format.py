@@ -28,6 +28,7 @@ _MAX_COMMENT_BYTES = 64
 class CsvFormat(TextFormat):
     looks_back = True  # text without quotes never tells whether it is inside a quoted field
     structured = True
+    suffix = ".csv"
     fallible = True
     quoting: Quoting | None = None  # None: detected in each file
     comment: str | None = None

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from blockalloc.core.errors import FormatError
+from blockalloc.core.errors import Fault
 from blockalloc.core.notices import Notices
 from blockalloc.formats.batch import Batch, notices_of
 from blockalloc.formats.csv.quoted import LIKE_COMMENT, MERGED_ROWS, OTHER_WIDTH, STRAY_QUOTE, Dialect, Rows
@@ -51,24 +51,22 @@ class CsvLayout(TextLayout):
 
 
 def _complain(notices: Notices, path: str, base: int, width: int, flaws: int, offset: int, fields: int) -> None:
-    where = f"{path}: the record at byte {base + offset}"
-    comments = "If it is a comment, pass `comment`='#'"
+    fault = functools.partial(Fault, path, base + offset)
+    comments = ". If it is a comment, pass `comment`='#'"
     if flaws & MERGED_ROWS:
-        raise FormatError(
-            f"{where} has a quoted field that holds a newline and goes on after its closing quote, so several rows "
-            "have probably run together. Pass `quote`=None if quotes are ordinary characters, `escape`='\\\\' if a "
-            "backslash protects them, `comment` if one is in a comment, or `quote`='\"' to accept the row as it is"
-        )
+        raise fault(
+            "has a quoted field that holds a newline and goes on after its closing quote, so several rows have "
+            "probably run together",
+            ". Pass `quote`=None if quotes are ordinary characters, `escape`='\\\\' if a backslash protects them, "
+            "`comment` if one is in a comment, or `quote`='\"' to accept the row as it is",
+        ).error()
     if flaws & OTHER_WIDTH:
-        remedy = comments if flaws & LIKE_COMMENT else "Leave out `dicts` to get rows of any width, as lists"
-        raise FormatError(f"{where} has {fields} field(s), but the header has {width}. {remedy}")
-    if flaws & STRAY_QUOTE:
-        notices.setdefault(
-            "stray quote",
-            f"{where} has text after a closing quote, and that field's quotes are dropped. Pass quote=None to keep "
-            "them, escape='\\\\' if a backslash protects them, or quote='\"' to accept this",
-        )
-    if flaws & LIKE_COMMENT:
-        notices.setdefault(
-            "comment", f"{where} begins with # and does not fit the table, but is read as a row. {comments}"
-        )
+        remedy = comments if flaws & LIKE_COMMENT else ". Leave out `dicts` to get rows of any width, as lists"
+        raise fault(f"has {fields} field(s), but the header has {width}", remedy).error()
+    if flaws & STRAY_QUOTE and "stray quote" not in notices:
+        problem = "has text after a closing quote, and that field's quotes are dropped"
+        remedy = "`quote=None` to keep them, "
+        remedy += "`escape='\\\\'` if a backslash protects them, or `quote='\"'` to accept this"
+        notices["stray quote"] = str(fault(problem, f". Pass {remedy}"))
+    if flaws & LIKE_COMMENT and "comment" not in notices:
+        notices["comment"] = str(fault("begins with # and does not fit the table, but is read as a row", comments))

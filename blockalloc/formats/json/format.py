@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from blockalloc.core.errors import FormatError, shown
+from blockalloc.core.errors import Fault, FormatError, shown
 from blockalloc.formats.batch import Batch
 from blockalloc.formats.json.values import NESTING_LIMIT, JsonLines, Values, count_values, nests_too_deeply
 from blockalloc.formats.text.base import TextFormat, TextLayout, delimiter_of
@@ -53,23 +53,24 @@ class JsonlLayout(TextLayout):
         return line.decode(self.encoding, self.errors).removeprefix("\ufeff")
 
     def _parse_exactly(self, path: str, line: bytes, offset: int, terse: bool) -> Any:
-        where = f"{path}: the record at byte {offset}"
         if nests_too_deeply(line):
-            raise FormatError(f"{where} nests more than {NESTING_LIMIT} deep, which is the limit: {shown(line)}")
+            problem = f"nests more than {NESTING_LIMIT} deep, which is the limit"
+            raise Fault(path, offset, problem, f": {shown(line)}").error()
         try:
             return json.loads(self._decode(line))
         except RecursionError:
-            raise FormatError(f"{where} nests too deeply for Python's recursion limit: {shown(line)}") from None
+            problem = "nests too deeply for Python's recursion limit"
+            raise Fault(path, offset, problem, f": {shown(line)}").error() from None
         except ValueError as error:
             if terse:
                 raise
-            raise FormatError(
-                f"{where} {_explain(line, self.encoding, error)}, or set it aside with `on_error`"
-            ) from error
+            problem, remedy = _explain(line, self.encoding, error)
+            raise Fault(path, offset, problem, f"{remedy}, or set it aside with `on_error`").error() from error
 
 
 class JsonlFormat(TextFormat):
     options = "jsonl()"
+    suffix = ".jsonl"
     encoding = None
     structured = True
     fallible = True
@@ -77,8 +78,6 @@ class JsonlFormat(TextFormat):
     def __init__(self, encoding: str | None, errors: str) -> None:
         self.set_option("encoding", check_encoding(encoding))
         self.set_errors(errors)
-        if "(, " in self.options:
-            self.options = self.options.replace("(, ", "(")
 
     def find_layout(self, buffer: ReadBuffer, text: Text) -> JsonlLayout:
         newline = delimiter_of(detect_newline(buffer, text.start))
@@ -91,26 +90,25 @@ class JsonlFormat(TextFormat):
         return JsonlLayout(text.start, JsonLines(newline), newline, text.encoding, errors)
 
 
-def _explain(line: bytes, encoding: str, error: ValueError) -> str:
-    """What is wrong with a line, and the remedy."""
+def _explain(line: bytes, encoding: str, error: ValueError) -> tuple[str, str]:
+    """What is wrong with a line, and the rest of the message."""
     if nuls := line.count(0):
         text = line.strip(b"\0")
         what = f"holds {nuls} NUL byte(s) with the text {shown(text)}" if text else f"is a run of {nuls} NUL byte(s)"
         cause = "a crash, or text in UTF-16," if 0 in text else "a crash, or log rotation by copytruncate,"
-        return f"{what}. JSON has none, but {cause} leaves them. Mend it"
+        return what, f". JSON has none, but {cause} leaves them. Mend it"
+    problem, remedy = f"is not JSON ({error})", "Mend it"
     if isinstance(error, UnicodeDecodeError):
-        return (
-            f"is not valid {encoding}: {shown(line)}. Pass the file's `encoding` if it has another, such as "
-            "'cp1252', or `errors`='replace' to read past such bytes"
-        )
-    if not isinstance(error, json.JSONDecodeError):
-        return f"is not JSON ({error}): {shown(line)}. Mend it"
-    if error.msg == "Extra data" and not error.doc[error.pos - 1].isdigit() and _first_value(error.doc[error.pos :])[0]:
-        return (
-            f"holds several JSON values on one line, the second at character {error.pos + 1}: {shown(line)}. Put each "
-            "on a line of its own, as `jq -c .` does"
-        )
-    return f"is not JSON ({error.msg} at character {error.pos + 1}): {shown(line)}. Mend it"
+        problem = f"is not valid {encoding}"
+        remedy = "Pass the file's `encoding` if it has another, such as 'cp1252', "
+        remedy += "or `errors`='replace' to read past such bytes"
+    elif isinstance(error, json.JSONDecodeError):
+        text_before, text_after = error.doc[: error.pos], error.doc[error.pos :]
+        problem = f"is not JSON ({error.msg} at character {error.pos + 1})"
+        if error.msg == "Extra data" and not text_before[-1].isdigit() and _first_value(text_after)[0]:
+            problem = f"holds several JSON values on one line, the second at character {error.pos + 1}"
+            remedy = "Put each on a line of its own, as `jq -c .` does"
+    return problem, f": {shown(line)}. {remedy}"
 
 
 def _refuse_one_document(buffer: ReadBuffer, start: int) -> None:

@@ -39,7 +39,7 @@ class TextLayout(Layout):
         return self.newline.count(buffer)
 
     def has_records(self, buffer: memoryview) -> bool:
-        """Asked only if it `may_be_empty`."""
+        """Whether those lines give any record. Asked only if it `may_be_empty`."""
         return True
 
     def summariser(self) -> Summariser:
@@ -50,10 +50,9 @@ class TextLayout(Layout):
 
 
 class TextFormat(Format):
-    """A subclass gives `find_layout`, and sets `looks_back` if its state can go far without settling."""
+    """A format of text. A subclass gives `find_layout`, and sets `looks_back` if its state may go far unsettled."""
 
     encoding: str | None
-    errors = "strict"
     nuls_expected = False
     overhangs = True
     _transitions: TransitionCache

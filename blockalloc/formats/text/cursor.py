@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from blockalloc.core.errors import FormatError
+from blockalloc.core.errors import Fault, FormatError
 from blockalloc.formats.batch import Batch, set_first_line
 from blockalloc.formats.text.boundaries import Boundaries
 from blockalloc.formats.text.splitter import Splitter
@@ -135,10 +135,8 @@ def _check_last_record(buffer: ReadBuffer, splitter: Splitter, record: int, is_t
         raise too_long(path, record, remedy)
 
 
-def too_long(path: str, record: int, remedy: str) -> FormatError:
-    return FormatError(
-        f"{path}: the record at byte {record} exceeds the record limit of {RECORD_LIMIT} bytes; {remedy}"
-    )
+def too_long(path: str, record: int, remedy: str) -> Exception:
+    return Fault(path, record, f"exceeds the record limit of {RECORD_LIMIT} bytes", f"; {remedy}").error()
 
 
 def skip_records(buffer: ReadBuffer, splitter: Splitter, start: int, count: int) -> int:

@@ -1,15 +1,14 @@
-"""Opening a file as text: compression, byte-order marks, and whether its encoding can be cut at any delimiter."""
+"""Opening a file as text: byte-order marks, and whether its encoding can be cut at any delimiter."""
 
 import codecs
 import functools
 from typing import NamedTuple
 
 from blockalloc.core.errors import FormatError
-from blockalloc.formats.signatures import HEAD_BYTES, refuse_by_signature, refuse_failed_download, refuse_unless_text
+from blockalloc.formats.opening import first_bytes, open_decompressed
+from blockalloc.formats.signatures import refuse_by_signature, refuse_failed_download, refuse_unless_text
 from blockalloc.io.buffer import ReadBuffer
-from blockalloc.io.codecs import all_codecs, detect_codec
 
-_SPLIT_BYTES = 128 << 10  # a smaller compressed file is not worth decoding in pieces
 _WIDE_MARKS = [  # UTF-32 first: its little-endian mark begins with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -80,13 +79,8 @@ def open_text(buffer: ReadBuffer, options: TextOptions, whole: bool) -> Text:
     `whole` says that more than its first bytes will be read.
     """
     stored, path, encoding = buffer.source, buffer.source.name, options.encoding
-    if codec := detect_codec(head := _head(buffer)):
-        from blockalloc.io.codecs.decoded import DecompressedSource
-
-        splitting = whole and (stored.live or stored.size > _SPLIT_BYTES)
-        buffer.attach(DecompressedSource(stored, codec, splitting, buffer.notices))
-        head = _head(buffer)
-    else:
+    head = open_decompressed(buffer, whole)
+    if buffer.source is stored:
         refuse_failed_download(path, head, options.structured, wide=encoding is not None)
     refuse_by_signature(path, head)
 
@@ -103,24 +97,12 @@ def open_text(buffer: ReadBuffer, options: TextOptions, whole: bool) -> Text:
 
         # A delimiter's bytes may occur inside a character, or mean something else in another shift state.
         buffer.attach(TranscodedSource(buffer.source, encoding, errors))
-        head, converted, encoding, errors = _head(buffer), encoding, "utf-8", "surrogatepass"
+        head, converted, encoding, errors = first_bytes(buffer), encoding, "utf-8", "surrogatepass"
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     return Text(start, encoding or "utf-8", errors, buffer.source is not stored, converted)
-
-
-def _head(buffer: ReadBuffer) -> bytes:
-    """A pipe is waited for only while its first bytes might still become a signature or a byte-order mark."""
-    head = buffer.peek(0, HEAD_BYTES)
-    while buffer.source.live and not buffer.at_end:
-        marks = [codecs.BOM_UTF8, *dict(_WIDE_MARKS), *(mark for codec in all_codecs() for mark in codec.signatures)]
-        if not any(mark.startswith(head) and mark != head for mark in marks):
-            break
-        buffer.wait_for(0, len(head) + 1)
-        head = buffer.peek(0, HEAD_BYTES)
-    return head
 
 
 def _refuse_unmarked_utf16(path: str, head: bytes) -> None:
     for name, high, low in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
         if len(high) >= 4 and high.count(0) >= 0.9 * len(high) and low.count(0) <= 0.02 * len(low):
-            raise FormatError(f"{path} looks like UTF-16 with no byte-order mark; pass encoding={name!r}")
+            raise FormatError(f"{path} looks like UTF-16 with no byte-order mark; pass `encoding={name!r}`")

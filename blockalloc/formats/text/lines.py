@@ -26,6 +26,7 @@ class LinesLayout(TextLayout):
 
 
 class LinesFormat(TextFormat):
+    verbatim = True
     start: re.Pattern[Any] | None = None
     group: int | None = None
 

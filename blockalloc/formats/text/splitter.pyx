@@ -6,7 +6,7 @@ from cpython.unicode cimport PyUnicode_DecodeCharmap, PyUnicode_DecodeUTF8
 
 from blockalloc.io.pages cimport Pages
 
-from blockalloc.core.errors import FormatError
+from blockalloc.core.errors import Fault
 
 
 cdef enum:
@@ -206,7 +206,5 @@ cdef class Records:
         remedy = "Pass `errors`='replace' or 'surrogateescape' to read past such bytes"
         if self.charmap is not None or len(nearby) - len(nearby.encode("ascii", "ignore")) < 2 * damaged:
             remedy += ", or the file's `encoding` if it has another, such as 'cp1252'"  # little says that it is UTF-8
-        return FormatError(
-            f"{self.path} is not valid {self.encoding}: the record at byte {self.origin + self.current} holds {bad!r}. "
-            f"{remedy}"
-        )
+        subject = f"{self.path} is not valid {self.encoding}"
+        return Fault(subject, self.origin + self.current, f"holds {bad!r}", f". {remedy}").error()

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from blockalloc.core.machine import usable_cpus
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Location, Span, Stretch
-from blockalloc.io.scan import Scan
+from blockalloc.formats.batch import unpack_batch
 from blockalloc.runtime.gaps import divide
-from blockalloc.runtime.job import Round
+from blockalloc.runtime.job import Job, Round
 from blockalloc.runtime.messages import RETAINED_BYTES, Failure, QueuedBatch, Report
 from blockalloc.runtime.shared.backpressure import Credit
 from blockalloc.runtime.shared.batchqueue import Producer
@@ -26,17 +26,18 @@ _JOIN_SECONDS = 1.0
 
 
 class Feeder:
-    """A thread in the caller. The driver calls `pump` too, because that thread may be waiting for a producer."""
+    """A thread in the caller. The coordinator calls `pump` too, because that thread may be waiting for a producer."""
 
-    def __init__(self, scan: Scan, spans: list[Span], workers: int, batch_bytes: int | None, ordered: bool) -> None:
+    def __init__(self, job: Job, spans: list[Span], workers: int) -> None:
+        scan = job.scan
         self.stretches = [((part, start), (part, stop)) for part, start, stop in spans]
         self._scan = scan
-        self._ordered = ordered
+        self._ordered = job.flow.ordered
         self._workers = workers
-        self._batches = BatchReader(scan, batch_bytes, backpressure=True)
+        self._batches = BatchReader(scan, job.batch_bytes, job.flow._replace(backpressure=True))
         self._batches.follow(Claims(scan, spans), {})
         # A worker reports once it holds RETAINED_BYTES, so at this limit something is always on its way back.
-        self._limit = 2 * RETAINED_BYTES * workers * min(scan.batch_scale, 2)
+        self._limit = 2 * RETAINED_BYTES * workers * min(job.flow.batch_scale, 2)
         self._changed = threading.Condition()  # guards all that follows
         self._retained: dict[tuple[int, int], QueuedBatch] = {}
         self._retained_bytes = 0
@@ -121,8 +122,8 @@ class Feeder:
         return queued
 
     def _split(self, queued: QueuedBatch, offset: int) -> list[QueuedBatch]:
-        batch = self._scan.unpack(queued.description, memoryview(queued.data), {})
-        return [packed(self._scan, *half) for half in split(self._scan, queued, batch, offset)]
+        batch = unpack_batch(queued.description, memoryview(queued.data), {})
+        return [packed(*half) for half in split(queued, batch, offset)]
 
     def _feed(self) -> None:
         batches, threads = self._batches, min(usable_cpus(), self._workers)
@@ -138,7 +139,7 @@ class Feeder:
         except BaseException as error:
             self._failure = Failure(error, Location(batches.unread()), (batches.index, batches.start))
         self._finished = True
-        with contextlib.suppress(OSError):  # the driver's pump meets it too
+        with contextlib.suppress(OSError):  # the coordinator's pump meets it too
             self._wait(lambda: not self._unsent)
 
     def _wait(self, condition: Callable[[], bool]) -> bool:

@@ -4,12 +4,12 @@ import signal
 from collections import Counter
 from collections.abc import Callable
 
-from blockalloc.core.errors import WorkerLostError, printable
+from blockalloc.core.errors import Fault, WorkerLostError, fault_of
 from blockalloc.core.spans import Location, Span
 from blockalloc.io.scan import Scan
+from blockalloc.runtime.job import PoisonRecords
 from blockalloc.runtime.messages import Lost
 from blockalloc.runtime.shared.control import Activity
-from blockalloc.steps.base import PoisonRecords
 
 _DEATHS_PER_RETRY = 3  # deaths that no span explains may be bad luck, so they get more leeway
 _FUTILE_REPLACEMENTS = 5
@@ -86,14 +86,13 @@ class RetryPolicy:
         return by_part
 
     def _mark_poison(self, activity: Activity, kind: type[Exception], cause: str) -> None:
-        """The next worker to reach it finds its text, and treats it as any bad record."""
+        """Make it a poison record. The next worker to reach it finds its text, and treats it as any bad record."""
         part, offset = activity.span.part, activity.record or 0
-        error = kind(f"{printable(self._scan.parts[part].path)}: the record at byte {offset} {cause}")
-        vars(error)["timed_out"] = kind is TimeoutError
-        self._poison[part, offset] = error, activity.stage
+        fault = Fault(self._scan.parts[part].path, offset, cause, unit=self._scan.unit)
+        self._poison[part, offset] = fault.error(kind), activity.depth
 
     def _suspect(self, span: Span) -> int:
-        """Batches are cut differently on each try, so it is the bytes common to them all that are counted."""
+        """Count a death against a span. Batches are cut differently on each try, so their common bytes count."""
         self._suspects = [
             (Span(span.part, max(span.start, seen.start), min(span.stop, seen.stop)), deaths + 1)
             if seen.part == span.part and seen.start < span.stop and span.start < seen.stop
@@ -106,8 +105,8 @@ class RetryPolicy:
 
 
 def is_timeout(error: BaseException) -> bool:
-    """Whether it is ours, for a record, rather than one that the function raised."""
-    return getattr(error, "timed_out", False) is True
+    """Whether it is our `timeout` error for a record, rather than one that the function raised."""
+    return isinstance(error, TimeoutError) and fault_of(error) is not None
 
 
 def _cause(exit_code: int) -> str:

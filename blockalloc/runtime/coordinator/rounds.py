@@ -10,7 +10,6 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from blockalloc.core.spans import ANYWHERE, Gap, Position, Span, Stretch, first_of
-from blockalloc.io.scan import Scan
 from blockalloc.runtime.coordinator.progress import Progress
 from blockalloc.runtime.coordinator.reorder import ReorderBuffer
 from blockalloc.runtime.coordinator.retries import RetryPolicy
@@ -36,7 +35,6 @@ class Rounds:
 
     def __init__(
         self,
-        scan: Scan,
         settings: Settings,
         executor: Executor,
         gaps: Gaps,
@@ -44,7 +42,8 @@ class Rounds:
         progress: Progress,
         reorder: ReorderBuffer | None,
     ) -> None:
-        self._scan = scan
+        self._job = executor.job
+        self._scan = executor.job.scan
         self._settings = settings
         self._executor = executor
         self._workers = executor.size
@@ -63,7 +62,7 @@ class Rounds:
         self._far: Position | None = None
 
     def begin(self) -> Round:
-        """The first, which has every worker."""
+        """Begin the first round, which has every worker."""
         self._feed([gap for gap in self._gaps.remaining() if not count_blocks(self._scan, gap, 1)])
         self._members = dict.fromkeys(range(self._workers), self._new_round(after_death=False))
         return self.latest
@@ -78,7 +77,7 @@ class Rounds:
         self._received[worker] += 1
 
     def end(self) -> None:
-        """Another round is needed, because some of this one's work may never be reported."""
+        """End the round, and have another follow, because some of its work may never be reported."""
         if self._next_at is not None or self._stopped:
             return
         control = self.latest.control
@@ -89,14 +88,14 @@ class Rounds:
         self._next_at = time.monotonic() + _READERS_SECONDS * (self._scan.queues_batches and not self.feeder)
 
     def stop(self, finished: bool = False) -> None:
-        """For good. Workers that are left to find the end of a round tell the sync table of it."""
+        """Stop for good. Workers that are left to find the end of a round tell the sync table of it."""
         self._stopped, self._next_at = True, None
         for round in self._open:
             if not (finished and len(self._open) == 1):
                 round.control.stop()
 
     def leave(self, worker: int, kept: Position | None) -> None:
-        """It has finished its round, or died. It can carry on from `kept` more cheaply than others."""
+        """Take out a worker that has finished or died. It can carry on from `kept` more cheaply than others."""
         self._members.pop(worker, None)
         self._received.pop(worker, None)
         holdings = self._stragglers.pop(worker, None)
@@ -148,15 +147,14 @@ class Rounds:
         if gaps:
             from blockalloc.runtime.coordinator.feeder import Feeder
 
-            spans, ordered = list(self._scan.spans_of(gaps)), self._executor.job.work.ordered
-            self.feeder = Feeder(self._scan, spans, self._workers, self._settings.batch_bytes, ordered)
+            self.feeder = Feeder(self._job, list(self._scan.spans_of(gaps)), self._workers)
 
     def _claimable(self, gaps: list[Gap]) -> list[Gap]:
-        """Those that neither a straggler nor the feeder has."""
+        """The gaps that neither a straggler nor the feeder has."""
         return divide(self._scan, gaps, [*self._held(), *(self.feeder.stretches if self.feeder else ())])[1]
 
     def _rejoin(self, worker: int, holdings: Holdings) -> bool:
-        """It takes along whatever it held and did not finish, unless others are idle and could share that."""
+        """Let a straggler join, with what it held and did not finish; not if others are idle and could share that."""
         unfinished = divide(self._scan, self._wanted(), holdings.stretches)[0]
         unfinished = divide(self._scan, unfinished, self._held())[1]
         if unfinished and len(self._members) < self._workers - 1:
@@ -184,14 +182,14 @@ class Rounds:
             if not any(round is used for used in self._members.values()):
                 self._open.remove(round)
                 round.close()
-        scan, work, workers = self._scan, self._executor.job.work, self._workers
+        flow, workers = self._job.flow, self._workers
         self._progress.recount(self._gaps.remaining())
         kept, shared = self._share_out(self._claimable(self._wanted()))
         blocks = self._executor.map_blocks(shared, self._settings)
         queue, backpressure = self._new_queue(blocks, len(kept)), None
-        if work.backpressure and self._settings.client is None:  # on Dask, the tasks in flight are the limit
-            helping = work.ordered and bool(queue)
-            backpressure = Backpressure(workers, blocks.claim_bytes, helping, scan.batch_scale, work.result_bytes)
+        if flow.backpressure and self._settings.client is None:  # on Dask, the tasks in flight are the limit
+            helping = flow.ordered and bool(queue)
+            backpressure = Backpressure(workers, blocks.claim_bytes, helping, flow.batch_scale, flow.result_bytes)
         seek_points, poison = dict(self._gaps.seek_points), self._retries.poison(self._gaps.holds)
         self.latest = Round(blocks, Control(workers), backpressure, queue, kept, seek_points, after_death, poison)
         self._open.append(self.latest)
@@ -217,7 +215,7 @@ class Rounds:
 
     def _new_queue(self, blocks: BlockMap, keepers: int) -> "BatchQueue | None":
         settings = self._settings
-        shares = self._scan.queues_batches or self._scan.has_steps
+        shares = self._scan.queues_batches or self._job.has_steps
         among_workers = shares and self._workers > 1 and settings.steal and settings.client is None
         if not (among_workers or self.feeder):
             return None
@@ -225,7 +223,7 @@ class Rounds:
 
         try:
             idle = max(0, self._workers - blocks.most_claims - keepers)
-            return BatchQueue(self._workers, idle, settings.batch_bytes, self._scan.batch_scale)
+            return BatchQueue(self._workers, idle, settings.batch_bytes, self._job.flow.batch_scale)
         except OSError as error:
             if not self.feeder:
                 return None  # each part's reader can scan it alone

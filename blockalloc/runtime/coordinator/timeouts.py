@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 
-from blockalloc.core.spans import ANYWHERE
 from blockalloc.runtime.coordinator.retries import SLOW_START_REMEDY, is_timeout
 from blockalloc.runtime.messages import Report
 from blockalloc.runtime.shared.control import Activity
@@ -23,7 +22,7 @@ class CallTimer:
         self._polled = time.monotonic()
 
     def take_overdue(self, worker: int) -> Activity | None:
-        """Of one that has died: the call that it was killed for, if it was."""
+        """The call that a dead worker was killed for, if it was."""
         self._seen[worker] = None, 0.0
         return self._overdue.pop(worker, None)
 
@@ -53,13 +52,13 @@ def guard_slow_start(reports: Iterator[Report], seconds: float) -> Iterator[Repo
     until that is known, so that neither `on_error` nor a checkpoint takes them for bad.
     """
     held: list[Report] = []
-    stalls: list[int] = []  # the stage of each such record
-    passed = -1  # the last stage that a record has got through
+    stalls: list[int] = []  # the depth of each such record
+    passed = -1  # the last depth that a record has got through
     for report in reports:
         if report.bad:
-            passed = max([passed, *(at for at, stage in enumerate(report.bad.stages) if stage.first_good != ANYWHERE)])
-            stalls += [bad.stage for bad in report.bad.explained if is_timeout(bad.error)]
-            stalls = [stage for stage in stalls if stage > passed]
+            passed = max(passed, report.bad.deepest_good())
+            stalls += [bad.depth for bad in report.bad.explained if is_timeout(bad.error)]
+            stalls = [depth for depth in stalls if depth > passed]
         if len(stalls) >= _MOST_STALLS:
             break
         held += [report] if report.spans or not stalls else []

@@ -12,14 +12,14 @@ __all__ = ["Executor", "count_workers", "start_executor"]
 _FEW_RECORDS_BYTES = 64  # however few records there are, each may take minutes
 
 
-def count_workers(scan: Scan, gaps: list[Gap], settings: Settings) -> int:
+def count_workers(scan: Scan, gaps: list[Gap], settings: Settings, has_steps: bool) -> int:
     if settings.client is not None:
         return max(1, int(sum(settings.client.nthreads().values())))
     if settings.workers is not None:
         return max(1, settings.workers)
     most, blocks = default_workers(), 0
-    shared_bytes = _FEW_RECORDS_BYTES if scan.has_steps else scan.block_bytes
-    shares = scan.queues_batches or scan.has_steps
+    shared_bytes = _FEW_RECORDS_BYTES if has_steps else scan.block_bytes
+    shares = scan.queues_batches or has_steps
     for index, start, stop in scan.spans_of(gaps):
         part = scan.parts[index]
         blocks += max(part.count_blocks(start, stop, 1), part.likely_bytes(start, stop) // shared_bytes * shares)
@@ -29,7 +29,7 @@ def count_workers(scan: Scan, gaps: list[Gap], settings: Settings) -> int:
 
 
 def start_executor(job: Job, size: int, settings: Settings, hash_seed: int | None) -> Executor:
-    """Each is imported only when it is wanted, since start-up time matters."""
+    """The executor that the settings ask for. Each is imported only when it is wanted, since start-up time matters."""
     if settings.client is not None:
         from blockalloc.runtime.executors.dask import DaskExecutor
 

@@ -1,4 +1,4 @@
-"""What the driver asks of an executor."""
+"""What the coordinator asks of an executor."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ class Executor:
         self.size = size
 
     def map_blocks(self, gaps: list[Gap], settings: Settings) -> BlockMap:
-        return BlockMap(self.job.scan, gaps, settings, self.size, self.job.work.ordered)
+        return BlockMap(self.job.scan, gaps, settings, self.size, self.job.flow)
 
     def run(self, round: Round) -> Iterator[Message | None]:
         """Messages until every worker has finished its round or died, and None for each tick without any."""
@@ -30,7 +30,7 @@ class Executor:
         raise NotImplementedError
 
     def kill(self, worker: int) -> None:
-        """Its death is then told like any other. Only processes are asked."""
+        """Kill a worker, whose death is then told like any other. Only processes are asked."""
         raise NotImplementedError
 
     def is_backlogged(self, worker: int) -> bool:

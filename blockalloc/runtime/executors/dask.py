@@ -58,11 +58,12 @@ class DaskExecutor(Executor):
 
     def map_blocks(self, gaps: list[Gap], settings: Settings) -> BlockMap:
         self._gaps = gaps
-        largest = max(_MAX_MAPPED_BYTES if self.job.work.backpressure else _MAX_FOLDED_BYTES, settings.batch_bytes or 0)
+        largest = max(_MAX_MAPPED_BYTES if self.job.flow.backpressure else _MAX_FOLDED_BYTES, settings.batch_bytes or 0)
         max_size = min(max(1, largest // self._scan.block_bytes), MAX_BLOCKS)
         schedule = settings.schedule or Schedule.guided(4 * self._expected_threads, max_size)
         settings = settings._replace(schedule=schedule, steal=False, sync=False)
-        return BlockMap(self._scan, gaps, settings, self.size, ordered=False)  # here the order is that of collecting
+        flow = self.job.flow._replace(ordered=False)  # here the order is that of collecting
+        return BlockMap(self._scan, gaps, settings, self.size, flow)
 
     def run(self, round: Round) -> Iterator[Message | None]:
         self._seek_points = round.seek_points
@@ -95,7 +96,7 @@ class DaskExecutor(Executor):
         """For more tasks, by the threads that the cluster has now."""
         if time.monotonic() - self._counted > _RECOUNT_SECONDS:
             self._cluster_threads, self._counted = sum(self._client.nthreads().values()), time.monotonic()
-        each = _MAPPING_TASKS_PER_THREAD if self.job.work.backpressure else _FOLDING_TASKS_PER_THREAD
+        each = _MAPPING_TASKS_PER_THREAD if self.job.flow.backpressure else _FOLDING_TASKS_PER_THREAD
         return each * max(self._cluster_threads, 3) - len(self._pending)
 
     def _submit(self, task: Callable[..., object], *arguments: Any, spans: list[Span], **placement: Any) -> None:
@@ -118,7 +119,7 @@ class DaskExecutor(Executor):
             yield None
 
     def _collect(self) -> Iterator[Message | None]:
-        outcome: tasks.Outcome | None = self._finished(self.job.work.ordered)
+        outcome: tasks.Outcome | None = self._finished(self.job.flow.ordered)
         if outcome is None:
             yield None
             return

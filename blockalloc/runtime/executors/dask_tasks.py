@@ -55,8 +55,7 @@ def run_task(
         forget(name)
         return Outcome("", thread, [], [])
     job, scanner = state.scanners.pop(thread) if thread in state.scanners else _start(pickled_job)
-    scan.chain = job.chain
-    batches = state.readers.pop(spans[0], None) or BatchReader(scan, job.batch_bytes, job.work.backpressure)
+    batches = state.readers.pop(spans[0], None) or BatchReader(scan, job.batch_bytes, job.flow)
     batches.counted = spans[0].part, counted
     gaps, messages = Gaps(scan, spans, seek_points), list[Message]()
     result_bytes, deadline = 0, None
@@ -65,7 +64,7 @@ def run_task(
         nonlocal deadline
         deadline = deadline or time.monotonic() + _FOLDING_SECONDS  # from the first batch, which so is always scanned
         return state.forgotten or (
-            result_bytes > _MAX_RESULT_BYTES if job.work.backpressure else time.monotonic() > deadline
+            result_bytes > _MAX_RESULT_BYTES if job.flow.backpressure else time.monotonic() > deadline
         )
 
     for message in scanner.run_spans(spans, seek_points, batches, should_stop):
@@ -93,7 +92,7 @@ def _start(pickled_job: bytes) -> tuple[Job, Scanner]:
 
 
 def forget(name: str) -> None:
-    """Dask cannot cancel a task that is running, so this stops those at their next batch."""
+    """Stop a job's tasks at their next batch, since Dask cannot cancel one that is running."""
     _forgotten.append(name)
     if state := _states.pop(name, None):
         state.forgotten = True

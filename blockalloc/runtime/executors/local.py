@@ -32,7 +32,7 @@ class InlineExecutor(Executor):
 
 
 class ThreadExecutor(Executor):
-    """Threads cannot die alone, so there is one round. Nor can they be killed, so they stop between batches."""
+    """Workers as threads. They cannot die alone or be killed, so there is one round, and they stop between batches."""
 
     def __init__(self, job: Job, size: int) -> None:
         super().__init__(job, size)

@@ -9,8 +9,7 @@ from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.core.machine import total_memory
 from blockalloc.core.spans import Gap, Span, first_of
 from blockalloc.io.scan import Scan
-from blockalloc.runtime.settings import Settings
-from blockalloc.runtime.worker.sizer import full_run_bytes
+from blockalloc.runtime.settings import Flow, Settings
 
 _MAX_CLAIM_BYTES = 256 << 20
 # PostgreSQL's cap, for workers that count on each other's reads still being cached: synchronised scans, and CSV.
@@ -27,14 +26,15 @@ class BlockMap:
     """One pass over `gaps`. It pickles; only its creator closes its allocator."""
 
     def __init__(
-        self, scan: Scan, gaps: list[Gap], settings: Settings, workers: int, ordered: bool, open_ended: bool = False
+        self, scan: Scan, gaps: list[Gap], settings: Settings, workers: int, flow: Flow, open_ended: bool = False
     ) -> None:
         """`workers` is only a guess if the pass is `open_ended`."""
         self._gaps, self._followers = _group(scan, gaps)
-        self.run_blocks = min(max(1, full_run_bytes(scan, settings.batch_bytes) // scan.block_bytes), MAX_BLOCKS)
+        run_bytes = scan.full_run_bytes(settings.batch_bytes, flow.batch_scale)
+        self.run_blocks = min(max(1, run_bytes // scan.block_bytes), MAX_BLOCKS)
         self.claim_bytes = self.run_blocks * scan.block_bytes
         # An ordered claim is one full batch, and so at most one gap that cannot be divided, which is padded to fill it.
-        cap, padding = (self.run_blocks, self.run_blocks) if ordered else (MAX_BLOCKS, 1)
+        cap, padding = (self.run_blocks, self.run_blocks) if flow.ordered else (MAX_BLOCKS, 1)
         self._padding = padding
         counts = (count_blocks(scan, gap, padding) for gap in self._gaps)
         self._first_blocks = list(itertools.accumulate(counts, initial=0))
@@ -46,7 +46,7 @@ class BlockMap:
                 f"the input has {nblocks} blocks and a scan at most {MAX_BLOCKS}; scan fewer files at once"
             )
 
-        sync = not ordered and _wants_sync(scan, settings) and gaps == scan.gaps()
+        sync = not flow.ordered and _wants_sync(scan, settings) and gaps == scan.gaps()
         max_claim_bytes = _MAX_CLOSE_CLAIM_BYTES if sync or scan.looks_back else _MAX_CLAIM_BYTES
         schedule = settings.schedule or self._default_schedule(nblocks, workers, max_claim_bytes, settings)
         table, key = (SyncScanTable.default(), scan.identity()) if sync else (None, None)

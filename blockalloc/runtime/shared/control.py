@@ -1,13 +1,12 @@
 """Words that the caller and its workers share during a round: who must stop, and what each is busy with and holds."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from blockalloc.allocator.region import Region
 from blockalloc.core.spans import Span, Stretch
 from blockalloc.io.scan import Scan
-from blockalloc.steps.base import PoisonRecords, Slice
 
-_STOP, _PART, _SPAN_START, _SPAN_STOP, _CALL, _RECORD, _STAGE, _HELD, _SENT = range(9)  # in a worker's row
+_STOP, _PART, _SPAN_START, _SPAN_STOP, _CALL, _RECORD, _DEPTH, _HELD, _SENT = range(9)  # in a worker's row
 _TABLE = 16  # then four words for each stretch that it holds
 _MAX_HELD = 124
 _WORDS_PER_ROW = 512
@@ -15,10 +14,12 @@ _BEYOND = 1 << 62
 
 
 class Activity(NamedTuple):
+    """What a worker is busy with."""
+
     span: Span
     call: int  # a number of its own for each call of the function; 0 while reading
-    progress: int  # the words that a Slice keeps
-    stage: int
+    progress: int  # these two are the words that a RecordLoop keeps
+    depth: int
 
     @property
     def record(self) -> int | None:
@@ -48,11 +49,11 @@ class Control:
     def activity(self, worker: int) -> Activity | None:
         """What a worker is busy with, or was when it died. Of a live one, only two equal readings can be trusted."""
         words, row = self.region.mapping(), _WORDS_PER_ROW * worker
-        part, start, stop, *rest = (words.load(row + word) for word in range(_PART, _STAGE + 1))
+        part, start, stop, *rest = (words.load(row + word) for word in range(_PART, _DEPTH + 1))
         return Activity(Span(part - 1, start, stop), *rest) if part else None
 
     def holdings(self, worker: int) -> Holdings:
-        """Asked after `stop`, when the worker can change them only a few more times."""
+        """What a worker holds. Asked after `stop`, when the worker can change them only a few more times."""
         words, row, before = self.region.mapping(), _WORDS_PER_ROW * worker, None
         while True:
             table = [words.load(row + _TABLE + word) for word in range(4 * words.load(row + _HELD))]
@@ -106,7 +107,7 @@ class WorkerControl:
         return words.compare_and_swap(self._row + _STOP, 0, 0)
 
     def reported(self) -> None:
-        """All that it held is on its way to the caller."""
+        """Say that all that it held is on its way to the caller."""
         self._sent, self._held, self.full = self._sent + 1, 0, False
         self._words.store(self._row + _SENT, self._sent)
         self._words.store(self._row + _HELD, 0)
@@ -125,5 +126,6 @@ class WorkerControl:
     def end_call(self) -> None:
         self._words.store(self._row + _CALL, 0)
 
-    def watch(self, slice: Slice, poison: PoisonRecords | None) -> None:
-        slice.watch(self._words, self._row + _RECORD, poison)
+    def watch(self, loop: Any, poison: dict[int, Any] | None) -> None:
+        """Have a RecordLoop say which record is in a step."""
+        loop.watch(self._words, self._row + _RECORD, poison)

@@ -4,10 +4,12 @@ from typing import Any
 
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import SeekPoint, SeekPoints, Span
+from blockalloc.formats.batch import pack_batch
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.readers import Reader
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.messages import QueuedBatch
+from blockalloc.runtime.settings import Flow
 from blockalloc.runtime.worker.claims import Claims, ClaimsAhead
 from blockalloc.runtime.worker.sizer import BatchSizer
 
@@ -21,9 +23,9 @@ class BatchReader:
     claims: Claims
     _reader: Reader
 
-    def __init__(self, scan: Scan, batch_bytes: int | None, backpressure: bool) -> None:
+    def __init__(self, scan: Scan, batch_bytes: int | None, flow: Flow) -> None:
         self.scan = scan
-        self.sizer = BatchSizer(scan, batch_bytes, backpressure)
+        self.sizer = BatchSizer(scan, batch_bytes, flow)
         self.index = self.start = self.stop = self.span_stop = self.stored_start = self.stored_stop = 0
         self.input_bytes = 0
         self.seek_point: SeekPoint | None = None  # these two are as for a Reader
@@ -73,26 +75,17 @@ class BatchReader:
         self.stop, self.stored_stop = self._reader.offset, self._reader.stored
         self.seek_point, self.exclusive = self._reader.seek_point, self._reader.exclusive
         self.input_bytes = self.claims.part.known_bytes(self.start, self.stop)
-        if batch is not None and not self.input_bytes:
-            self.input_bytes = batch.stop - batch.start
         if batch is None:
             self.sizer.observe_nothing()
+        elif not (self.input_bytes and self.claims.part.block_bytes):  # its offsets need not count bytes
+            self.input_bytes = len(batch.buffer)
         return batch
 
     def queued(self, batch: Any, retained: bool) -> QueuedBatch:
         """The latest batch, for another worker. Given None, it is only the span."""
-        description, data = (b"", b"") if batch is None else self.scan.pack(batch)
-        return QueuedBatch(
-            self.index,
-            self.start,
-            self.stop,
-            self.stored_start,
-            self.stored_stop,
-            self.seek_point,
-            retained,
-            description,
-            data,
-        )
+        description, data = (b"", b"") if batch is None else (pack_batch(batch), batch.buffer)
+        offsets = self.index, self.start, self.stop, self.stored_start, self.stored_stop
+        return QueuedBatch(*offsets, self.seek_point, retained, description, data)
 
     def use_threads(self, threads: int) -> None:
         self._reader.use_threads(threads)
@@ -111,7 +104,7 @@ class BatchReader:
         return self.claims.pending() if isinstance(self.claims, ClaimsAhead) else []
 
     def put_back(self, unused: QueuedBatch) -> None:
-        """If that is the end of the latest batch, it is still to be read."""
+        """Undo the latest read, if that batch is the end of it."""
         if (unused.part, unused.stop) == (self._open_index, self.stop):
             self.stop = unused.start
             self._reader.stored = unused.stored_start

@@ -17,7 +17,7 @@ class Meter:
         self._intervals: list[Interval] = []
 
     def count(self, part: int, start: int, stop: int, batches: int, began: float, ended: float) -> None:
-        """The times are perf_counter's."""
+        """Count some stored bytes that were scanned. The times are perf_counter's."""
         self._bytes += stop - start
         self._batches += batches
         self._busy += ended - began
@@ -32,7 +32,7 @@ class Meter:
         self._intervals.append(interval)
 
     def count_time(self, seconds: float) -> None:
-        """Time spent reading for others."""
+        """Count time spent reading for others."""
         self._busy += seconds
 
     def has_bytes(self) -> bool:

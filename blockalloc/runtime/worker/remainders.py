@@ -3,55 +3,48 @@
 from bisect import insort
 from typing import TYPE_CHECKING, Any
 
-from blockalloc.io.scan import Scan
+from blockalloc.formats.batch import narrow_batch, pack_batch
 from blockalloc.runtime.messages import QueuedBatch
 
 if TYPE_CHECKING:
     from blockalloc.runtime.shared.batchqueue import Helper
+    from blockalloc.steps.chain import Chain
+
+Half = tuple[QueuedBatch, Any]  # with its batch, and not packed
 
 
-def split(
-    scan: Scan, queued: QueuedBatch, batch: Any, offset: int
-) -> tuple[tuple[QueuedBatch, Any], tuple[QueuedBatch, Any]]:
-    """Each half with its batch. A record of `batch` begins at `offset`. The halves are not packed."""
-    assert scan.chain
+def split(queued: QueuedBatch, batch: Any, offset: int) -> tuple[Half, Half]:
+    """Cut a batch in two, at an offset where a record begins."""
     share = (offset - batch.start) / (batch.stop - batch.start)
     stored = queued.stored_start + int((queued.stored_stop - queued.stored_start) * share)
     seek_point = queued.seek_point if queued.seek_point and queued.seek_point[0] <= offset else None
-    return (
-        (
-            queued._replace(stop=offset, stored_stop=stored, seek_point=seek_point),
-            scan.chain.narrow(batch, batch.start, offset),
-        ),
-        (queued._replace(start=offset, stored_start=stored), scan.chain.narrow(batch, offset, batch.stop)),
-    )
+    front = queued._replace(stop=offset, stored_stop=stored, seek_point=seek_point)
+    back = queued._replace(start=offset, stored_start=stored)
+    return (front, narrow_batch(batch, batch.start, offset)), (back, narrow_batch(batch, offset, batch.stop))
 
 
-def packed(scan: Scan, queued: QueuedBatch, batch: Any) -> QueuedBatch:
-    description, data = scan.pack(batch)
-    return queued._replace(description=description, data=data)
+def packed(queued: QueuedBatch, batch: Any) -> QueuedBatch:
+    return queued._replace(description=pack_batch(batch), data=batch.buffer)
 
 
 class Remainders:
-    """One worker's, earliest first. It has several only if it helped others while its own had to wait."""
+    """One worker's remainders, earliest first. It has several only if it helped others while its own had to wait."""
 
-    def __init__(self, scan: Scan) -> None:
-        self.held: list[tuple[QueuedBatch, Any, int]] = []  # each with its batch, and about how many bytes fill a slice
-        self._scan = scan
+    def __init__(self) -> None:
+        self.held: list[tuple[QueuedBatch, Any, int]] = []  # each with its batch, and about how long a slice of it is
 
-    def keep(self, queued: QueuedBatch, batch: Any, slice_bytes: int) -> None:
-        insort(self.held, (queued, batch, slice_bytes), key=lambda remainder: remainder[0][:2])
+    def keep(self, queued: QueuedBatch, batch: Any, slice_length: int) -> None:
+        insort(self.held, (queued, batch, slice_length), key=lambda remainder: remainder[0][:2])
 
-    def share(self, helper: "Helper") -> None:
+    def share(self, helper: "Helper", chain: "Chain") -> None:
         """Hand over slices from the front of the first, as long as they are wanted and something is left."""
-        scan, (queued, batch, slice_bytes) = self._scan, self.held[0]
-        assert scan.chain
-        while helper.is_wanted(queued.part) and (offset := scan.chain.record_after(batch, slice_bytes)) < batch.stop:
-            front, back = split(scan, queued, batch, offset)
+        queued, batch, slice_length = self.held[0]
+        while helper.is_wanted(queued.part) and (offset := chain.record_after(batch, slice_length)) < batch.stop:
+            front, back = split(queued, batch, offset)
             try:
-                if not helper.put(packed(scan, *front)):
+                if not helper.put(packed(*front)):
                     break
             except OSError:  # no room for a very long one
                 break
             queued, batch = back
-        self.held[0] = queued, batch, slice_bytes
+        self.held[0] = queued, batch, slice_length

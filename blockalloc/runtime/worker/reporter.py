@@ -7,12 +7,12 @@ from typing import Any
 from blockalloc.core.results import PLAIN_TYPES, dump_result
 from blockalloc.core.spans import ANYWHERE, SeekPoint, SeekPoints, Span
 from blockalloc.runtime.job import Job
-from blockalloc.runtime.messages import RETAINED_BYTES, BadTally, QueuedBatch, Report
+from blockalloc.runtime.messages import RETAINED_BYTES, QueuedBatch, Report
 from blockalloc.runtime.shared.backpressure import Credit
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.meter import Meter
 from blockalloc.runtime.worker.weights import Scale
-from blockalloc.steps.base import Outcome
+from blockalloc.steps.tally import BadTally, Outcome
 
 _FIRST_SECONDS = 0.05  # doubles with each report, so that a worker which dies young has still made progress
 _REPORTING_SHARE = 0.05  # of a worker's time at most, however large its partial result grows
@@ -22,14 +22,14 @@ _ERROR_BYTES = 4096  # about what an exception and its traceback hold
 
 class Reporter:
     def __init__(self, job: Job, worker: int, pickles: bool) -> None:
-        self.writer = job.work.writer()
+        self.writer = job.writer()
         self.meter = Meter(job.timeline)
         self._job = job
         self._worker = worker
         self._pickles = pickles
         self._heartbeat = job.heartbeat
         self._scale = Scale()
-        self._most_bytes = job.work.result_bytes * job.work.backpressure  # a heavier result holds its worker back alike
+        self._most_bytes = job.flow.result_bytes * job.flow.backpressure  # a heavier result holds its worker back alike
         self._block_bytes = job.scan.block_bytes
 
         self._spans: list[Span] = []
@@ -42,13 +42,13 @@ class Reporter:
         self._first_explained = ANYWHERE
         self._unsound = False  # the writer may hold half a result
 
-        self._gradual = job.work.report_seconds is not None
-        self._longest_seconds = job.work.report_seconds or math.inf
+        self._gradual = job.flow.report_seconds is not None
+        self._longest_seconds = job.flow.report_seconds or math.inf
         self._seconds = _FIRST_SECONDS if self._gradual else math.inf
         self._next_report = self._next_heartbeat = self._packing_seconds = 0.0
 
     def renewed(self) -> "Reporter":
-        """For after a failure, when this one may hold half a result."""
+        """A new reporter for after a failure, when this one may hold half a result."""
         return Reporter(self._job, self._worker, self._pickles)
 
     def start_round(self, after_death: bool) -> None:
@@ -58,7 +58,7 @@ class Reporter:
             self._seconds = 0
 
     def report_only_at_end(self) -> None:
-        """And whenever the writer is full."""
+        """From now on, report only at the end, and whenever the writer is full."""
         self._gradual, self._seconds = False, math.inf
 
     def postpone(self, sending_seconds: float) -> None:
@@ -74,7 +74,7 @@ class Reporter:
         self._unsound = False
 
     def add(self, index: int, start: int, stop: int, input_bytes: int, seek_point: SeekPoint | None) -> None:
-        """A span whose result has been collected."""
+        """Add a span whose result has been collected."""
         self._input_bytes += max(self._block_bytes, input_bytes)
         if index != self._index or start != self._stop or self._start == self._stop:
             self._close_span()
@@ -82,7 +82,7 @@ class Reporter:
         self._stop, self._seek_point = stop, seek_point
 
     def add_queued(self, queued: QueuedBatch, batch: Any, began: float, ended: float) -> None:
-        nbytes = 0 if batch is None else batch.stop - batch.start
+        nbytes = 0 if batch is None else len(batch.buffer)
         self.meter.count(queued.part, queued.stored_start, queued.stored_stop, batch is not None, began, ended)
         self.add(queued.part, queued.start, queued.stop, nbytes, queued.seek_point)
         self._retained_bytes += queued.retention_charge(nbytes)
@@ -92,7 +92,7 @@ class Reporter:
         return (part, start) < self._first_explained
 
     def add_bad(self, part: int, start: int, outcome: Outcome) -> None:
-        """What the slice that begins there met."""
+        """Add what the slice that begins there met."""
         self._bad = self._bad or BadTally()
         self._bad.add(part, start, outcome)
         for rejected in outcome.explained:

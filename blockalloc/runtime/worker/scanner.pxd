@@ -21,6 +21,7 @@ cdef class Scanner:
     @cython.locals(began=double, now=double, idle=double, busy=bint)
     cdef _scan_until_report(self)
     cdef _read(self)
+    cpdef _collect(self, batch)
     cdef bint _hold(self, long long part, long long start, long long stop) except -1
     cdef bint _is_stopped(self) except -1
 
@@ -30,5 +31,5 @@ cdef class Scanner:
     @cython.locals(now=double)
     cdef double _observe(self, long long nbytes, double began, bint shared) except -1
 
-    @cython.locals(start="long long", stop="long long", began=double)
+    @cython.locals(nbytes="long long", began=double)
     cdef double _call(self, batch, long long index, bint shared) except -1

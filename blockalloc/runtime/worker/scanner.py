@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from blockalloc.core.machine import resident_memory
 from blockalloc.core.spans import ANYWHERE, Location, SeekPoints, Span
-from blockalloc.runtime.job import Job, Round
+from blockalloc.runtime.job import Job, PoisonRecords, Round
 from blockalloc.runtime.messages import Failure, Message, QueuedBatch, RoundOver
 from blockalloc.runtime.shared.backpressure import Credit
 from blockalloc.runtime.shared.control import WorkerControl
@@ -15,11 +15,11 @@ from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.claims import BlockClaims, Claims
 from blockalloc.runtime.worker.remainders import Remainders, split
 from blockalloc.runtime.worker.reporter import Reporter
-from blockalloc.steps.badrecords import locate
-from blockalloc.steps.base import Chain, Outcome, PoisonRecords
+from blockalloc.steps.tally import Outcome
 
 if TYPE_CHECKING:
     from blockalloc.runtime.shared.batchqueue import Helper
+    from blockalloc.steps.chain import Chain
 
 _LONGEST_PAUSE_SECONDS = 0.02
 _SLICE_SECONDS = 0.05  # after this a chain's batch ends, and the rest of it can go to other workers
@@ -31,18 +31,18 @@ class Scanner:
     def __init__(self, job: Job, worker: int, pickles: bool) -> None:
         self._job = job
         self._worker = worker
-        self._fn = job.work.fn
+        self._fn = job.function
         self._init = job.init
         self._state: object = None
-        self._batches = BatchReader(job.scan, job.batch_bytes, job.work.backpressure)
+        self._batches = BatchReader(job.scan, job.batch_bytes, job.flow)
         self._reporter = Reporter(job, worker, pickles)
         self._control: WorkerControl | None = None
         self._credit: Credit | None = None
         self._helper: Helper | None = None
         self._should_stop: Callable[[], bool] | None = None
         self._chain = job.chain
-        self._slice_seconds = _SLICE_SECONDS * job.scan.batch_scale
-        self._remainders = Remainders(job.scan)
+        self._slice_seconds = _SLICE_SECONDS * job.flow.batch_scale
+        self._remainders = Remainders()
         self._held = self._remainders.held
         self._poison: dict[int, PoisonRecords] = {}
         self._worker_memory = job.worker_memory or 0
@@ -72,13 +72,13 @@ class Scanner:
         self._batches.close()
 
     def _join(self, round: Round) -> None:
-        scan, work = self._job.scan, self._job.work
+        scan, flow = self._job.scan, self._job.flow
         self._control = WorkerControl(round.control, self._worker, scan)
         self._poison = round.poison
         self._credit = Credit(round.backpressure, self._worker) if round.backpressure else None
         if round.queue:
-            credit = self._credit if work.ordered else None
-            self._helper = round.queue.helper(self._worker, credit, scan, work.backpressure)
+            credit = self._credit if flow.ordered else None
+            self._helper = round.queue.helper(self._worker, credit, flow.backpressure)
         claims = BlockClaims(scan, round.blocks, round.kept.get(self._worker, ()))
         self._batches.follow(claims, round.seek_points, round.blocks.bytes_per_worker)
         self._batches.recount()
@@ -126,7 +126,7 @@ class Scanner:
     def _retreat(self, failure: Failure) -> bool:
         """Whether to go on with what comes before a failure: an ordered scan's pipe may have no other worker left."""
         self._reporter, self._location, self._turn = self._reporter.renewed(), None, None
-        if not (self._job.work.ordered and failure.turn and isinstance(failure.error, Exception)):
+        if not (self._job.flow.ordered and failure.turn and isinstance(failure.error, Exception)):
             return False
         self._limit = limit = min(self._limit or ANYWHERE, (failure.turn[0], failure.turn[1] - 1))
         if limit[1] < 0:
@@ -191,7 +191,7 @@ class Scanner:
             self._turn, began = None, now
 
     def _has_own_remainder(self) -> bool:
-        """If all that it holds is later work that it took from others, what it has claimed itself may be due."""
+        """False if all that it holds is later work that it took from others, while its own claim may be due."""
         return self._held[0][0][:2] < (self._batches.index, self._batches.stop)
 
     def _read(self) -> None:
@@ -236,8 +236,8 @@ class Scanner:
 
     def _carry_on(self, began: float) -> bool:
         """Share the earliest remainder, and scan a slice of it if this worker may."""
-        if self._helper is not None:
-            self._remainders.share(self._helper)
+        if self._helper is not None and self._chain is not None:
+            self._remainders.share(self._helper, self._chain)
         queued, batch, _ = self._held[0]
         if self._credit is not None and not self._credit.allows(queued.part, queued.start):
             return False
@@ -278,7 +278,7 @@ class Scanner:
             return False
         helper.set_holding(self._chain is not None)
         if batch is not None:
-            self._batches.sizer.resume_from(batch.stop - batch.start)
+            self._batches.sizer.resume_from(len(batch.buffer))
         self._scan_queued(queued, batch, True, began)
         return True
 
@@ -291,7 +291,7 @@ class Scanner:
             sleep(min(50e-6 + idle / 4, _LONGEST_PAUSE_SECONDS))
 
     def _hold(self, part: int, start: int, stop: int) -> bool:
-        """False if the round has ended, so that this span is another round's."""
+        """Ask to work on a span. False if the round has ended, so that it is another round's."""
         if self._control is None:
             return True
         if not self._control.hold(part, start, stop):
@@ -311,33 +311,30 @@ class Scanner:
             self._reporter.add_queued(queued, batch, began, self._call(batch, queued.part, shared))
             return
         called = perf_counter()
-        outcome = self._call_on_slice(self._chain, batch, queued.part)
-        now = self._observe(outcome.stop - batch.start, called, shared)
+        outcome, rest = self._call_on_slice(self._chain, batch, queued.part), None
         if outcome.stop < batch.stop:
-            (queued, batch), rest = split(self._batches.scan, queued, batch, outcome.stop)
+            (queued, batch), rest = split(queued, batch, outcome.stop)
+        now = self._observe(len(batch.buffer), called, shared)
+        if rest is not None:
             self._remainders.keep(*rest, int((batch.stop - batch.start) * self._slice_seconds / (now - called)))
         if queued.start < queued.stop:
             self._reporter.add_queued(queued, batch, began, now)
         if self._chain.skips:
             self._reporter.add_bad(queued.part, queued.start, outcome)
         if outcome.fatal:
-            self._turn, self._location = outcome.fatal[:2], locate(outcome.fatal)
+            self._turn, self._location = outcome.fatal[:2], outcome.fatal.location()
             raise outcome.fatal.error
 
-    def _call_on_slice(self, chain: Chain, batch: Any, index: int) -> Outcome:
+    def _call_on_slice(self, chain: "Chain", batch: Any, index: int) -> Outcome:
         slice = chain.slice(index, batch, self._reporter.wants_explained(index, batch.start))
         if self._control is not None:
             self._control.announce(index, batch.start, batch.stop, True)
-            self._control.watch(slice, self._poison.get(index))
+            self._control.watch(slice.loop, self._poison.get(index))
         try:
-            timed = chain.steps and not self._job.batch_bytes
-            if (records := slice.begin(self._slice_seconds if timed else None)) is not None:
-                records.state = self._state
-                self._reporter.collect(self._fn(records))
-            return slice.finish()
+            return slice.run(self._collect, self._slice_seconds if chain.steps and not self._job.batch_bytes else None)
         except BaseException as error:
             location = self._batches.scan.locate(index, batch, error)
-            self._location = location if slice.has_record_in_hand() else Location(location.span)
+            self._location = location if slice.loop.in_hand else Location(location.span)
             raise
 
     def _call(self, batch: Any, index: int, shared: bool) -> float:
@@ -345,19 +342,22 @@ class Scanner:
         began: float = perf_counter()
         if batch is None:
             return began
-        start, stop = batch.start, batch.stop
+        nbytes = len(batch.buffer)
         if self._control is not None:
-            self._control.announce(index, start, stop, True)
-        batch.state = self._state
+            self._control.announce(index, batch.start, batch.stop, True)
         try:
-            self._reporter.collect(self._fn(batch))
+            self._collect(batch)
         except BaseException as error:
             self._location = self._batches.scan.locate(index, batch, error)
             raise
-        return self._observe(stop - start, began, shared)
+        return self._observe(nbytes, began, shared)
+
+    def _collect(self, batch: Any) -> None:
+        batch.state = self._state
+        self._reporter.collect(self._fn(batch))
 
     def _observe(self, nbytes: int, began: float, shared: bool) -> float:
-        """After a call. Returns the time."""
+        """Learn from a call that has just ended, and return the time."""
         now: float = perf_counter()
         sizer = self._batches.sizer
         if self._control is not None:

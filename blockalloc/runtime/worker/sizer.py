@@ -2,10 +2,11 @@
 
 import math
 
-from blockalloc.io.scan import BLOCK_BYTES, Scan
+from blockalloc.io.scan import AUTOMATIC_BYTES, BLOCK_BYTES, Scan
+from blockalloc.runtime.settings import Flow
 
 _SMALLEST_BYTES = BLOCK_BYTES
-_AUTOMATIC_BYTES = 1 << 20  # stays in the CPU cache between the read and the function
+_AUTOMATIC_BYTES = AUTOMATIC_BYTES
 _CALL_SECONDS = 0.05  # what is taken cannot be stolen, so this bounds how long others may idle at the end
 _GROWTH = 4
 # A function that runs at gigabytes a second is mostly its own fixed cost, such as NumPy's for each call.
@@ -16,23 +17,15 @@ _FASTEST_CALL_SECONDS = 0.001
 _AHEAD_BYTES = 384 << 10
 
 
-def full_run_bytes(scan: Scan, batch_bytes: int | None) -> int:
-    if batch_bytes is None:
-        return _AUTOMATIC_BYTES * scan.batch_scale
-    batch_bytes = min(batch_bytes, 1 << 60)
-    # Leave room for the last record to overhang, or every other run would need a second, tiny batch.
-    return batch_bytes - min(batch_bytes // 8, BLOCK_BYTES) if scan.overhangs else batch_bytes
-
-
 class BatchSizer:
-    """Large runs while calls are cheap, down to one block while they are slow. A given `batch_bytes` is the most."""
+    """Asks for large runs while calls are cheap, and down to one block while they are slow."""
 
-    def __init__(self, scan: Scan, batch_bytes: int | None, backpressure: bool) -> None:
+    def __init__(self, scan: Scan, batch_bytes: int | None, flow: Flow) -> None:
         self.batch_bytes = min(batch_bytes or 0, 1 << 60)  # 0: automatic
-        self._largest = _AUTOMATIC_BYTES if backpressure else _FASTEST_BYTES  # credit is counted in full batches
-        self._full = full_run_bytes(scan, batch_bytes)
-        self._call_seconds = _CALL_SECONDS * scan.batch_scale
-        self._adapts = not batch_bytes or (scan.output_sizes_batches and batch_bytes > 8 * _SMALLEST_BYTES)
+        self._largest = _AUTOMATIC_BYTES if flow.backpressure else _FASTEST_BYTES  # credit is counted in full batches
+        self._full = scan.full_run_bytes(batch_bytes, flow.batch_scale)
+        self._call_seconds = _CALL_SECONDS * flow.batch_scale
+        self._adapts = not batch_bytes or (flow.output_sizes_batches and batch_bytes > 8 * _SMALLEST_BYTES)
         if batch_bytes:
             self._largest, self._call_seconds = 0, math.inf
         self.run_bytes = _SMALLEST_BYTES if self._adapts else self._full

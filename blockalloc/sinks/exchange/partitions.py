@@ -16,7 +16,7 @@ _LENGTH_BYTES = 8  # in front of each frame
 
 
 class PartitionScan(Scan):
-    """Each partition is a sequential part, whose records are its frames."""
+    """A scan in which each partition is a sequential part, whose records are its frames."""
 
     def __init__(self, descriptor: int, partitions: list[StoredTape]) -> None:
         self._file = SharedFile(os.dup(descriptor))
@@ -73,7 +73,7 @@ class PartitionStore:
             write_through(children[child], len(pickled).to_bytes(_LENGTH_BYTES, "little") + pickled)
 
     def release(self, partition: int) -> None:
-        """Nobody will read this partition again, or add to its children."""
+        """Free a partition that nobody will read again. Nobody will add to its children either."""
         free_tape(self._reading[partition])
         for child in self._writing.get(partition, {}).values():
             child.rewind()

@@ -19,13 +19,13 @@ class Frame:
 
     state: object = None
 
-    def __init__(self, partition: int, start: int, stop: int, last: bool, ends_span: bool, pickled: bytes) -> None:
+    def __init__(self, partition: int, start: int, stop: int, last: bool, ends_span: bool, buffer: bytes) -> None:
         self.partition = partition
         self.start = start
         self.stop = stop
         self.last = last
         self.ends_span = ends_span  # after deaths, a worker may be given only the front or the middle of a partition
-        self.pickled = pickled
+        self.buffer = buffer
 
 
 class Spill(NamedTuple):
@@ -53,7 +53,7 @@ class Spiller(SinkWriter):
 
     def __init__(self, combine: Callable[[Any, Any], Any], table_bytes: int, fanout: int, level: int = 0) -> None:
         super().__init__()
-        self.portable = True
+        self.full, self.portable = False, True
         self._table = Table(combine, table_bytes)
         self._fanout = fanout
         self._level = level
@@ -75,7 +75,7 @@ class Spiller(SinkWriter):
         return (spill,)
 
     def _overflow(self) -> None:
-        """Nothing can be reported in the middle of a batch, so the table waits in a file."""
+        """Move the table to a file, since nothing can be reported in the middle of a batch."""
         if self._file is None:
             with tempfile.TemporaryFile() as new:
                 self._file = SharedFile(os.dup(new.fileno()))
@@ -102,7 +102,7 @@ class Refiner(Spiller):
     def add(self, result: Frame) -> None:
         self._whole = self._whole or result.start == 0
         self._parent, self._complete = result.partition, result.last
-        self._table.add(zip(*load_result(result.pickled), strict=True))
+        self._table.add(zip(*load_result(result.buffer), strict=True))
         can_split = self._level < _MAX_LEVEL and len(self._table) > 1
         self.full = result.ends_span or (can_split and self._table.is_full())
 

@@ -14,7 +14,7 @@ _MARK = "user.blockalloc.job"
 
 
 class OwnOutputs:
-    """A folder that is being read may hold this job's earlier outputs. A mark on each tells them from real inputs."""
+    """Tells this job's earlier outputs, in a folder that is being read, from real inputs, by a mark on each."""
 
     def __init__(self, template: Template, inputs: Inputs, just_published: Collection[str], marks: bool) -> None:
         matching, is_near = _matching_inputs(template, inputs)
@@ -30,7 +30,7 @@ class OwnOutputs:
                 raise own_input(template.shown(name))
 
     def mark(self, files: Iterable[tuple[str, int]]) -> None:
-        """Each is a path and a length."""
+        """Mark these as this job's. Each is a path and a length."""
         with contextlib.suppress(AttributeError, OSError):  # without extended attributes, a rerun is refused
             for path, length in files if self._mark else ():
                 os.setxattr(path, _MARK, self._mark_for(length))

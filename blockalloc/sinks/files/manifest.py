@@ -1,25 +1,24 @@
 """Which file each piece goes to, and where in it."""
 
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from blockalloc.core.errors import BlockallocError
-from blockalloc.formats.encoders import BYTE_ORDER_MARK
+from blockalloc.formats.writer import BYTE_ORDER_MARK, HeaderPolicy
 from blockalloc.io.codecs import named_codec
 from blockalloc.io.codecs.members import decode_members
 from blockalloc.io.staging.folder import Staging
 from blockalloc.io.staging.spool import Spools
 from blockalloc.sinks.files.packer import Packed, compressor
-from blockalloc.sinks.files.tops import Tops
 
 MAX_FILES = 100_000  # beyond one for each input
 
 
 @dataclass(slots=True)
 class OutputFile:
-    """A checkpoint stores its fields, in order."""
+    """One staged file. A checkpoint stores its fields, in order."""
 
     number: int  # in the staging folder
     part: int  # 0 unless each input has its own output
@@ -34,14 +33,14 @@ class OutputFile:
 
 
 class OutputManifest:
-    """After an exception, it must not be used again."""
+    """The caller's account of the output files. After an exception, it must not be used again."""
 
     def __init__(
         self,
         staging: Staging,
         spools: Spools,
         files: list[OutputFile],
-        tops: Tops,
+        headers: HeaderPolicy,
         codec: str | None,
         shard_bytes: int | None,
         most_files: int,
@@ -49,7 +48,7 @@ class OutputManifest:
         self.files = files
         self._staging = staging
         self._spools = spools
-        self._tops = tops
+        self._headers = headers
         self._codec = codec
         self._compress: Callable[[bytes], bytes] = compressor(codec)
         self._shard_bytes = shard_bytes or 1 << 62
@@ -68,7 +67,7 @@ class OutputManifest:
             # By where the piece ends, so that the number of shards does not depend on how batches were cut.
             if file is None or (file.ends + size - 1) // shard_bytes > (file.ends - 1) // shard_bytes >= 0:
                 file = self._add(part, key, heading, file)
-                if marked and self._tops.guards_mark:
+                if marked and self._headers.guards_mark:
                     self._append(file, BYTE_ORDER_MARK)
             if heading == file.heading:
                 table += file.number, file.length, length
@@ -76,7 +75,7 @@ class OutputManifest:
             else:
                 stored = stored or self._spools.read(packed.data, packed.lengths)
                 data = _decompress(self._codec, stored[at : at + length])
-                self._append(file, self._tops.recode(data, heading, file.heading))
+                self._append(file, self._headers.recode(data, heading, file.heading))
                 table += -1, 0, length
             file.records += records
             file.pieces += 1
@@ -85,13 +84,12 @@ class OutputManifest:
         self._unsynced.update(table[::3])
         self._spools.write(array("q", table), packed.data)
 
-    def add_empty(self, parts: Iterable[int], by_input: bool) -> None:
-        """A valid file for each of these that has none."""
-        for part in parts:
-            if not self._open.get(part):
-                file = self._add(part, "", self._tops.of_nothing(part if by_input else None), None)
-                if not file.length:
-                    self._append(file, b"")
+    def has_output(self, part: int) -> bool:
+        return bool(self._open.get(part))
+
+    def add_empty(self, part: int, heading: Any) -> None:
+        if not (file := self._add(part, "", heading, None)).length:
+            self._append(file, b"")  # which a codec makes a valid member of
 
     def sync(self) -> None:
         if self._failure:
@@ -111,10 +109,10 @@ class OutputManifest:
                 "keys, such as a checksum modulo 1000, or raise `shard_bytes`; aggregate() takes any number of keys"
             )
         number = self.files[-1].number + 1 if self.files else 0
-        file = OutputFile(number, part, key, 0, previous.heading if previous else self._tops.first(heading))
+        file = OutputFile(number, part, key, 0, previous.heading if previous else self._headers.first(heading))
         if previous:
             file.shard, file.begins, file.ends = previous.shard + 1, previous.ends, previous.ends
-        top = self._tops.top(file.heading)
+        top = self._headers.top(file.heading)
         self._staging.create(number, stored := self._compress(top) if top else b"")
         file.length = len(stored)
         self.files.append(file)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from blockalloc.formats.encoders import BYTE_ORDER_MARK
 from blockalloc.formats.pieces import Piece, Whole
+from blockalloc.formats.writer import BYTE_ORDER_MARK
 from blockalloc.io.codecs import named_codec
 from blockalloc.io.staging.spool import Registry, Spool, Spooled
 from blockalloc.runtime.sinkwriter import SinkWriter
@@ -40,12 +40,11 @@ def compressor(codec: str | None) -> Callable[[Any], Any]:
 
 
 class Packer(SinkWriter):
-    """It compresses only when it reports, so that `timeout` and the size of batches go by the user's function."""
+    """Compresses pieces and spools them; but only on reporting, so that `timeout` goes by the user's function."""
 
     def __init__(self, codec: str | None, registry: Registry | None, batch_allowance: int) -> None:
         """Batches are kept to `batch_allowance` bytes of output."""
         super().__init__()
-        self.full = True
         self._compress = compressor(codec)
         self._registry = registry
         self._spool: Spool | None = None

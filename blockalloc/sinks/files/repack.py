@@ -17,11 +17,11 @@ from blockalloc.io.parts import SequentialPart
 from blockalloc.io.readers import Reader
 from blockalloc.io.scan import Scan
 from blockalloc.io.staging.folder import Staging
-from blockalloc.runtime.coordinator import driver
 from blockalloc.runtime.settings import Settings
+from blockalloc.sinks.base import RunStage, Stage
 from blockalloc.sinks.files.manifest import OutputFile
 from blockalloc.sinks.files.packer import MEMBER_BYTES, compressor
-from blockalloc.sinks.stream import each_batch
+from blockalloc.sinks.stream import MapSink
 
 _SMALL_PIECE_BYTES = 48 << 10  # on average; these take about a fifth more room than long ones
 _GROUP_BYTES = 1 << 20  # of files for one call
@@ -33,7 +33,7 @@ Move = tuple[str, str]
 class _Group:
     """Some files, each with the path of its replacement. To the engine it is a batch."""
 
-    start, stop, state = 0, 1, None
+    start, stop, buffer, state = 0, 1, b"", None
 
     def __init__(self, moves: list[Move]) -> None:
         self.moves = moves
@@ -61,8 +61,8 @@ class _GroupReader(Reader):
         return _Group(self._moves)
 
 
-def repack(staging: Staging, files: list[OutputFile], codec: str, settings: Settings) -> None:
-    """Gives those files new numbers and lengths. The old ones stay, since a checkpoint may count on them."""
+def repack(run: RunStage, staging: Staging, files: list[OutputFile], codec: str, settings: Settings) -> None:
+    """Give those files new numbers and lengths. The old ones stay, since a checkpoint may count on them."""
     chosen = [file for file in files if file.pieces > 1 and file.ends - file.begins < file.pieces * _SMALL_PIECE_BYTES]
     if not chosen:
         return
@@ -76,11 +76,11 @@ def repack(staging: Staging, files: list[OutputFile], codec: str, settings: Sett
         file.number, size = number, size + file.ends - file.begins
     inline = len(groups) == 1 or sum(file.ends - file.begins for file in chosen) < _INLINE_BYTES
     settings = Settings(0 if inline else settings.workers, settings.threads, sync=False)
-    scan, work = _GroupScan(groups), each_batch(functools.partial(_repack, codec), ordered=False)
+    stage = Stage(_GroupScan(groups), None, MapSink(functools.partial(_repack, codec), ordered=False), settings)
     try:
-        deque(driver.run(scan, work, settings), maxlen=0)
+        deque(run(stage), maxlen=0)
     except WorkerLostError:  # each death costs a whole file, and the job is too near its end to give up
-        deque(driver.run(scan, work, settings._replace(threads=True)), maxlen=0)
+        deque(run(stage._replace(settings=settings._replace(threads=True))), maxlen=0)
     for file in chosen:
         file.length = os.path.getsize(staging.path(file.number))
     staging.sync([file.number for file in chosen])

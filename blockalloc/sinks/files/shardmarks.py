@@ -29,7 +29,7 @@ class ShardMarks:
             self._check_owner(self._attribute(name) or noted, name)
 
     def mark(self, staged: Iterable[str]) -> None:
-        """Called just before those files are published."""
+        """Mark these files as this shard's, just before they are published."""
         self._uses_note = self.apply and bool(self._template.url)
         try:
             for path in staged if self.apply else ():
@@ -40,7 +40,7 @@ class ShardMarks:
             self._template.write_note(self._note, self._own)
 
     def confirm(self, name: str) -> None:
-        """Called after publishing, since a store has no lock that would keep another shard out meanwhile."""
+        """Check again after publishing, since a store has no lock that would keep another shard out meanwhile."""
         if self._uses_note:
             self._check_owner(self._template.read_note(self._note), name)
 
@@ -62,5 +62,5 @@ class ShardMarks:
 
 
 def _counts(shards: str) -> list[str]:
-    """A job that is divided anew replaces the old one's output, as any rerun does."""
+    """Into how many shards a job is divided. One that is divided anew replaces the old output, as reruns do."""
     return [shard.partition("/")[2] for shard in shards.split()]

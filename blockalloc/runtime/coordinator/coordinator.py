@@ -4,12 +4,10 @@ import contextlib
 import os
 import time
 from collections.abc import Generator, Iterator
-from typing import NamedTuple
 
 from blockalloc.core.errors import BlockallocError
 from blockalloc.core.notices import Warner, warn_user
-from blockalloc.core.spans import Gap, SeekPoints
-from blockalloc.io.scan import Scan
+from blockalloc.core.spans import Position
 from blockalloc.runtime.coordinator.progress import Progress
 from blockalloc.runtime.coordinator.reorder import ReorderBuffer
 from blockalloc.runtime.coordinator.retries import SLOW_START_REMEDY, RetryPolicy, is_timeout
@@ -17,90 +15,61 @@ from blockalloc.runtime.coordinator.rounds import Rounds
 from blockalloc.runtime.coordinator.timeouts import CallTimer, guard_slow_start
 from blockalloc.runtime.executors import Executor, count_workers, start_executor
 from blockalloc.runtime.gaps import Gaps
-from blockalloc.runtime.job import Job, Work
-from blockalloc.runtime.messages import BadTally, Failure, Lost, Message, Report, RoundOver, Suspended
-from blockalloc.runtime.settings import Recorder, Settings
-from blockalloc.steps.badrecords import BadRecordPolicy
+from blockalloc.runtime.job import Job
+from blockalloc.runtime.messages import Failure, Lost, Message, Report, RoundOver, Suspended
+from blockalloc.runtime.settings import Settings
 
 _DRAIN_SECONDS = 0.25  # after a failure, for finished work that is on its way
-_TURN_SECONDS = (
-    1.0  # for which an ordered scan's failure waits for the results before it, until they are handed out anew
-)
+# How long an ordered scan's failure waits for the results before it, until they are handed out anew.
+_TURN_SECONDS = 1.0
 
 
-class Start(NamedTuple):
-    """Where a job stands."""
+class Coordinator:
+    """Runs one job's workers over some gaps. `hash_seed` is the one that its workers have had so far."""
 
-    gaps: list[Gap]
-    seek_points: SeekPoints | None = None
-    bad: BadTally | None = None
-    hash_seed: int | None = None  # that its workers have had so far
-
-
-def run(scan: Scan, work: Work, settings: Settings, start: Start | None = None) -> Generator[Report, None, None]:
-    """Yield reports that tile the gaps, by default the whole scan: in order, if the work asks for that.
-
-    While nothing arrives, an empty report comes now and then. Closing the generator stops the workers.
-    """
-    start = start or Start(scan.gaps())
-    gaps, bad_records = Gaps(scan, start.gaps, start.seek_points), BadRecordPolicy(scan, settings.on_error, start.bad)
-    if stats := settings.stats:
-        stats.begin(scan.sizes(), 0)
-    with contextlib.closing(scan), contextlib.closing(Progress(scan, settings.progress)) as progress:
-        (warner := Warner()).warn(scan.notices())
-        if not gaps.done:
-            driver = _Driver(scan, work, settings, gaps, progress, stats, warner)
-            try:
-                with contextlib.closing(driver):
-                    reports = driver.reports(start.hash_seed)
-                    for report in guard_slow_start(reports, settings.timeout) if settings.timeout else reports:
-                        if report.bad:
-                            bad_records.accept(report.bad, driver.first_undelivered)
-                        yield report
-            except GeneratorExit:
-                bad_records.warn()  # the consumer has seen enough, but not these
-                raise
-            driver.raise_failure()
-        progress.recount([])
-        bad_records.warn()
-
-
-class _Driver:
-    def __init__(
-        self,
-        scan: Scan,
-        work: Work,
-        settings: Settings,
-        gaps: Gaps,
-        progress: Progress,
-        stats: Recorder | None,
-        warner: Warner,
-    ) -> None:
-        self._scan = scan
-        self._work = work
+    def __init__(self, job: Job, settings: Settings, gaps: Gaps, hash_seed: int | None) -> None:
+        self._job = job
+        self._scan = job.scan
         self._settings = settings
-        self._progress = progress
-        self._stats = stats
-        self._warner = warner
         self._gaps = gaps
-        self._reorder = ReorderBuffer(scan, gaps.remaining()) if work.ordered else None
-        self._retries = RetryPolicy(scan, settings.retries)
-        self._workers = count_workers(scan, gaps.remaining(), settings)
+        self._hash_seed = hash_seed
+        self._warner = Warner()
+        self._reorder = ReorderBuffer(job.scan, gaps.remaining()) if job.flow.ordered else None
+        self._retries = RetryPolicy(job.scan, settings.retries)
+        self._workers = 0 if gaps.done else count_workers(job.scan, gaps.remaining(), settings, job.has_steps)
         self._pid = os.getpid()
+        self._progress: Progress
         self._executor: Executor | None = None
         self._rounds: Rounds
         self._timer: CallTimer | None = None
         self._failure: Failure | None = None
         self._deadline = self._reminder = float("inf")
 
-    def reports(self, hash_seed: int | None) -> Iterator[Report]:
-        settings, scan = self._settings, self._scan
-        if self._stats:
-            self._stats.begin(scan.sizes(), self._workers)
-        heartbeat, timeline, memory = bool(settings.progress), self._stats is not None, settings.worker_memory
-        job = Job(scan, self._work, settings.init, settings.batch_bytes, heartbeat, timeline, scan.chain, memory)
-        executor = start_executor(job, self._workers, settings, hash_seed)
-        rounds = Rounds(scan, settings, executor, self._gaps, self._retries, self._progress, self._reorder)
+    def reports(self) -> Generator[Report, None, None]:
+        """Reports that tile the gaps: in order, if the flow asks for that.
+
+        While nothing arrives, an empty report comes now and then. Closing the generator stops the workers.
+        """
+        settings = self._settings
+        if settings.stats:
+            settings.stats.begin(self._scan.sizes(), self._workers)
+        with contextlib.closing(Progress(self._scan, settings.progress)) as self._progress:
+            self._warner.warn(self._scan.notices())
+            if not self._gaps.done:
+                try:
+                    yield from guard_slow_start(self._run(), settings.timeout) if settings.timeout else self._run()
+                finally:
+                    self._stop_workers()
+                self._raise_failure()
+            self._progress.recount([])
+
+    def first_undelivered(self) -> Position | None:
+        return self._reorder.due() if self._reorder else self._gaps.first()
+
+    def _run(self) -> Iterator[Report]:
+        settings = self._settings
+        executor = start_executor(self._job, self._workers, settings, self._hash_seed)
+        rounds = Rounds(settings, executor, self._gaps, self._retries, self._progress, self._reorder)
         self._executor, self._rounds = executor, rounds
         if settings.timeout:
             self._timer = CallTimer(rounds.activity, self._workers, settings.timeout)
@@ -117,11 +86,8 @@ class _Driver:
         if not self._failure:
             raise BlockallocError(f"internal error: {self._gaps.remaining()[0]} was skipped. Please report this bug.")
 
-    def first_undelivered(self) -> tuple[int, int] | None:
-        return self._reorder.due() if self._reorder else self._gaps.first()
-
-    def raise_failure(self) -> None:
-        """Called once the workers have stopped, because numbering a line means reading up to it."""
+    def _raise_failure(self) -> None:
+        """Raise the failure, if any. The workers have stopped by now, because numbering a line means reading to it."""
         if self._failure is None:
             return
         (error, location, _), self._failure = self._failure, None
@@ -134,7 +100,7 @@ class _Driver:
         finally:
             del error  # or this frame and the traceback would keep each other alive
 
-    def close(self) -> None:
+    def _stop_workers(self) -> None:
         if os.getpid() != self._pid:
             return  # a forked copy of a running scan must leave the real one alone
         if self._executor is None:
@@ -195,8 +161,8 @@ class _Driver:
 
     def _commit(self, report: Report) -> Iterator[Report]:
         """The one place where work comes to count."""
-        if self._stats:
-            self._stats.add(report.worker, report.metrics)
+        if self._settings.stats:
+            self._settings.stats.add(report.worker, report.metrics)
         self._progress.advance(report.metrics.bytes)
         if not report.spans:
             return

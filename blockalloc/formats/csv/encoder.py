@@ -1,12 +1,8 @@
-"""How records become bytes: as lines, JSON Lines or CSV. Reading the output gives equal records, or encoding fails."""
+"""How rows and dicts become lines of CSV."""
 
-import contextlib
 import csv
 import datetime
 import decimal
-import functools
-import json
-import math
 import numbers
 import os
 import re
@@ -17,137 +13,14 @@ from typing import Any, NamedTuple
 from blockalloc.core.errors import FormatError
 from blockalloc.core.notices import Notices
 from blockalloc.formats.csv.quoted import Dialect, Rows
-from blockalloc.formats.json.values import NESTING_LIMIT
-from blockalloc.formats.pieces import Encoder, JsonEncoder, terminated
-
-BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+from blockalloc.formats.pieces import Encoder, terminated
+from blockalloc.formats.writer import BYTE_ORDER_MARK, from_numpy, utf8
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
 _MISREAD = re.compile(r"[,;|\t\x01]|\A +\Z")  # in a file of one column: as a separator, or as a blank line
 _PLAIN_FIELDS = frozenset([str, int, float, bool, type(None)])
 _PRINTABLE_FIELDS = (str, numbers.Number, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
-_NO_RETURN = "Check that the function returns a value, and drop records with filter()"
-_BINARY = "save() put a newline after each record, as it does for lines. For bytes just as they are, use write()"
-_DUMPED = (
-    "save() wrote records that are JSON text as JSON strings, so they are encoded twice. It encodes records itself: "
-    "leave out json.dumps, or return bytes, which are copied as they are"
-)
-_NOT_FINITE = (
-    "save() wrote NaN or Infinity, as Python's json does, but most other readers of JSON refuse them. Replace them "
-    "with None first"
-)
-
-
-def _utf8(text: str, errors: str) -> bytes:
-    try:
-        return text.encode("utf-8", errors)
-    except UnicodeEncodeError as error:
-        raise FormatError(
-            f"save() cannot write {text[error.start]!a}, which UTF-8 does not have; replace it, or save as .jsonl"
-        ) from None
-
-
-class LineEncoder(Encoder):
-    def __init__(self, terminator: bytes, errors: str, multiline: bool, notices: Notices | None) -> None:
-        """`notices` is given if the file's name says that it is binary."""
-        self._notices = notices
-        self._terminator, self._errors, self._multiline = terminator, errors, multiline
-
-    def encode(self, record: Any, heading: Any) -> bytes:
-        terminator = self._terminator
-        if isinstance(record, bytes | bytearray):
-            if self._notices is not None and not record.endswith(terminator):
-                self._notices["binary"] = _BINARY
-            return terminated(record, terminator)
-        if record is None:
-            raise TypeError("save() cannot write None as a line. " + _NO_RETURN)
-        if not isinstance(record, str):
-            raise TypeError(
-                f"save() cannot write {type(record).__name__} as a line; make it a str or bytes, end the path with "
-                ".jsonl or .csv, or use write() for binary data"
-            )
-        data = terminated(_utf8(record, self._errors), terminator)
-        if not self._multiline and data.find(terminator) < len(data) - len(terminator):
-            raise FormatError(
-                f"save() cannot write {record!r:.80} as one line, since it would be read as several; save as .jsonl, "
-                "or pass it as bytes, which are copied as they are"
-            )
-        return data
-
-
-class JsonLineEncoder(JsonEncoder):
-    def __init__(self, notices: Notices, computed: bool, text_encoder: LineEncoder | None) -> None:
-        """The records are `computed` if a function made them. With a `text_encoder`, a str is a line already."""
-        super().__init__(_fast_json().encode, computed)
-        self._notices, self._text_encoder = notices, text_encoder
-
-    def encode_scalar(self, record: str | None) -> bytes | None:
-        if record is None:
-            self._notices["null"] = "save() wrote lines of `null`, for records that are None. " + _NO_RETURN
-        elif self._text_encoder:
-            return self._text_encoder.encode(record, None)
-        elif record[:1] in ("{", "[") and "dumps" not in self._notices:
-            with contextlib.suppress(ValueError, RecursionError):
-                json.loads(record)
-                self._notices["dumps"] = _DUMPED
-        return None
-
-    def encode(self, record: Any, heading: Any) -> bytes:
-        """msgspec would write NaN as null, and bytes, sets and dates as what reads back as something else."""
-        if isinstance(record, bytes | bytearray):
-            return terminated(record)
-        if self._text_encoder and isinstance(record, str):
-            return self._text_encoder.encode(record, None)
-        value = _json_value(record, 0, self._notices)
-        try:
-            return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
-        except UnicodeEncodeError:
-            return json.dumps(value, separators=(",", ":")).encode() + b"\n"
-
-
-@functools.cache
-def _fast_json() -> Any:
-    import msgspec
-
-    return msgspec.json.Encoder()
-
-
-def _json_value(value: Any, depth: int, notices: Notices) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        notices["NaN"] = _NOT_FINITE
-    if isinstance(value, str) and re.search("[\ud800-\udbff][\udc00-\udfff]", value):
-        raise FormatError(f"save() cannot write {value!a:.80} as JSON, which would join its surrogates; mend it first")
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if depth >= NESTING_LIMIT:
-        raise FormatError(f"save() cannot write a record that holds itself, or nests more than {NESTING_LIMIT} deep")
-    # Loops, since a comprehension would take a second frame at each level.
-    if isinstance(value, list | tuple):
-        items = []
-        for item in value:
-            items.append(_json_value(item, depth + 1, notices))
-        return items
-    if isinstance(value, Mapping):
-        members = {}
-        for key, item in value.items():
-            if not isinstance(key, str):
-                raise TypeError(f"save() cannot write the key {key!r:.80} as JSON, whose keys are text; make it a str")
-            members[_json_value(key, depth, notices)] = _json_value(item, depth + 1, notices)
-        return members
-    if type(native := _from_numpy(value)) is not type(value):
-        return _json_value(native, depth + 1, notices)
-    raise TypeError(
-        f"save() cannot write {type(value).__name__} as JSON, since it would be read back as something else; convert "
-        "it to a dict, list, str or number"
-    )
-
-
-def _from_numpy(value: Any) -> Any:
-    dtype = getattr(value, "dtype", None)
-    return (
-        value.tolist() if type(value).__module__ == "numpy" and dtype is not None and dtype.kind not in "mM" else value
-    )
 
 
 class Heading(NamedTuple):
@@ -224,11 +97,11 @@ class CsvEncoder(Encoder):
         first = fields[0]
         misleads = type(first) is str and (first[:1] == "\ufeff" or (len(fields) == 1 and _MISREAD.search(first)))
         (self._write_quoted if misleads else self._write_row)(fields)
-        return _utf8(self._lines.pop()[:-2] + self._ending, self._errors)
+        return utf8(self._lines.pop()[:-2] + self._ending, self._errors)
 
     def _fields(self, record: Any, names: tuple[str, ...], by_name: bool) -> Any:
         if type(record) is not dict and not isinstance(record, Mapping):
-            if isinstance(row := _from_numpy(record), list | tuple) and not by_name:
+            if isinstance(row := from_numpy(record), list | tuple) and not by_name:
                 return row
             among = " among dicts" if by_name else ""
             raise TypeError(f"save() cannot write {type(record).__name__} as a CSV row{among}; give it lists or dicts")

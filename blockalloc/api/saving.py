@@ -1,0 +1,127 @@
+"""The arguments of `save` and `write`: from checking them to a sink."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from blockalloc.core.errors import FormatWarning, check_callable, check_int
+from blockalloc.core.notices import warn_user
+from blockalloc.formats.writer import HeaderPolicy, SaveOptions
+from blockalloc.io.codecs import codec_for_name, detect_codec, named_codec
+from blockalloc.io.listing.inputs import Inputs
+from blockalloc.io.staging.keys import KeyNames
+from blockalloc.io.staging.template import Template
+from blockalloc.io.urls import Secret, is_url, local_path, redact
+from blockalloc.plan.pipeline import Pipeline
+from blockalloc.runtime.settings import Flow, Settings
+from blockalloc.sinks.append import Output, one_piece
+from blockalloc.sinks.files.destination import open_destination
+from blockalloc.sinks.files.printing import PrintSink
+from blockalloc.sinks.files.sink import FileSink, piece_bytes
+
+_SHARD_BYTES = 1 << 30
+_KEYED_BATCH_SCALE = 8  # so that each key's piece of a batch is worth a system call and a compressed member
+
+
+def save(
+    pipeline: Pipeline,
+    settings: Settings,
+    path: str,
+    fn: Callable[[Any], Iterable[Any] | None] | None,
+    by: Callable[[Any], object] | None,
+    shard_bytes: int | None,
+    header: Sequence[str] | bool | None,
+    excel: bool,
+    ordered: bool,
+) -> Any:
+    from blockalloc.formats.registry import writer_for
+    from blockalloc.sinks.files.encode import encode
+
+    template, codec = _template_for(path, False, pipeline.inputs, settings), codec_for_name(path)
+    for name, function in (("fn", fn), ("by", by)):
+        if function is not None:
+            check_callable(name, function)
+    if (by is None) == ("key" in template.fields):
+        raise ValueError(f"`by` and {{key}} in the path go together, but only one was given for {template.path!r}")
+    shard_bytes, names = _check_shard_bytes(template, shard_bytes), _check_header(header)
+    if not isinstance(excel, bool):
+        raise TypeError(f"excel must be True or False, not {excel!r}")
+    suffix = None if path == "-" else os.path.splitext(os.path.splitext(path)[0] if codec else path)[1].lower()
+    unchanged = fn is None and not any(step.changes for step in pipeline.steps)
+    writer = writer_for(SaveOptions(suffix, pipeline.format, unchanged, names, excel))
+    function = functools.partial(encode, writer, fn, by, KeyNames(), piece_bytes(shard_bytes))
+    flow = Flow(ordered, backpressure=True, batch_scale=_KEYED_BATCH_SCALE if by else 1, output_sizes_batches=True)
+    by_record = fn is None and pipeline.format.fallible
+
+    if path == "-":
+        if settings.checkpoint:
+            raise ValueError("`checkpoint` cannot be used with standard output, which cannot be rewound; name a file")
+        return pipeline.result(PrintSink(function, flow, writer.header_policy()), settings, by_record)
+    with open_destination(template, pipeline.inputs, settings.checkpoint, saves=True) as destination:
+        sink = FileSink(function, flow, writer.header_policy(), destination, codec.name if codec else None, shard_bytes)
+        sink.operation = f"save({str(template)!r}, {shard_bytes=}, header={names}, {excel=}, ordered={bool(ordered)})"
+        sink.functions = {"fn": fn, "by": by}
+        return pipeline._replace(inputs=destination.inputs).result(sink, settings, by_record)
+
+
+def write(
+    pipeline: Pipeline,
+    settings: Settings,
+    path: str,
+    fn: Callable[[Any], Output],
+    ordered: bool,
+    compression: str | None,
+    shard_bytes: int | None,
+) -> None:
+    literal = compression is None and shard_bytes is None  # as in release 0.1, a brace is then just a brace
+    codec = None if compression is None else named_codec(compression).name
+    template = _template_for(path, literal, pipeline.inputs, settings)
+    shard_bytes = _check_shard_bytes(template, shard_bytes)
+    if "key" in template.fields:
+        raise ValueError("write() has no records to take a {key} from; use save() with `by`")
+    if literal and re.search(r"\{shard(:\w*)?\}", path):
+        warn_user(
+            f"{template.path} is written as one file of just that name; pass `shard_bytes` to get shards", FormatWarning
+        )
+    extras = "" if literal else f", {compression=}, {shard_bytes=}"
+    with open_destination(template, pipeline.inputs, settings.checkpoint, saves=False) as destination:
+        flow = Flow(ordered, backpressure=True)
+        sink = FileSink(functools.partial(one_piece, fn), flow, HeaderPolicy(), destination, codec, shard_bytes)
+        sink.operation, sink.functions = f"write({str(template)!r}, ordered={bool(ordered)}{extras})", {"fn": fn}
+        written = pipeline._replace(inputs=destination.inputs).result(sink, settings)
+    if written and not template.url and (named := codec_for_name(path)) and named.name != codec:
+        with contextlib.suppress(OSError), open(first := next(iter(written)), "rb") as file:
+            if detect_codec(file.read(16)) is not named:
+                remedy = f"pass `compression`={named.name!r}, or use save()"
+                warn_user(f"{first} is not {named.name} data, whatever its name says; {remedy}", FormatWarning)
+
+
+def _template_for(path: str, literal: bool, inputs: Inputs, settings: Settings) -> Template:
+    if not is_url(path) or path.startswith("file://"):
+        return Template(local_path(path), literal)
+    from blockalloc.io.staging.uploads import RemoteTemplate
+
+    scheme = redact(path).partition("://")[0]
+    own = inputs.storage_options if all(name.startswith(scheme) for name in inputs.remote) else Secret()
+    folder = os.path.dirname(settings.checkpoint) if settings.checkpoint else None
+    return RemoteTemplate(path, literal, Secret(settings.storage_options or own), folder)
+
+
+def _check_shard_bytes(template: Template, shard_bytes: int | None) -> int | None:
+    if "shard" in template.fields:
+        return _SHARD_BYTES if shard_bytes is None else check_int("shard_bytes", shard_bytes, 1)
+    if shard_bytes is not None:
+        raise ValueError(f"shard_bytes needs {{shard}} in the path, as in 'out-{{shard:05}}', not {template.path!r}")
+    return None
+
+
+def _check_header(header: Any) -> tuple[str, ...] | None:
+    if header is None or header is True or header is False:
+        return () if header is False else None
+    names = tuple(header) if isinstance(header, Iterable) and not isinstance(header, str | bytes) else ()
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"header must be a list of column names, or False for none, not {header!r:.200}")
+    return tuple(map(str, names))

@@ -1,0 +1,95 @@
+"""What a format must say for `save` to write it. Reading the output gives equal records, or encoding fails."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from blockalloc.core.errors import FormatError
+from blockalloc.formats.base import Format
+from blockalloc.formats.batch import Batch, layout_of
+from blockalloc.formats.pieces import Encoder
+
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+NO_RETURN = "Check that the function returns a value, and drop records with filter()"
+_LF = b"\n"
+
+
+class SaveOptions(NamedTuple):
+    suffix: str | None  # of the output, without its codec's; None for standard output
+    source: Format
+    unchanged: bool  # the records are those that the source read
+    header: tuple[str, ...] | None  # the user's; empty for none at all
+    excel: bool
+
+
+class HeaderPolicy:
+    """What output files begin with, and whether a piece fits under that. This one is for formats with no header.
+
+    Each piece has a heading, which says what it was encoded for. Only the caller knows which piece came first.
+    """
+
+    def __init__(self, guards_mark: bool = False) -> None:
+        self.guards_mark = guards_mark  # readers drop a byte-order mark, so one goes before a record that begins so
+
+    def first(self, heading: Any) -> Any:
+        """The heading of a file whose first piece has this one."""
+        return heading
+
+    def top(self, heading: Any) -> bytes:
+        """What a file with this heading begins with."""
+        return b""
+
+    def recode(self, data: bytes, written: Any, wanted: Any) -> bytes:
+        """A piece that was encoded for one heading, for another. That of copied lines is their terminator."""
+        raise FormatError(
+            f"save() cannot put lines that end with {written or _LF!r} in one file with those that end with "
+            f"{wanted or _LF!r}; put {{input}} in the path, or give them one ending with each()"
+        )
+
+    def of_nothing(self, empty_batches: Iterable[Batch[Any]]) -> Any:
+        """The heading of a file that has no records, given a batch of each of its inputs."""
+        return None
+
+
+class Writer:
+    """How one call of `save` turns records into bytes. It is sent to the workers."""
+
+    has_columns = False  # whether `header` and `excel` apply
+
+    def __init__(self, options: SaveOptions) -> None:
+        if not self.has_columns and (options.header is not None or options.excel):
+            raise ValueError("`header` and `excel` are for CSV; end the path with .csv or .tsv, or leave them out")
+        self.options = options
+        self.copies = options.unchanged and options.source.verbatim  # the source's lines, without encoding them
+        self.errors = "surrogateescape" if options.source.errors == "surrogateescape" else "strict"
+
+    def encoder(self, batch: Batch[Any]) -> Encoder:
+        """An encoder for the records that come of this batch of the source."""
+        raise NotImplementedError
+
+    def heading_of_copies(self, batch: Batch[Any]) -> Any:
+        return None if (terminator := terminator_of(batch)) == _LF else terminator
+
+    def header_policy(self) -> HeaderPolicy:
+        return HeaderPolicy(guards_mark=True)
+
+
+def terminator_of(batch: Batch[Any]) -> bytes:
+    """What the lines of a batch of text end with."""
+    layout: Any = layout_of(batch)
+    return bytes(layout.newline.delimiter)
+
+
+def utf8(text: str, errors: str) -> bytes:
+    try:
+        return text.encode("utf-8", errors)
+    except UnicodeEncodeError as error:
+        raise FormatError(
+            f"save() cannot write {text[error.start]!a}, which UTF-8 does not have; replace it, or save as .jsonl"
+        ) from None
+
+
+def from_numpy(value: Any) -> Any:
+    dtype = getattr(value, "dtype", None)
+    return (
+        value.tolist() if type(value).__module__ == "numpy" and dtype is not None and dtype.kind not in "mM" else value
+    )

@@ -1,0 +1,80 @@
+"""What a Source says, and the stage that is made of it."""
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from blockalloc.core.tracebacks import BriefTraceback
+from blockalloc.formats.base import Format
+from blockalloc.formats.filescan import FileScan
+from blockalloc.io.listing.inputs import Inputs
+from blockalloc.runtime.settings import Settings
+from blockalloc.steps.base import Step
+
+if TYPE_CHECKING:
+    from blockalloc.sinks.base import Sink
+    from blockalloc.steps.chain import Chain
+
+
+class Pipeline(NamedTuple):
+    """Inputs, their format, and steps. With a sink, that is one stage."""
+
+    inputs: Inputs
+    format: Format
+    steps: tuple[Step, ...] = ()
+
+    def stream(self, sink: "Sink", settings: Settings, by_record: bool = False) -> Generator[Any, None, None]:
+        """Inspect the inputs now, and return a lazy iterator of what the sink gives.
+
+        `by_record` has each record read by the chain even if there are no steps, so that a bad one is noticed.
+        """
+        from blockalloc.plan.run import run_stage
+        from blockalloc.sinks.base import Stage
+
+        return run_stage(Stage(self.scan(settings, sink.flow.ordered), self.chain(settings, by_record), sink, settings))
+
+    def result(self, sink: "Sink", settings: Settings, by_record: bool = False) -> Any:
+        """Run the stage to its end, for a sink that gives one value."""
+        with BriefTraceback():
+            (result,) = self.stream(sink, settings, by_record)
+        return result
+
+    def using(self, settings: Settings) -> "Pipeline":
+        """The pipeline with the inputs that a job with these settings reads."""
+        inputs = self.inputs
+        if settings.client is not None:
+            self.refuse_pipes("`client`")
+        if settings.checkpoint:
+            self.refuse_pipes("`checkpoint`")
+            inputs = inputs.without(settings.checkpoint)  # it may lie in a folder that is being scanned
+            if unfiltered := self.inputs.unfiltered():
+                from blockalloc.checkpoint.file import count_stored_inputs
+
+                # A job that release 0.1 began is finished with the files that it began with.
+                unfiltered = unfiltered.without(settings.checkpoint)
+                inputs = unfiltered if count_stored_inputs(settings.checkpoint) == len(unfiltered.paths) else inputs
+        return self._replace(inputs=inputs)
+
+    def scan(self, settings: Settings, ordered: bool = False) -> FileScan:
+        inputs = self.inputs
+        if inputs.shards:
+            from blockalloc.io.listing.shards import take_shard
+
+            inputs = take_shard(inputs)
+        scan = FileScan(self.format, inputs, settings.batch_bytes, ordered, one_host=settings.client is None)
+        scan.numbers_lines = callable(settings.on_error) and bool(self.steps or self.format.fallible)
+        return scan
+
+    def chain(self, settings: Settings, by_record: bool = False) -> "Chain | None":
+        skips = settings.on_error != "raise"
+        if not (by_record or self.steps or (skips and self.format.fallible)):
+            return None
+        from blockalloc.steps.chain import Chain
+
+        return Chain(self.steps, skips, explains_all=callable(settings.on_error))
+
+    def refuse_pipes(self, feature: str) -> None:
+        for pipe in self.inputs.pipes.values():
+            raise ValueError(
+                f"{feature} cannot be used with {pipe.name}, a pipe, an open file or a URL without ranges, which only "
+                "this process can read, and only once in a scan; save it to a file and pass that path"
+            )

@@ -1,0 +1,32 @@
+"""The function that `save` has the workers call: from a batch to pieces of output."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from blockalloc.formats.pieces import Copier, Whole, partition
+from blockalloc.formats.writer import Writer, terminator_of
+from blockalloc.io.staging.keys import KeyNames
+from blockalloc.steps.chain import Chain, ChainBatch
+
+
+def encode(
+    writer: Writer, fn: Callable[[Any], Any] | None, by: Any, names: KeyNames, limit: int, batch: Any
+) -> list[Any]:
+    """The pieces of the batch's records, or of those that `fn` makes of it. Each has about `limit` bytes at most."""
+    records = batch if fn is None else fn(batch)
+    if records is None:
+        return []
+    if isinstance(records, str | bytes | Mapping) or not isinstance(records, Iterable) or hasattr(records, "columns"):
+        raise TypeError(
+            f"save() needs fn to return a batch's records, as a list or a generator, not {type(records).__name__}. For "
+            "one record at a time use each(); of a data frame, return its rows as dicts"
+        )
+    read = batch.slice.source if isinstance(batch, ChainBatch) else batch
+    if not writer.copies:
+        return partition(records, writer.encoder(read), by, names, limit)
+    terminator, heading = terminator_of(read), writer.heading_of_copies(read)
+    if batch is read:
+        if by is None and len(batch.buffer) <= limit and batch.buffer[-len(terminator) :] == terminator:
+            return [Whole(batch.buffer, batch.count(), heading)]
+        batch = ChainBatch(Chain().slice(0, batch))
+    return partition(batch, Copier(batch.slice.loop, read.buffer, read.start, terminator, heading), by, names, limit)
