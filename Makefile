@@ -27,7 +27,7 @@ bench: $(VENV)/has-bench $(VENV)/built
 	$(BIN)/python -m pytest bench $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) build dist *.egg-info blockalloc/.built-*
 	find blockalloc -name '*.so' -delete
 
 $(BIN)/python:

@@ -3,7 +3,10 @@
 The names listed here, `blockalloc.reference` and `blockalloc/handle.pxd` are public. Everything else is private.
 """
 
+from blockalloc.core.stalebuild import refuse_stale_build as _refuse_stale_build
+
 try:
+    _refuse_stale_build()  # first, since stale modules may not even load
     from blockalloc.allocator.scan import ParallelScan
 except ModuleNotFoundError as error:
     raise ImportError(

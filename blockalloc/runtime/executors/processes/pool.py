@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from blockalloc.core.errors import BlockallocError
 from blockalloc.core.machine import own_hash_seed, usable_cpus
+from blockalloc.core.stalebuild import STARTING_WORKER
 from blockalloc.runtime.executors.processes.channel import Channel
 from blockalloc.runtime.executors.processes.child import Welcome
 from blockalloc.runtime.executors.processes.leakcheck import environment
@@ -36,9 +37,6 @@ _THREAD_LIMITS = (
 )  # fmt: skip
 
 
-_STARTING = "BLOCKALLOC_STARTING_WORKER"  # a worker removes this, so a process that has it is not running our code
-
-
 class Inheritance(NamedTuple):
     """What a worker gets from the caller. An idle one is reused only if this has not changed."""
 
@@ -51,7 +49,8 @@ class Inheritance(NamedTuple):
 
     @classmethod
     def for_workers(cls, size: int, hash_seed: int | None) -> "Inheritance":
-        if getattr(sys, "frozen", False) or not sys.executable or _STARTING in os.environ:
+        # A worker removes STARTING_WORKER, so a process that still has it is not running our code.
+        if getattr(sys, "frozen", False) or not sys.executable or STARTING_WORKER in os.environ:
             raise BlockallocError(
                 "worker processes need a Python interpreter, but this is a frozen or embedding program, as PyInstaller "
                 "makes, and starting one would run it again; pass threads=True or workers=0"
@@ -72,7 +71,7 @@ class Inheritance(NamedTuple):
         if sys.flags.ignore_environment:  # which would ignore the seed too
             flags = [new for flag in flags for new in {"-I": ["-s", "-P"], "-E": []}.get(flag, [flag])]
             starting = {name: value for name, value in wanted.items() if not name.startswith("PYTHON")}
-        starting |= {"PYTHONHASHSEED": str(self.hash_seed), _STARTING: "1"}
+        starting |= {"PYTHONHASHSEED": str(self.hash_seed), STARTING_WORKER: "1"}
         restored = {name: wanted.get(name) for name in wanted | starting if wanted.get(name) != starting.get(name)}
         return flags, starting, Welcome(restored, self.settings)
 
