@@ -14,6 +14,7 @@ _FAILED = 1
 _USAGE = 2
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_OPTION = re.compile(r"`(\w+)(?:`(=)?|=([^`]+)`)")  # as the library marks one: `name`, `name`=value or `name=value`
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,17 +32,20 @@ def _evict(arguments: argparse.Namespace) -> None:
 
 
 def _for_the_shell(message: str) -> str:
-    """The library's remedies are its own options, of which the command has a few."""
-    message = message.replace(", or set it aside with `on_error`", "")
-    flags = "|".join(inputs.FLAGS)
-    message = re.sub(f"`({flags})`", r"--\1", re.sub(f"(?<=pass )({flags})=", r"--\1 ", message))
-    if re.search(r"[Pp]ass .*(`\w+`|\w+=)|blocks\(\)", message):
-        message += " (in Python, for the remedies that are not flags)"
-    return message
+    """The message with the library's options spelled as flags, and a remark if the command lacks one of them."""
+
+    def as_flag(option: re.Match[str]) -> str:
+        name, equals, value = option.groups("")
+        return f"--{name}{' ' if equals or value else ''}{value}" if name in inputs.FLAGS else option[0]
+
+    message = _OPTION.sub(as_flag, message)
+    return message + " (in Python, for the remedies that are not flags)" if _OPTION.search(message) else message
 
 
-def _as_text(name: object) -> str:
-    return str(name) if str(name).isprintable() else repr(name)
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and (name := error.filename):
+        return f"{name if str(name).isprintable() else repr(name)}: {_for_the_shell(str(error.strerror))}"
+    return str(error) if isinstance(error, ImportError) else _for_the_shell(str(error))  # an extra is not an option
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
@@ -70,9 +74,6 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
         return _BROKEN_PIPE
     except (ba.BlockallocError, ImportError, OSError, ValueError) as error:
-        message = (
-            f"{_as_text(error.filename)}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        )
-        print("blockalloc:", _for_the_shell(str(message)), file=sys.stderr)
+        print("blockalloc:", _describe(error), file=sys.stderr)
         return _FAILED
     return 0

@@ -1,4 +1,4 @@
-"""blockalloc count."""
+"""`blockalloc count`: the number of records, or of the lines that match."""
 
 import argparse
 import operator
@@ -30,9 +30,7 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 
 def _jobs(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of workers, 0 or more")
-    return int(text)
+    return inputs.whole_number(text, "a number of workers")
 
 
 def _picture(path: str) -> str:

@@ -1,4 +1,4 @@
-"""blockalloc head."""
+"""`blockalloc head`: the first records, in the input's format."""
 
 import argparse
 import contextlib
@@ -38,7 +38,7 @@ def _print_rows(source: ba.Source[Any], count: int) -> None:
     writer = None
 
     def print_batch(batch: ba.Batch[Any]) -> bool:
-        """Whether that was enough. It runs in this process, so the rows before a bad one are printed."""
+        """Print rows, and say whether that was enough. It runs here, so the rows before a bad one are printed."""
         nonlocal count, writer
         if writer is None:
             writer = csv.writer(_LineFeeds(), delimiter=batch.sep)
@@ -53,7 +53,7 @@ def _print_rows(source: ba.Source[Any], count: int) -> None:
 
 
 class _LineFeeds:
-    """Before Python 3.13, csv quotes a field that holds CR only if it ends its own lines with that."""
+    """Standard output, with CRLF endings made LF. Before Python 3.13, csv quotes a CR only if its lines end in one."""
 
     def write(self, line: str) -> None:
         sys.stdout.write(line.removesuffix("\r\n") + "\n")

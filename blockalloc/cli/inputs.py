@@ -1,13 +1,14 @@
-"""What `count` and `head` read."""
+"""The arguments that say what `count` and `head` read, and the Source that they make."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
 import blockalloc as ba
 
 FLAGS = {"encoding": ("lines", "csv", "jsonl"), "sep": ("csv",), "skip": ("lines", "csv")}  # with their formats
 
-_SOURCES: dict[str, Any] = {"lines": ba.lines, "csv": ba.csv, "jsonl": ba.jsonl}
+_SOURCES: dict[str, Callable[..., ba.Source[Any]]] = {"lines": ba.lines, "csv": ba.csv, "jsonl": ba.jsonl}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,13 +32,13 @@ def source_for(arguments: argparse.Namespace) -> ba.Source[Any]:
     for name in options:
         if arguments.format not in FLAGS[name]:
             arguments.refuse(f"--{name} is for --format {' or '.join(FLAGS[name])}, not {arguments.format}")
+    if (sep := arguments.sep) is not None and (len(sep) != 1 or not sep.isascii() or sep in "\r\n"):
+        arguments.refuse(f"--sep must be one ASCII character, and not a newline: {sep!r}")
     try:
-        source: ba.Source[Any] = _SOURCES[arguments.format](arguments.paths, **options)
-    except ValueError as error:
-        if str(error).startswith(tuple(f"{name} " for name in options)):
-            arguments.refuse(f"--{error}")
-        raise
-    return source
+        "a".encode(options.get("encoding", "utf-8"))
+    except (LookupError, UnicodeError):
+        arguments.refuse(f"--encoding {arguments.encoding!r} is not a known text encoding; try 'utf-8' or 'cp1252'")
+    return _SOURCES[arguments.format](arguments.paths, **options)
 
 
 def _separator(text: str) -> str:
@@ -46,7 +47,7 @@ def _separator(text: str) -> str:
     return "\t" if text == r"\t" else text
 
 
-def whole_number(text: str) -> int:
+def whole_number(text: str, what: str = "a number") -> int:
     if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number, 0 or more")
+        raise argparse.ArgumentTypeError(f"{text!r} is not {what}, 0 or more")
     return int(text)

@@ -1,4 +1,4 @@
-"""blockalloc plan."""
+"""`blockalloc plan`: how a schedule divides an input, and how many workers PostgreSQL would give it."""
 
 import argparse
 import itertools
@@ -9,7 +9,6 @@ import blockalloc as ba
 
 _BLOCK_BYTES = 8192
 _MAX_BYTES = 32 << 40
-_SCHEDULES = ("postgres", "fixed", "ramp", "guided", "static")
 _FIXED_BLOCKS = 64
 _RAMP_BLOCKS = 8192
 _MAX_ROWS = 24
@@ -20,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("size", type=_size, metavar="SIZE_OR_PATH", help="a file, or bytes such as 4096, 1.5GiB, 100G")
     parser.add_argument(
         "--schedule",
-        choices=_SCHEDULES,
+        choices=("postgres", "fixed", "ramp", "guided", "static"),
         default="postgres",
         help=f"default: postgres. Here fixed is {_FIXED_BLOCKS} blocks, ramp goes up to {_RAMP_BLOCKS}, and static has "
         "a part for each planned worker",
@@ -38,18 +37,13 @@ def _size(text: str) -> int:
     return int(float(parsed[1]) * 1024**power)
 
 
-def _schedule(name: str, workers: int) -> ba.Schedule:
-    arguments = {"fixed": [_FIXED_BLOCKS], "ramp": [_RAMP_BLOCKS], "static": [max(1, workers)]}
-    schedule: ba.Schedule = getattr(ba.Schedule, name)(*arguments.get(name, []))
-    return schedule
-
-
 def _run(arguments: argparse.Namespace) -> None:
     nblocks = -(-arguments.size // _BLOCK_BYTES)
     if arguments.size >= _MAX_BYTES:
         raise ValueError("one scan covers less than 32 TiB; plan a part of the input")
     workers = ba.plan_workers(nblocks)
-    schedule = _schedule(arguments.schedule, workers)
+    parameters = {"fixed": [_FIXED_BLOCKS], "ramp": [_RAMP_BLOCKS], "static": [max(1, workers)]}
+    schedule = getattr(ba.Schedule, arguments.schedule)(*parameters.get(arguments.schedule, []))
     with ba.ParallelScan(nblocks, schedule=schedule) as scan:
         worker = scan.worker()
         claims = ((worker.chunk_size, chunk.start) for chunk in iter(worker.next_chunk, None))

@@ -159,6 +159,25 @@ def test_a_remedy_names_its_flag(make, capsys, data, words):
     assert capsys.readouterr().err.endswith(words)
 
 
+@pytest.mark.parametrize(
+    ("error", "shown"),
+    [
+        (ValueError("try `skip`, `sep`=';' or `encoding='x'`"), "try --skip, --sep ';' or --encoding 'x'"),
+        (ValueError("try `quote`=None"), "try `quote`=None (in Python, for the remedies that are not flags)"),
+        (ValueError("pass sep=1, or run `git lfs pull`"), "pass sep=1, or run `git lfs pull`"),
+        (ImportError("install the `plot` extra"), "install the `plot` extra"),
+        (FileNotFoundError(2, "gone", "`sep`"), "`sep`: gone"),
+    ],
+)
+def test_only_backticks_mark_an_option(monkeypatch, capsys, error, shown):
+    def fail(path):
+        raise error
+
+    monkeypatch.setattr(ba, "evict", fail)
+    assert main(["evict", "x"]) == 1
+    assert capsys.readouterr().err == f"blockalloc: {shown}\n"
+
+
 def test_progress_on_a_terminal_only(make):
     reading, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
