@@ -1,13 +1,12 @@
 """Whether a module was edited after this process imported it, so that new workers run other code than it does."""
 
-import contextlib
 import os
 import sys
 import time
 
 
 class _ImportClock:
-    """A finder that finds nothing. Python keeps no other record of when a module was imported, or reloaded."""
+    """Notes when each module is imported or reloaded, which Python does not. It is a finder that finds nothing."""
 
     def __init__(self) -> None:
         self.began = time.time_ns()
@@ -23,7 +22,12 @@ sys.meta_path.insert(0, _clock)
 
 
 def was_edited(name: str, file: str) -> bool:
-    with contextlib.suppress(OSError):
-        if getattr(sys.modules.get(name), "__file__", None) == file:
-            return os.stat(file).st_ctime_ns > _clock.times.get(name, _clock.began)
-    return False
+    is_imported = getattr(sys.modules.get(name), "__file__", None) == file
+    return is_imported and changed_since(file, _clock.times.get(name, _clock.began))
+
+
+def changed_since(file: str, time_ns: int) -> bool:
+    try:
+        return os.stat(file).st_ctime_ns > time_ns
+    except OSError:
+        return False

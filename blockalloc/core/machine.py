@@ -28,21 +28,18 @@ def default_workers() -> int:
 
 
 def own_hash_seed() -> int:
-    """For this process's workers: the seed that it was given itself, or else always the same random one."""
+    """The hash seed for this process's workers: the one that it was given itself, or else a fixed random one."""
     given = "" if sys.flags.ignore_environment else os.environ.get("PYTHONHASHSEED", "")
     return int(given) if given.isdecimal() and int(given) < 1 << 32 else _RANDOM_SEED
 
 
 def resident_memory() -> int:
-    """This process's own: not its libraries, and not what it shares."""
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            _, resident, shared, *_ = map(int, file.read(256).split())
-        return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
-    except FileNotFoundError:
-        import resource
+    """The bytes of memory that are this process's own: not its libraries, and not what it shares."""
+    if pages := _numbers("/proc/self/statm"):  # in all, resident, shared, ...
+        return (pages[1] - pages[2]) * os.sysconf("SC_PAGE_SIZE")
+    import resource
 
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 
 
 def total_memory() -> int:
@@ -50,10 +47,10 @@ def total_memory() -> int:
 
 
 def available_memory() -> int:
-    """Free or reclaimable."""
+    """The bytes of memory that are free or reclaimable, or a cgroup's limit if that is less."""
     amounts = [total_memory()]
-    with contextlib.suppress(OSError), open("/proc/meminfo") as lines:
-        amounts += [int(line.split()[1]) << 10 for line in lines if line.startswith("MemAvailable:")]
+    if available := system_field("/proc/meminfo", b"MemAvailable:"):
+        amounts.append(int(available.split()[0]) << 10)
     for folder, unified in _cgroups("memory"):
         for name in ("memory.max", "memory.high") if unified else ("memory.limit_in_bytes",):
             amounts += _numbers(f"{folder}/{name}")
@@ -69,7 +66,7 @@ def _cpu_quotas() -> Iterator[int]:
 
 
 def _cgroups(controller: str) -> Iterator[tuple[str, bool]]:
-    """Each folder up to the root, and whether it is of version 2."""
+    """The folders of this process's cgroup and of those above it, each with whether it is of version 2."""
     with contextlib.suppress(OSError, ValueError), open(_MEMBERSHIP, "rb") as lines:
         for _, controllers, path in [os.fsdecode(line).rstrip("\n").split(":", 2) for line in lines]:
             if not controllers or controller in controllers.split(","):
@@ -81,9 +78,22 @@ def _cgroups(controller: str) -> Iterator[tuple[str, bool]]:
 
 
 def _numbers(path: str) -> list[int]:
-    """Empty for a limit that is missing or `max`."""
+    """The numbers in a system file. A limit that is missing or `max` gives none."""
+    try:
+        return list(map(int, system_file(path).split()))
+    except ValueError:
+        return []
+
+
+def system_file(path: str) -> bytes:
+    """The first page of a file in /proc or /sys; empty if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
-            return list(map(int, file.read(256).split()))
-    except (OSError, ValueError):
-        return []
+            return file.read(4096)
+    except OSError:
+        return b""
+
+
+def system_field(path: str, label: bytes) -> bytes:
+    """The rest of the line after `label` in a system file; empty if there is none."""
+    return system_file(path).partition(label)[2].partition(b"\n")[0]

@@ -1,4 +1,4 @@
-"""cloudpickle, and what it gets wrong of a script or notebook: cached functions, and classes with slots."""
+"""Pickling by cloudpickle, mended for a script's or notebook's cached functions and classes with slots."""
 
 import abc
 import functools
@@ -39,7 +39,7 @@ def dumps(value: object) -> bytes:
 
 
 def _complete_skeleton(kind: type, namespace: dict[str, Any]) -> None:
-    """cloudpickle copies a class by making an empty one and filling it, which is too late for its layout."""
+    """Give slots to the empty class that cloudpickle makes of a copied one. It fills that too late for its layout."""
     if getattr(kind, "__struct_fields__", None):
         raise pickle.PicklingError(
             f"a copy of the msgspec.Struct {kind.__name__} would have no fields; define it in a module, and import it"

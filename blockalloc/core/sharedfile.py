@@ -9,12 +9,12 @@ from typing import Any, Self, TypeVar
 Result = TypeVar("Result")
 
 
-class _Transfer(threading.local):
+class _InTransit(threading.local):
     outgoing: "list[SharedFile] | None" = None
     incoming: "Sequence[SharedFile]" = ()
 
 
-_transfer = _Transfer()
+_in_transit = _InTransit()
 
 
 class SharedFile:
@@ -35,33 +35,33 @@ class SharedFile:
                 return cls(os.dup(file.fileno()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if _transfer.outgoing is None:
+        if _in_transit.outgoing is None:
             raise TypeError("an open file cannot be pickled")
-        _transfer.outgoing.append(self)
-        return _incoming, (len(_transfer.outgoing) - 1,)
+        _in_transit.outgoing.append(self)
+        return _incoming, (len(_in_transit.outgoing) - 1,)
 
 
 def _incoming(index: int) -> SharedFile:
-    return _transfer.incoming[index]
+    return _in_transit.incoming[index]
 
 
 def is_collecting() -> bool:
-    return _transfer.outgoing is not None
+    return _in_transit.outgoing is not None
 
 
 def collecting(dumps: Callable[..., bytes], *arguments: Any) -> tuple[bytes, list[SharedFile]]:
-    """A pickle, and the files that must go with it."""
+    """Call `dumps`, and return its pickle with the files that must go along."""
     files: list[SharedFile] = []
-    outer, _transfer.outgoing = _transfer.outgoing, files
+    outer, _in_transit.outgoing = _in_transit.outgoing, files
     try:
         return dumps(*arguments), files
     finally:
-        _transfer.outgoing = outer
+        _in_transit.outgoing = outer
 
 
 def supplying(files: Sequence[SharedFile], loads: Callable[[Any], Result], pickled: Any) -> Result:
-    outer, _transfer.incoming = _transfer.incoming, files
+    outer, _in_transit.incoming = _in_transit.incoming, files
     try:
         return loads(pickled)
     finally:
-        _transfer.incoming = outer
+        _in_transit.incoming = outer

@@ -11,7 +11,7 @@ def is_ours(frame: FrameType) -> bool:
 
 
 def trim_traceback(error: BaseException) -> None:
-    """Drop our frames, but for the one that raised it. What we raised may name a file, so its text is made harmless."""
+    """Drop our frames, but for the one that raised. Our own error may name a file, so its text is made printable."""
     entries, entry = [], error.__traceback__
     while entry:
         entries.append(entry)

@@ -49,9 +49,9 @@ _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
 
 def refuse_failed_download(path: str, head: bytes, structured: bool, wide: bool) -> None:
-    """`head` is the start of the stored bytes. A `structured` format cannot be meant to read a web page.
+    """Refuse a file whose stored bytes, which begin with `head`, are what a failed download leaves.
 
-    Text that may be `wide`, as UTF-16 is, may begin with a NUL.
+    A `structured` format cannot be meant to read a web page. Text that may be `wide`, as UTF-16 is, may begin with NUL.
     """
     name = os.path.basename(path).lower()
     packed = name.endswith(tuple(compressed_suffixes()))
@@ -82,7 +82,7 @@ def refuse_pointer(path: str, head: bytes) -> None:
 
 
 def refuse_by_signature(path: str, head: bytes) -> None:
-    """`head` is the start of the file, after any decompression."""
+    """Refuse a file of a known binary kind. `head` is its start, after any decompression."""
     for signatures, what, remedy in _NOT_TEXT:
         if head.startswith(signatures):
             raise FormatError(f"{path} is {what}, not text; {remedy}")
@@ -95,7 +95,7 @@ def refuse_by_signature(path: str, head: bytes) -> None:
 
 
 def refuse_unless_text(path: str, head: bytes) -> None:
-    """Text whose encoding agrees with ASCII has few control bytes, of few kinds. Compressed data has 7%."""
+    """Refuse a file by its control bytes. Text that agrees with ASCII has few, of few kinds; compressed data has 7%."""
     if head.isascii() and not head.translate(None, _USUAL_BYTES):
         return
     squeezed = re.sub(rb"\0+", b"\0", head)  # a log may have a hole

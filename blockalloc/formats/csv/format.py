@@ -1,5 +1,6 @@
 """CSV files: their options, and what comes before the rows."""
 
+import contextlib
 import re
 import time
 from collections import Counter
@@ -48,10 +49,9 @@ class CsvFormat(TextFormat):
         dicts: bool,
         skipinitialspace: bool,
     ) -> None:
-        quoting = Quoting('"' if quote is ... else quote, None if escape is ... or escape == quote else escape)
-        _check_characters(
-            sep=sep, quote=quoting.quote, escape=None if quoting.escape == quoting.quote else quoting.escape
-        )
+        mark = '"' if quote is ... else quote
+        quoting = Quoting(mark, None if escape is ... or escape == mark else escape)
+        _check_characters(sep=sep, quote=quoting.quote, escape=quoting.escape)
         if not isinstance(header, bool):
             raise TypeError(f"header must be True or False, not {header!r}; `skip` passes over lines above it")
         _check_comment(comment)
@@ -69,7 +69,7 @@ class CsvFormat(TextFormat):
         self.options = f"csv(sep={sep!r}, header={header}, encoding={self.encoding!r}, skip={self.skip})"
         self.set_errors(errors)
         if quote is not ... or escape is not ...:
-            self.set_option("quoting", quoting._replace(escape=None) if quoting.escape == quoting.quote else quoting)
+            self.set_option("quoting", quoting)
         self.set_option("comment", comment)
         self.set_option("dicts", dicts)
         self.set_option("skipinitialspace", skipinitialspace)
@@ -78,12 +78,10 @@ class CsvFormat(TextFormat):
         return self.sep is not None and self.sep < " " and self.sep != "\t"
 
     def preview(self, buffer: ReadBuffer, text: Text) -> None:
-        """Workers compare each header with the first, so that one must be found now."""
+        """Find the first file's header now, since workers compare each of the others with it."""
         if self.header and self._first_header is None:
-            try:
+            with contextlib.suppress(BlockallocError):  # its worker will meet it again, at its turn
                 self.find_layout(buffer, text)
-            except BlockallocError:
-                return  # its worker will meet it again, at its turn
 
     def find_layout(self, buffer: ReadBuffer, text: Text) -> CsvLayout:
         path, head = buffer.source.name, _sample(buffer, text.start, _WHOLE_LINE)
@@ -128,9 +126,7 @@ class CsvFormat(TextFormat):
         path = buffer.source.name
 
         def parse_by(sep: str) -> Parse:
-            if self.quoting is None:
-                return detect_quoting(sample, sep)
-            return parse(sample, sep, self.quoting)
+            return detect_quoting(sample, sep) if self.quoting is None else parse(sample, sep, self.quoting)
 
         found = parse_by(sep) if sep else detect_separator(path, sample, self.header, parse_by, buffer.notices)
         if sep is None and (other := unusual_separator(found, self.header, parse_by)):
@@ -161,10 +157,8 @@ class CsvFormat(TextFormat):
                 "repeated name",
                 f"{path} has several columns named {repeated[0]!r}, and a dict keeps only the last; leave out `dicts`",
             )
-        if names and self._first_header is None:
-            self._first_header = path, names
-        elif names and self._first_header:
-            first_path, first = self._first_header
+        if names:
+            first_path, first = self._first_header = self._first_header or (path, names)
             if sorted(first) != sorted(names) if self.dicts else first != names:
                 notices.setdefault(
                     "header",
@@ -212,7 +206,7 @@ def _comment_among(found: Parse, has_header: bool) -> str | None:
 
 
 def _sample(buffer: ReadBuffer, start: int, least: bytes, size: int = SAMPLE_BYTES, patience: float = 0) -> bytes:
-    """`size` bytes. Of a pipe, fewer will do once they match `least`, and `patience` seconds have passed."""
+    """Read `size` bytes. Of a pipe, fewer will do once they match `least`, and `patience` seconds have passed."""
     deadline = time.monotonic() + patience
     while len(sample := buffer.peek(start, size)) < size and not buffer.at_end:
         if time.monotonic() >= deadline and re.search(least, sample):
@@ -222,7 +216,7 @@ def _sample(buffer: ReadBuffer, start: int, least: bytes, size: int = SAMPLE_BYT
 
 
 def _first_row(buffer: ReadBuffer, start: int, comment: bytes | None) -> int:
-    """Past empty lines and comments."""
+    """The offset of the first row from `start` on, past empty lines and comments."""
     lines = Dialect(",", None, None, comment)
     while head := _sample(buffer, start, rb"[\r\n]", 4096):
         if head.startswith((b"\r", b"\n")):

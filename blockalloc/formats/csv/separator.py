@@ -57,7 +57,7 @@ def _fits(named: Parse, parses: list[Parse]) -> bool:
 
 
 def _best(path: str, sample: Sample, has_header: bool, parses: list[Parse]) -> Parse | None:
-    """None for one column."""
+    """The parse whose separator fits best, or None for a file of one column."""
     splitting = [parse for parse in parses if parse.width > 1]
     if not splitting:
         for parse in parses:
@@ -89,15 +89,14 @@ def has_row_names(parse: Parse) -> bool:
         return False
     if header[0].startswith(COMMENT_MARKS) or any(not name or name != name.strip() for name in header):
         return False
-    numeric = any(map(_NUMBER.fullmatch, rows[0])) or len({re.sub(r"\d+", "0", row[0]) for row in rows}) == 1 < len(
-        rows
-    )
+    numbered = len(rows) > 1 and len({re.sub(r"\d+", "0", row[0]) for row in rows}) == 1
+    numeric = numbered or any(map(_NUMBER.fullmatch, rows[0]))
     years = len(rows[0]) > 2 and all(re.fullmatch(r"(19|20)\d\d", name) for name in rows[0][1:])
     return numeric and not years and not looks_like_header(rows[0], rows[1:])
 
 
 def looks_like_header(row: list[str], below: list[list[str]]) -> bool:
-    """Whether it has a word above a column of numbers."""
+    """Whether `row` has a word above a column of numbers."""
     for index, name in enumerate(row):
         values = [other[index] for other in below if len(other) > index and other[index] not in ("", "NA")]
         if values and name not in ("", "NA") and not _NUMBER.fullmatch(name) and all(map(_NUMBER.fullmatch, values)):
@@ -106,7 +105,7 @@ def looks_like_header(row: list[str], below: list[list[str]]) -> bool:
 
 
 def unusual_separator(parse: Parse, has_header: bool, parse_by: Callable[[str], Parse]) -> str | None:
-    """For a file that has been read as one column: what seems to make it a table all the same."""
+    """What seems to separate the fields of a file that has been read as one column, if anything does."""
     if parse.width > 1 or len(parse.rows) < 2:
         return None
     lines = list(map(parse.sep.join, parse.rows))
@@ -114,13 +113,14 @@ def unusual_separator(parse: Parse, has_header: bool, parse_by: Callable[[str], 
         if mark in lines[0][1:] and (other := parse_by(mark)).width > 1 and other.agreement > 0.5:
             return repr(mark)
     words = [line.split() for line in lines]
-    if len({len(line) for line in words}) == 1 and len(words[0]) > 1:
+    same_count = len(set(map(len, words))) == 1
+    if same_count and len(words[0]) > 1:
         numeric = any(all(map(_NUMBER.fullmatch, column)) for column in zip(*words[has_header:], strict=True))
         if numeric and (has_header or all(_NUMBER.fullmatch(word) for line in words for word in line)):
             return "spaces"
     if 2 * sum("  " in line.strip() for line in lines) > len(lines) and (has_header or len(lines) > 2):
         widths = {len(re.split(r" {2,}", line.strip())) for line in lines}
-        if (len(widths) == 1 or len({len(line) for line in words}) == 1) and len(words[0]) > 1:
+        if (len(widths) == 1 or same_count) and len(words[0]) > 1:
             return "spaces"
     return None
 

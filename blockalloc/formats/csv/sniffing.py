@@ -60,7 +60,7 @@ class Parse(NamedTuple):
         return next((width for width, count in widths.most_common(1) if 2 * count > widths.total()), 0)
 
     def wrapped_share(self, quote: str) -> float:
-        """For the column with most of them: the share of its values that begin and end with `quote`."""
+        """The greatest share of any column's values that begin and end with `quote`."""
         shares = [0.0]
         for column in itertools.zip_longest(*self.rows[1:]):
             values = list(filter(None, column))

@@ -1,10 +1,10 @@
 """A format's exact state at any offset of a file, without reading it from the start.
 
-A stretch of bytes maps each state before it to a state after it, and such transitions compose. Going backwards from the
-offset, we compose until every state leads to the same one, or a known record start is reached. Lines and most quoted
-CSV settle within a few bytes. CSV with no quotes nearby never does, and nor does a count of lines, so workers share the
-transitions of whole segments. Each works out those that are missing, which lie in the claims just before its own: nobody
-waits, and the bytes are about to be read anyway.
+A stretch of bytes has a transition function, which maps each state before it to one after it, and these compose. Going
+backwards from the offset, we compose until every state leads to the same one, or a known record start is reached. Lines
+and most quoted CSV settle within a few bytes. CSV with no quotes nearby never does, and nor does a count of lines, so
+workers share the transition functions of whole segments. Each works out those that are missing, which lie in the claims
+just before its own: nobody waits, and the bytes are about to be read anyway.
 """
 
 from blockalloc.formats.text.splitter import Splitter
@@ -15,7 +15,7 @@ _FIRST_LOOK_BACK = 256
 
 
 class Summariser:
-    """Works out transitions, and composes them. State 0 is that at the start of a record."""
+    """Works out transition functions, and composes them. State 0 is that at the start of a record."""
 
     identity: Transition
 
@@ -26,20 +26,20 @@ class Summariser:
         raise NotImplementedError
 
     def is_settled(self, transition: Transition) -> bool:
-        """Whether it leads every state to the same one."""
+        """Whether `transition` leads every state to the same one."""
         raise NotImplementedError
 
     def outcome(self, transition: Transition) -> int:
-        """Where it leads state 0."""
+        """The state to which `transition` leads state 0."""
         raise NotImplementedError
 
-    def settled(self, state: int) -> Transition:
-        """The transition that leads every state there."""
+    def settle(self, transition: Transition) -> Transition:
+        """The transition function that leads every state to the outcome of `transition`."""
         raise NotImplementedError
 
 
 class SplitterSummariser(Summariser):
-    """A transition lists the outcome of each of a splitter's states."""
+    """Summarises text by a splitter's automaton. A transition function lists where each of its states leads."""
 
     def __init__(self, splitter: Splitter) -> None:
         self.identity = tuple(range(splitter.nstates))
@@ -63,8 +63,8 @@ class SplitterSummariser(Summariser):
     def outcome(self, transition: Transition) -> int:
         return transition[0]
 
-    def settled(self, state: int) -> Transition:
-        return (state,) * len(self.identity)
+    def settle(self, transition: Transition) -> Transition:
+        return transition[:1] * len(self.identity)
 
 
 class Boundaries:
@@ -78,7 +78,7 @@ class Boundaries:
         self._part = part
 
     def state_at(self, offset: int, known_record: int = 0) -> int:
-        """`known_record` is some record's offset, which ends the search if it is not beyond `offset`."""
+        """The state at `offset`. `known_record` is some record's offset, which ends the search if it comes no later."""
         summariser, size = self._summariser, self._cache.segment_bytes
         anchor = known_record if self._origin <= known_record <= offset else self._origin
         edge = offset // size * size
@@ -94,16 +94,14 @@ class Boundaries:
                 before = summariser.compose(self.segment_transition(segment), before)
             if summariser.is_settled(before):
                 break
-        settled = summariser.settled(summariser.outcome(before))
+        settled = summariser.settle(before)
         self._cache.store(self._part, edge // size - 1, settled)  # the next search can stop here
         return summariser.outcome(summariser.compose(settled, rest))
 
     def segment_transition(self, segment: int) -> Transition:
         transition = self._cache.load(self._part, segment)
         if transition is None:
-            size = self._cache.segment_bytes
-            transition = self._summariser.transition(
-                self._source, max(segment * size, self._origin), (segment + 1) * size
-            )
+            start, stop = segment * self._cache.segment_bytes, (segment + 1) * self._cache.segment_bytes
+            transition = self._summariser.transition(self._source, max(start, self._origin), stop)
             self._cache.store(self._part, segment, transition)
         return transition

@@ -12,10 +12,10 @@ _MAX_MARKS = 1 << 20
 
 
 class LineIndex:
-    """Leaves marks as it counts, so that offsets in any order cost one pass and a little for each."""
+    """Numbers one file's lines. It leaves marks, so that offsets in any order cost one pass and a little for each."""
 
     def __init__(self, newline: Delimiter, size: int) -> None:
-        """`size` is 0 if going back is no cheaper than starting again."""
+        """Index a file of `size` bytes; 0 if going back in it is no cheaper than starting again."""
         self._newline = newline
         self._spacing = max(_LEAST_SPACING, 1 << (size // _MAX_MARKS).bit_length()) if size else _READ_BYTES
         self._ends, self._states = array("q", [0]), array("i", [0])  # at each multiple of the spacing

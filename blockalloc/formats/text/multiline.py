@@ -35,7 +35,7 @@ class _MultilineLayout(TextLayout):
 
 
 class StartLayout(_MultilineLayout):
-    """A record begins at each line that `pattern` matches."""
+    """Text in which a record begins at each line that `pattern` matches."""
 
     too_long = "check that `start` matches each record's first line"
     pattern: re.Pattern[Any]
@@ -61,7 +61,7 @@ def _matcher(newline: bytes, pattern: re.Pattern[Any], encoding: str) -> LineMat
 
 
 class GroupLayout(_MultilineLayout):
-    """A record is `lines` lines."""
+    """Text in which every record is `lines` lines."""
 
     too_long = "check `group` and `delimiter`"
     lines: int
@@ -81,7 +81,7 @@ class GroupLayout(_MultilineLayout):
 
 
 class _LineCounter(Summariser):
-    """The state is how many lines have ended, modulo the group. A transition adds to it, or has settled on a value.
+    """Summarises text as how many lines have ended, modulo the group. A transition function adds to that, or sets it.
 
     No text tells where a group begins, since a FASTQ quality line may look like a title, so all lines are counted.
     """
@@ -110,12 +110,12 @@ class _LineCounter(Summariser):
     def outcome(self, transition: Transition) -> int:
         return transition[0] // 2
 
-    def settled(self, state: int) -> Transition:
-        return (2 * state + 1,)
+    def settle(self, transition: Transition) -> Transition:
+        return (transition[0] | 1,)
 
 
 class _MultilineCursor(TextCursor):
-    """A subclass says where records begin, given where lines do."""
+    """A cursor over records of several lines. A subclass says where records begin, given where lines do."""
 
     def __init__(self, buffer: ReadBuffer, layout: Any, lines: Boundaries) -> None:
         super().__init__(buffer, layout, lines)
@@ -182,7 +182,7 @@ class _MultilineCursor(TextCursor):
 
 
 class _StartCursor(_MultilineCursor):
-    """Only a record's owner searches beyond its span, so a pattern that never matches costs two reads."""
+    """Finds records by a pattern. Only a record's owner looks past its span, so no match at all costs two reads."""
 
     def _first_from(self, start: int, line: int, stop: int) -> int:
         return self._search(start, line, stop)
@@ -208,7 +208,7 @@ class _StartCursor(_MultilineCursor):
         return last
 
     def _search(self, keep: int, line: int, limit: int, target: int | None = None) -> int:
-        """With `target`, the search ends the last record that begins before that."""
+        """The first line from `line` on that matches. With `target`, it ends the last record that begins before."""
         buffer, matcher, since = self.buffer, self.layout.matcher(), None
         while True:
             found, known = matcher.search(buffer.pages, line - buffer.start, limit - buffer.start, buffer.at_end)

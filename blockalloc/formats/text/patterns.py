@@ -9,7 +9,7 @@ _ALL = frozenset(range(256))
 
 @functools.lru_cache(16)
 def first_bytes(pattern: re.Pattern[Any]) -> bytes:
-    """It may name too many, and never too few. The parser is the re module's own, and so may change."""
+    """The bytes that can begin a match: perhaps too many, never too few. It uses re's own parser, which may change."""
     try:
         from re import _compiler, _parser  # type: ignore[attr-defined]
 

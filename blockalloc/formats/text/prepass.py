@@ -1,4 +1,4 @@
-"""Boundaries for workers that share no memory: each segment's transition is worked out first, and handed round."""
+"""Boundaries for workers that share no memory: segments' transition functions are found first, and handed round."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ def prepasses(
 def _prepass(
     part: int, file: InputFile, summariser: Summariser, origin: int, segment_bytes: int, segments: range
 ) -> Transitions:
-    """Each transition is from the start of `segments`, so that a lookup composes one for each prepass at most."""
+    """The transition functions from the start of `segments` to each one's end, so a lookup needs one per prepass."""
     transitions, so_far = {}, summariser.identity
     with contextlib.closing(open_input(file)) as opened:
         boundaries = Boundaries(opened, summariser, origin, TransitionCache(segment_bytes), part)
@@ -48,5 +48,5 @@ def cache_for_spans(
             continue
         while not summariser.is_settled(transition) and (segment := segment - segment % _SEGMENTS_PER_PREPASS - 1) >= 0:
             transition = summariser.compose(prepassed[part, segment], transition)
-        cache.store(part, last, summariser.settled(summariser.outcome(transition)))
+        cache.store(part, last, summariser.settle(transition))
     return cache

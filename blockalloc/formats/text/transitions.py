@@ -1,13 +1,12 @@
-"""Where a scan's workers keep the transitions of whole segments, so that each is worked out once."""
+"""Where a scan's workers keep the transition functions of whole segments, so that each is worked out once."""
 
 import itertools
 import struct
 from collections.abc import Mapping
-from typing import Any
 
 from blockalloc.allocator.region import Region
 
-Transition = tuple[int, ...]  # what a stretch of bytes does to a format's state
+Transition = tuple[int, ...]  # a transition function: what a stretch of bytes does to a format's state
 
 SEGMENT_BYTES = 1 << 20
 
@@ -15,31 +14,31 @@ _ITEMS_PER_WORD = 8
 
 
 class TransitionCache:
-    """Private to its process. Its keys are a part and a segment of it."""
+    """Transition functions by part and segment, private to one process."""
 
-    def __init__(self, segment_bytes: int, known: dict[tuple[int, int], Transition] | None = None) -> None:
+    def __init__(self, segment_bytes: int) -> None:
         self.segment_bytes = segment_bytes
-        self.known = known or {}
+        self._known: dict[tuple[int, int], Transition] = {}
 
     def load(self, part: int, segment: int) -> Transition | None:
-        return self.known.get((part, segment))
+        return self._known.get((part, segment))
 
     def store(self, part: int, segment: int, transition: Transition) -> None:
-        self.known[part, segment] = transition
+        self._known[part, segment] = transition
 
     def close(self) -> None:
         pass
 
 
 class SharedTransitionCache(TransitionCache):
-    """Shared on one host. It pickles.
+    """A cache that the processes of one host share. It pickles.
 
-    Each item of a transition is stored plus 1, in a byte; a single item has the whole word. A reader may see one word of
-    a transition and one of the settled one that is replacing it, but the state that occurs has one outcome in both.
+    Each item of a function is stored plus 1, in a byte; a single item has the whole word. A reader may see one word of
+    a function and one of the settled one that is replacing it, but the state that occurs has one outcome in both.
     """
 
     def __init__(self, segment_bytes: int, shapes: Mapping[int, tuple[int, int]]) -> None:
-        """For each part: its number of segments, and of items in a transition."""
+        """Make room for `shapes`: each part's number of segments, and of items in a transition function."""
         super().__init__(segment_bytes)
         sizes = [-(-items // _ITEMS_PER_WORD) * segments for segments, items in shapes.values()]
         firsts = itertools.accumulate(sizes, initial=0)
@@ -69,13 +68,13 @@ class SharedTransitionCache(TransitionCache):
 
 
 class NoTransitionCache(TransitionCache):
-    """For automata that settle within a few bytes."""
+    """A cache that keeps nothing, for automata that settle within a few bytes."""
 
-    def store(self, part: int, segment: int, transition: Any) -> None:
+    def store(self, part: int, segment: int, transition: Transition) -> None:
         pass
 
 
 def cache_for(files: Mapping[int, tuple[int, int]]) -> TransitionCache:
-    """For each part that needs one: its size, and the number of items in a transition."""
+    """A scan's cache. `files` gives each part that needs one its size, and the items in a transition function."""
     shapes = {part: (size // SEGMENT_BYTES, items) for part, (size, items) in files.items() if size >= SEGMENT_BYTES}
     return SharedTransitionCache(SEGMENT_BYTES, shapes) if shapes else NoTransitionCache(SEGMENT_BYTES)

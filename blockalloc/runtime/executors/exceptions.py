@@ -1,4 +1,7 @@
-"""An exception in a form that always arrives, since one may pickle and yet not unpickle."""
+"""An exception in a form that always arrives, since one may pickle and yet not unpickle.
+
+tblib is not enough: it fails on an attribute that does not pickle, and drops slots, such as a UnicodeError's text.
+"""
 
 import contextlib
 import pickle
@@ -48,7 +51,7 @@ class PackedError(NamedTuple):
         return self._instance(type(kind.__name__, (kind,), names))
 
     def _instance(self, kind: Any) -> Any:
-        """Made without its __init__, which may want other arguments."""
+        """A copy of the exception as a `kind`, made without its __init__, which may want other arguments."""
         args = tuple(map(_load, self.args))
         error: Any
         if self.members:
@@ -90,7 +93,7 @@ def _format(error: BaseException) -> str:
 
 
 def _attributes(error: BaseException) -> dict[str, Any]:
-    """With those in slots, such as errno, if they are set."""
+    """An exception's attributes, with those in slots, such as errno, if they are set."""
     found = {}
     for base in type(error).__mro__[:-2]:
         for name, member in vars(base).items():

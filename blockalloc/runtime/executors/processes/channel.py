@@ -22,7 +22,7 @@ _SEND_BUFFER_BYTES = 4 << 20  # lets a worker drop off a batch's output and carr
 
 
 class Channel:
-    """Blocks or not as its socket does. The SharedFiles in a message go with it."""
+    """One end of a connection, which blocks or not as its socket does. The SharedFiles in a message go with it."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
@@ -41,7 +41,7 @@ class Channel:
         return bool(self._outbox)
 
     def send(self, *messages: Any) -> None:
-        """Together, so that the peer is woken once. `bytes` go as they are, and are not copied if they are long."""
+        """Send messages together, so that the peer is woken once. `bytes` go as they are, uncopied if long."""
         with self._sending:
             short = b""
             for message in messages:
@@ -64,7 +64,7 @@ class Channel:
                 send_whole(self.socket.fileno(), self._interjected.pop(0))
 
     def interject(self, message: Any) -> None:
-        """Send on a blocking socket, whatever exception may come meanwhile. It has no files."""
+        """Send a whole message without files on a blocking socket, whatever exception may come meanwhile."""
         body = pickle.dumps(message, _PROTOCOL)
         frame = len(body).to_bytes(_HEADER_BYTES, "little") + body
         with self._sending:

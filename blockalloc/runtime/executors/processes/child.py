@@ -26,12 +26,13 @@ _interrupts: list[None] = []
 class Welcome(NamedTuple):
     """A new worker's first message."""
 
-    environment: dict[str, str | None]  # what had to be different for its start
+    unset: set[str]  # environment variables that were only for its start
+    restored: dict[str, str]  # and those that had to be different for it
     settings: dict[str, object]
 
 
 class StartJob(NamedTuple):
-    """The pickled job follows it."""
+    """The message that begins a job. The pickled job follows it."""
 
     worker: int
     files: list[SharedFile]  # that the job refers to
@@ -53,7 +54,7 @@ class Imported(NamedTuple):
 
 
 class Ready(NamedTuple):
-    """The worker is as good as a new one."""
+    """A worker's word that it has passed the leak check, and is as good as a new one."""
 
     new_module_files: list[str]
 
@@ -95,22 +96,20 @@ def _refuse_breakpoint(*args: object, **options: object) -> None:
 def _is_as_new(leaks: LeakCheck) -> bool:
     try:
         reseed()
-        return not leaks.are_left()
+        return not leaks.finds_any()
     except Exception:  # it looks at the user's objects
         return False
 
 
 def _settle_in(welcome: Welcome) -> None:
-    for name, value in welcome.environment.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+    for name in welcome.unset:
+        os.environ.pop(name, None)
+    os.environ.update(welcome.restored)
     apply_settings(welcome.settings)
 
 
 def _serve(channel: Channel, start: StartJob, forwarder: Forwarder, leaks: LeakCheck) -> bool:
-    """Whether the job had an `init`, whose whole purpose is to change its process."""
+    """Run one job's rounds. Returns whether it had an `init`, whose whole purpose is to change its process."""
     global loading_job
     sys.argv, pickled, scanner, used_init = start.argv, channel.receive_bytes(), None, False
     sys.setrecursionlimit(start.recursion_limit)

@@ -1,4 +1,4 @@
-"""Scanners in worker processes."""
+"""The executor that runs scanners in worker processes."""
 
 import contextlib
 import select
@@ -134,7 +134,7 @@ class ProcessExecutor(Executor):
                 yield -1, None
 
     def _receive(self, index: int, exited: bool) -> Any:
-        """None unless a whole message for the driver has come."""
+        """A worker's next message for the coordinator; None unless a whole one has come."""
         channel, deadline = self._workers[index].channel, time.monotonic() + TICK_SECONDS / self.size
         channel.flush()
         try:
@@ -146,9 +146,9 @@ class ProcessExecutor(Executor):
                 if time.monotonic() > deadline:
                     return None
         except BlockingIOError:
-            return Lost(index, self._reap(index)) if exited else None
+            return self._reap(index) if exited else None
         except EOFError:
-            return Lost(index, self._reap(index))
+            return self._reap(index)
         return message
 
     def _warn_of_edits(self, files: dict[str, str]) -> None:
@@ -159,8 +159,7 @@ class ProcessExecutor(Executor):
             )
             self._warner.warn({name: message})
 
-    def _reap(self, index: int) -> int:
-        worker = self._workers[index]
+    def _reap(self, index: int) -> Lost:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            worker.process.wait(1)  # its socket closes just before its own exit code is set
-        return self._workers.pop(index).kill()
+            self._workers[index].process.wait(1)  # its socket closes just before its own exit code is set
+        return Lost(index, self._workers.pop(index).kill())

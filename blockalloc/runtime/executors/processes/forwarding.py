@@ -1,9 +1,10 @@
-"""A worker's log records, warnings and printing, sent to wherever the caller's go.
+"""Log forwarding: a worker's log records, warnings and printing are sent to wherever the caller's go.
 
 Each is sent at once, so that it survives a crash, and so that a worker cannot get far ahead of a slow handler.
 """
 
 import contextlib
+import functools
 import io
 import logging
 import os
@@ -21,6 +22,7 @@ _STREAMS = {"stdout": 1, "stderr": 2}
 _REMEMBERED_WARNINGS = 10_000
 
 Filter = tuple[str, Any, tuple[str, str], Any, int]  # as in warnings.filters, but the category is named
+_PortableRecord = tuple[dict[str, Any], dict[str, bytes], PackedError | None]  # plain fields, pickled ones, exc_info
 
 
 class Listeners(NamedTuple):
@@ -33,7 +35,7 @@ class Listeners(NamedTuple):
 
 
 class Forwarded(NamedTuple):
-    kind: str
+    kind: str  # "log", "warning", or the name of a stream
     details: Any
 
 
@@ -51,7 +53,7 @@ def _loggers() -> Iterator[tuple[str, logging.Logger]]:
 
 
 class Replayer:
-    """The caller's side, for one scan."""
+    """The caller's side, for one scan: it passes what workers forward to its own handlers and streams."""
 
     def __init__(self) -> None:
         self._shown: set[tuple[Any, ...]] = set()
@@ -63,7 +65,7 @@ class Replayer:
                 if not name or logger.level or logger.disabled or logger.handlers or not logger.propagate
             },
             [
-                (action, _source(text), (category.__module__, category.__name__), _source(module), line)
+                (action, _uncompiled(text), (category.__module__, category.__name__), _uncompiled(module), line)
                 for action, text, category, module, line in _filters()
             ],
             {name: _describe(getattr(sys, name), descriptor) for name, descriptor in _STREAMS.items()},
@@ -83,15 +85,9 @@ class Replayer:
             else:
                 stream.write(forwarded.details.decode(errors="backslashreplace"))
 
-    def _log(
-        self,
-        fields: dict[str, Any],
-        pickled: dict[str, bytes],
-        error: PackedError | None,
-        handled: bool,
-        passed: list[str],
-    ) -> None:
-        """`passed` names the logger's filters that the worker has too, and has applied."""
+    def _log(self, portable: _PortableRecord, handled: bool, passed: list[str]) -> None:
+        """Hand a worker's record to our handlers. `passed` names the logger's filters that the worker has applied."""
+        fields, pickled, error = portable
         record = logging.LogRecord.__new__(logging.LogRecord)
         if (factory := logging.getLogRecordFactory()) is not logging.LogRecord:
             record = factory(*(fields[name] for name in ("name", "levelno", "pathname", "lineno", "msg", "args")), None)
@@ -120,14 +116,14 @@ class Replayer:
 
 
 def _filters() -> list[Any]:
-    """From Python 3.14, those in force may belong to the context."""
+    """The warning filters in force. From Python 3.14, they may belong to the context."""
     return list(getattr(warnings, "_get_filters", lambda: warnings.filters)())
 
 
-def _source(pattern: Any) -> tuple[str, int] | None:
-    if pattern is None:
-        return None
-    return (re.escape(pattern) + r"\Z", 0) if isinstance(pattern, str) else (pattern.pattern, pattern.flags)
+def _uncompiled(pattern: Any) -> "_Pattern | None":
+    if isinstance(pattern, str):
+        return _Pattern(re.escape(pattern) + r"\Z", 0)
+    return pattern and _Pattern(pattern.pattern, pattern.flags)
 
 
 def _filter_name(filter: object) -> str:
@@ -152,23 +148,28 @@ class _ByName(type):
         return any((base.__module__, base.__name__) == (cls.__module__, cls.__name__) for base in category.__mro__)
 
 
-class _Pattern:
-    """It is compiled only if a warning comes."""
+@functools.cache
+def _category(module: str, name: str) -> type:
+    return _ByName(name, (Warning,), {"__module__": module})
 
-    def __init__(self, source: tuple[str, int]) -> None:
-        self.pattern, self.flags = source
+
+class _Pattern(NamedTuple):
+    """A warning filter's regular expression, which is compiled only if a warning comes."""
+
+    pattern: str
+    flags: int
 
     def match(self, text: str) -> re.Match[str] | None:
         return re.match(self.pattern, text, self.flags)
 
 
 class _Stream:
-    """Whole lines, so that those of different workers do not mix."""
+    """Stands in for stdout or stderr. It forwards whole lines, so that those of different workers do not mix."""
 
-    def __init__(self, name: str, original: Any, send: Callable[[Forwarded], bool], empty: Any) -> None:
-        """`empty` is a str or bytes."""
+    def __init__(self, name: str, original: Any, send: Callable[[Forwarded], bool], empty: str | bytes) -> None:
         self._name, self._original, self._send = name, original, send
-        self._pending = self._empty = empty
+        self._empty = empty
+        self._pending: Any = empty
         if isinstance(empty, str):
             self.buffer = _Stream(name, original.buffer, send, b"")
 
@@ -194,14 +195,13 @@ class _Stream:
 
 
 class Forwarder:
-    """A worker's side. Handlers of its own, such as `init` may add, are called too."""
+    """A worker's side: it catches output and sends it on. Its own handlers, as `init` may add, are called too."""
 
     def __init__(self, send: Callable[[Forwarded], None]) -> None:
         self._send_to_caller = send
         self._pid = os.getpid()
         self._listeners: Listeners | None = None
         self._placeholder = logging.NullHandler()  # stands for the caller's, so that basicConfig does nothing
-        self._categories: dict[tuple[str, str], type] = {}
         self._call_handlers, self._show_warning = logging.Logger.callHandlers, warnings.showwarning
         logging.Logger.callHandlers = lambda logger, record: self._log(logger, record)  # type: ignore[assignment,method-assign]
 
@@ -235,7 +235,7 @@ class Forwarder:
         return self._configuration != _configuration()
 
     def configure(self) -> None:
-        """Called again after the job's imports, which may set what the caller has since changed."""
+        """Adopt the caller's levels and filters. Called again after the job's imports, which may set their own."""
         listeners = self._listeners
         assert listeners
         for name, (level, disabled, propagate, handlers) in listeners.loggers.items():
@@ -246,16 +246,10 @@ class Forwarder:
         logging.disable(listeners.disable)  # which also clears what loggers remember of their levels
         warnings.resetwarnings()
         warnings.filters[:] = [  # type: ignore[index]
-            (action, text and _Pattern(text), self._category(name), module and _Pattern(module), line)
-            for action, text, name, module, line in listeners.filters
+            (action, text, _category(*name), module, line) for action, text, name, module, line in listeners.filters
         ]
         warnings.showwarning = self._warn
         self._configuration = _configuration()
-
-    def _category(self, name: tuple[str, str]) -> type:
-        if name not in self._categories:
-            self._categories[name] = _ByName(name[1], (Warning,), {"__module__": name[0]})
-        return self._categories[name]
 
     def _send(self, forwarded: Forwarded) -> bool:
         if self._listeners is None or os.getpid() != self._pid:
@@ -280,10 +274,10 @@ class Forwarder:
                 break
             owner = owner.parent
         try:
-            details = _portable(record)
+            portable = _portable(record)
         except Exception:
             return self._placeholder.handleError(record)
-        self._send(Forwarded("log", (*details, handled, list(map(_filter_name, logger.filters)))))
+        self._send(Forwarded("log", (portable, handled, list(map(_filter_name, logger.filters)))))
 
     def _warn(
         self, message: Any, category: Any, filename: str, lineno: int, file: Any = None, line: Any = None
@@ -295,7 +289,7 @@ class Forwarder:
 
 
 def _configuration() -> list[object]:
-    """A library's own NullHandler makes no difference."""
+    """How logging and warnings are set up, for comparison. A library's own NullHandler makes no difference."""
     found: list[object] = [warnings.showwarning, logging.getLogRecordFactory()]
     for name, logger in _loggers():
         handlers = [handler for handler in logger.handlers if type(handler) is not logging.NullHandler]
@@ -304,18 +298,17 @@ def _configuration() -> list[object]:
     return found
 
 
-def _portable(record: logging.LogRecord) -> tuple[dict[str, Any], dict[str, bytes], PackedError | None]:
-    """Its arguments are formatted here, since they may not pickle. An `extra` that does not is sent as its repr."""
+def _portable(record: logging.LogRecord) -> _PortableRecord:
+    """The record in a form that pickles: its message formatted, and an `extra` that does not pickle as its repr."""
     fields, pickled, error = vars(record) | {"msg": record.getMessage(), "args": (), "exc_info": None}, {}, None
     if record.exc_info and record.exc_info[1] is not None:
         fields["exc_text"] = record.exc_text or logging.Formatter().formatException(record.exc_info)
         error = pack_error(record.exc_info[1])
-    if not PLAIN_TYPES.issuperset(type(value) for name, value in fields.items() if name != "args"):
-        for name, value in fields.items():
-            if name != "args" and type(value) not in PLAIN_TYPES:
-                fields[name] = repr(value)
-                with contextlib.suppress(Exception):
-                    pickled[name] = pickle.dumps(value)
+    for name, value in fields.items():
+        if type(value) not in PLAIN_TYPES and name != "args":
+            fields[name] = repr(value)
+            with contextlib.suppress(Exception):
+                pickled[name] = pickle.dumps(value)
     return fields, pickled, error
 
 
@@ -323,8 +316,8 @@ def _action(warning: Warning, filename: str, line: int) -> str:
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename != filename:
         frame = frame.f_back
-    name, filters = frame.f_globals.get("__name__", ""), _filters()
-    for action, text, category, module, number in filters:
+    name = frame.f_globals.get("__name__", "")
+    for action, text, category, module, number in _filters():
         in_module = module is None or (module == name if isinstance(module, str) else module.match(name))
         applies = issubclass(type(warning), category) and in_module and number in (0, line)
         if applies and (text is None or text.match(str(warning))):

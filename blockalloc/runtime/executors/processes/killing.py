@@ -7,9 +7,11 @@ import contextlib
 import os
 import signal
 
+from blockalloc.core.machine import system_file
+
 
 def kill_tree(root: int) -> None:
-    """Each process is stopped before its children are looked for, so that it can start no more."""
+    """Kill a process and its descendants. Each is stopped before its children are sought, so it can start no more."""
     tree, found = set[int](), {root}
     while found:
         _signal_all(found, signal.SIGSTOP)
@@ -25,9 +27,6 @@ def _signal_all(pids: set[int], number: int) -> None:
 
 
 def _children_of(parents: set[int]) -> set[int]:
-    children = set()
-    for name in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ()):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
-            if int(file.read(1024).rpartition(b")")[2].split()[1]) in parents:
-                children.add(int(name))
-    return children
+    pids = map(int, filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ()))
+    stats = ((pid, system_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()) for pid in pids)  # state, parent, ...
+    return {pid for pid, fields in stats if len(fields) > 1 and int(fields[1]) in parents}

@@ -1,4 +1,4 @@
-"""Whether a scan has left traces in its worker, which the next scan could trip over."""
+"""The leak check: whether a scan has left anything in its worker that the next scan could trip over."""
 
 import _signal  # type: ignore[import-not-found]
 import builtins
@@ -32,7 +32,7 @@ _TRANSPARENT = (list, dict, set, frozenset, tuple, deque, types.CellType, types.
 
 
 class LeakCheck:
-    """Made when the worker is new."""
+    """Compares a worker with how it was when new, which is when this must be made."""
 
     def __init__(self) -> None:
         self.module_files: list[str] = []  # of what has been imported since, and the caller has not been told of
@@ -44,15 +44,15 @@ class LeakCheck:
         self._contents = _Contents([])
 
     def note_loaded(self) -> None:
-        """A job's functions have been loaded, and none has been called."""
+        """Take the baseline for a job, once its functions have been loaded and before any is called."""
         if (imported := self._new_modules()) is not None or not self._memory:
             self._memory = resident_memory()
         if imported:
             self._own_modules += imported
             self._contents = _Contents(self._own_modules)
 
-    def are_left(self) -> bool:
-        """One of the user's modules that a call imported counts, since nobody knows how it began."""
+    def finds_any(self) -> bool:
+        """Whether the job left anything. A user's module that a call imported counts: nobody knows how it began."""
         if (imported := self._new_modules()) is not None:
             self._memory += min(_IMPORT_BYTES, max(0, resident_memory() - self._memory))
         return bool(
@@ -73,7 +73,7 @@ class LeakCheck:
         return resident_memory() > self._memory + _LEAKED_BYTES
 
     def new_own_files(self) -> dict[str, str]:
-        """By name: the user's own among the modules that are new."""
+        """The files of the user's own modules that are newly imported, by the module's name."""
         files = self._new_files()
         libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")) if files else ()
         return {name: file for name, file in files.items() if not (file.startswith(libraries) or "-packages/" in file)}
@@ -85,7 +85,7 @@ class LeakCheck:
         return {name: file for name, file in found.items() if isinstance(file, str)}
 
     def _new_modules(self) -> list[str] | None:
-        """The user's own among them; None if there are none of any kind. Afterwards they are no longer new."""
+        """Mark newly imported modules as known, and return the user's own; None if there are none of any kind."""
         if len(sys.modules) == len(self._known) or sys.modules.keys() <= self._known:
             return None
         own = list(self.new_own_files())
@@ -95,14 +95,14 @@ class LeakCheck:
 
 
 def reseed() -> None:
-    """A function may have seeded the global generators."""
+    """Seed the global random generators afresh, since a function may have fixed their seeds."""
     for name in ("random", "numpy.random"):
         if name in sys.modules:
             sys.modules[name].seed()
 
 
 def environment() -> dict[Any, Any]:
-    """Undecoded, which is many times as fast."""
+    """A copy of the environment variables. They are left undecoded, which is many times as fast."""
     return dict(getattr(os.environ, "_data", os.environ))
 
 

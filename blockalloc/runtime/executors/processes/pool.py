@@ -17,6 +17,7 @@ import time
 from typing import Any, NamedTuple
 
 from blockalloc.core.errors import BlockallocError
+from blockalloc.core.imports import changed_since
 from blockalloc.core.machine import own_hash_seed, usable_cpus
 from blockalloc.core.stalebuild import STARTING_WORKER
 from blockalloc.runtime.executors.processes.channel import Channel
@@ -61,7 +62,7 @@ class Inheritance(NamedTuple):
         seed = own_hash_seed() if hash_seed is None else hash_seed
         return cls(environment(), threads, seed, path, capture_process(), capture_settings())
 
-    def start(self) -> tuple[list[str], dict[str, str], Welcome]:
+    def launch_details(self) -> tuple[list[str], dict[str, str], Welcome]:
         """An interpreter's flags and environment, and the first message for it."""
         given = {os.fsdecode(name): os.fsdecode(value) for name, value in self.environment.items()}
         wanted = dict.fromkeys(_THREAD_LIMITS, self.threads if self.threads.isdigit() else "1") | given
@@ -72,8 +73,8 @@ class Inheritance(NamedTuple):
             flags = [new for flag in flags for new in {"-I": ["-s", "-P"], "-E": []}.get(flag, [flag])]
             starting = {name: value for name, value in wanted.items() if not name.startswith("PYTHON")}
         starting |= {"PYTHONHASHSEED": str(self.hash_seed), STARTING_WORKER: "1"}
-        restored = {name: wanted.get(name) for name in wanted | starting if wanted.get(name) != starting.get(name)}
-        return flags, starting, Welcome(restored, self.settings)
+        restored = dict(wanted.items() - starting.items())
+        return flags, starting, Welcome(starting.keys() - wanted.keys(), restored, self.settings)
 
 
 class WorkerProcess:
@@ -82,7 +83,7 @@ class WorkerProcess:
         self.module_files: list[str] = []
         self.started_ns = time.time_ns()
         self.idle_since = 0.0
-        flags, variables, welcome = inheritance.start()
+        flags, variables, welcome = inheritance.launch_details()
         ours, theirs = socket.socketpair()
         command = [sys.executable, *flags, "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *inheritance.path]
         # The child inherits the mask, so a Ctrl-C that comes before its handler is set prints no second traceback.
@@ -103,7 +104,7 @@ class WorkerProcess:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def becomes_ready(self) -> bool:
-        """After a job, it looks for what that has left behind."""
+        """Wait briefly for the worker to pass the leak check that follows its last job, and say whether it did."""
         deadline, poller = time.monotonic() + _READY_SECONDS, select.poll()
         poller.register(self.channel.socket, select.POLLIN)
         while self.process.poll() is None and not self.is_suspended() and time.monotonic() < deadline:
@@ -115,6 +116,9 @@ class WorkerProcess:
             except EOFError:
                 break
         return False
+
+    def has_stale_module(self) -> bool:
+        return any(changed_since(file, self.started_ns) for file in self.module_files)
 
     def is_suspended(self) -> bool:
         try:
@@ -146,7 +150,7 @@ class _Pool:
                 if not self._idle:
                     break
                 worker = self._idle.pop()
-            if worker.inheritance == inheritance and worker.becomes_ready() and not _has_stale_module(worker):
+            if worker.inheritance == inheritance and worker.becomes_ready() and not worker.has_stale_module():
                 return worker
             worker.kill()
         return WorkerProcess(inheritance)
@@ -181,7 +185,7 @@ class _Pool:
             worker.kill()
 
     def forget(self) -> None:
-        """In a forked child, the workers are the parent's."""
+        """Let go of every worker, in a forked child: they are the parent's."""
         for worker in list(self.everyone):
             worker.channel.socket.close()
             worker.process.returncode = 0  # never signal it or wait for it from here
@@ -198,14 +202,6 @@ class _Pool:
                 wait = self._idle[0].idle_since + IDLE_SECONDS - time.monotonic()
                 self._dismissed.clear()
             self._dismissed.wait(max(0, wait))
-
-
-def _has_stale_module(worker: WorkerProcess) -> bool:
-    for file in worker.module_files:
-        with contextlib.suppress(OSError):
-            if os.stat(file).st_ctime_ns > worker.started_ns:
-                return True
-    return False
 
 
 _pool = _Pool()

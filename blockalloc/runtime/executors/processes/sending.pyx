@@ -9,7 +9,7 @@ cdef extern from "<sys/socket.h>" nogil:
 
 
 def send_whole(int fd, bytes data not None):
-    """On a blocking socket. Handlers run only afterwards. If the peer is gone, receiving will say so."""
+    """Send it all on a blocking socket, before any signal handler runs. If the peer is gone, receiving will say so."""
     cdef const char *at = data
     cdef Py_ssize_t left = len(data), sent
     with nogil:

@@ -1,4 +1,4 @@
-"""What a function can see of its process, beyond its arguments: carried from the caller to each worker.
+"""Process settings: what a function can see beyond its arguments, carried from the caller to each worker.
 
 A worker is kept for another scan only while all of this is as it was given.
 """
@@ -13,22 +13,14 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from blockalloc.core.machine import system_field, system_file
+
 _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
-_DECIMAL_FIELDS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
-_DIALECT_FIELDS = (
-    "delimiter",
-    "quotechar",
-    "escapechar",
-    "doublequote",
-    "skipinitialspace",
-    "lineterminator",
-    "quoting",
-)
 _NUMPY_PRINTING = {"precision": 8, "threshold": 1000, "edgeitems": 3, "linewidth": 75, "suppress": False}
 
 
 class Setting(NamedTuple):
-    """One that belongs to a module. A worker imports that only if the caller's value is not the default."""
+    """A setting that a module holds. A worker imports the module only if the caller's value is not the default."""
 
     module: str
     default: object
@@ -39,7 +31,7 @@ class Setting(NamedTuple):
 def _get_decimal(decimal: Any) -> object:
     context = decimal.getcontext()
     traps = sorted(signal.__name__ for signal, trapped in context.traps.items() if trapped)
-    return [getattr(context, field) for field in _DECIMAL_FIELDS], traps
+    return [getattr(context, field) for field in ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")], traps
 
 
 def _set_decimal(decimal: Any, value: Any) -> None:
@@ -47,8 +39,9 @@ def _set_decimal(decimal: Any, value: Any) -> None:
 
 
 def _get_dialects(csv: Any) -> object:
+    fields = ("delimiter", "quotechar", "escapechar", "doublequote", "skipinitialspace", "lineterminator", "quoting")
     added = set(csv.list_dialects()) - {"excel", "excel-tab", "unix"}
-    return {name: {field: getattr(csv.get_dialect(name), field) for field in _DIALECT_FIELDS} for name in added}
+    return {name: {field: getattr(csv.get_dialect(name), field) for field in fields} for name in added}
 
 
 def _set_gc(_: Any, value: Any) -> None:
@@ -116,8 +109,8 @@ def capture_process() -> list[object]:
         os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None,
         os.getpriority(os.PRIO_PROCESS, 0),
         (os.getuid(), os.geteuid(), os.getegid(), os.getgroups()),
-        _line_of("/proc/self/status", b"Umask:"),
-        _line_of("/proc/self/cgroup", b""),
+        system_field("/proc/self/status", b"Umask:"),  # os.umask cannot read it without changing it for other threads
+        system_file("/proc/self/cgroup"),
         time.tzname,
     ]
 
@@ -128,16 +121,3 @@ def _inode(place: str | int) -> tuple[int, int] | None:
     except OSError:
         return None
     return found.st_dev, found.st_ino
-
-
-def _line_of(path: str, label: bytes) -> bytes:
-    """All of the file, if there is no label. os.umask cannot read the mask without changing it for other threads."""
-    try:
-        fd = os.open(path, os.O_RDONLY)
-    except OSError:
-        return b""
-    try:
-        text = os.read(fd, 4096)
-    finally:
-        os.close(fd)
-    return text.partition(label)[2].partition(b"\n")[0] if label else text

@@ -5,7 +5,7 @@ from posix.unistd cimport _exit, getppid, usleep
 
 
 def exit_when_orphaned(pid_t parent):
-    """Never returns; run it in a daemon thread. Not PDEATHSIG, which fires when the starting *thread* ends."""
+    """Watch the parent for ever, in a daemon thread. Not PDEATHSIG, which fires when the starting *thread* ends."""
     with nogil:
         while getppid() == parent:
             usleep(200_000)
