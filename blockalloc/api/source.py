@@ -80,7 +80,8 @@ class Source(Generic[Record_co]):
         format = pipeline.format
         if not (pipeline.steps or format.fallible or format.counts_in_python) and _THREADS_WILL_DO.issuperset(options):
             settings = settings._replace(threads=True)  # they start sooner
-        count: int = pipeline.result(CountSink(), settings, by_record=format.fallible)
+        with BriefTraceback():
+            count: int = pipeline.result(CountSink(), settings, by_record=format.fallible)
         return count
 
     def head(self, n: int = 5) -> list[Record_co]:
@@ -110,7 +111,8 @@ class Source(Generic[Record_co]):
         check_callable("fn", fn)
         check_callable("combine", combine)
         initials = [] if initial is _NO_INITIAL else [copy.deepcopy(initial)]
-        result: Result = pipeline.result(ReduceSink(fn, combine, initials), settings)
+        with BriefTraceback():
+            result: Result = pipeline.result(ReduceSink(fn, combine, initials), settings)
         return result
 
     def map(

@@ -3,7 +3,6 @@
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from blockalloc.core.tracebacks import BriefTraceback
 from blockalloc.formats.base import Format
 from blockalloc.formats.filescan import FileScan
 from blockalloc.io.listing.inputs import Inputs
@@ -34,8 +33,7 @@ class Pipeline(NamedTuple):
 
     def result(self, sink: "Sink", settings: Settings, by_record: bool = False) -> Any:
         """Run the stage to its end, for a sink that gives one value."""
-        with BriefTraceback():
-            (result,) = self.stream(sink, settings, by_record)
+        (result,) = self.stream(sink, settings, by_record)
         return result
 
     def using(self, settings: Settings) -> "Pipeline":

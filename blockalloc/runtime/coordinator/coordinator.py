@@ -69,7 +69,7 @@ class Coordinator:
     def _run(self) -> Iterator[Report]:
         settings = self._settings
         executor = start_executor(self._job, self._workers, settings, self._hash_seed)
-        rounds = Rounds(settings, executor, self._gaps, self._retries, self._progress, self._reorder)
+        rounds = Rounds(self._job, settings, executor, self._gaps, self._retries, self._progress, self._reorder)
         self._executor, self._rounds = executor, rounds
         if settings.timeout:
             self._timer = CallTimer(rounds.activity, self._workers, settings.timeout)

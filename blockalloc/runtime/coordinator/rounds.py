@@ -15,7 +15,7 @@ from blockalloc.runtime.coordinator.reorder import ReorderBuffer
 from blockalloc.runtime.coordinator.retries import RetryPolicy
 from blockalloc.runtime.executors import Executor
 from blockalloc.runtime.gaps import Gaps, cut, divide
-from blockalloc.runtime.job import Round
+from blockalloc.runtime.job import Job, Round
 from blockalloc.runtime.settings import Settings
 from blockalloc.runtime.shared.backpressure import Backpressure
 from blockalloc.runtime.shared.blockmap import BlockMap, count_blocks
@@ -35,6 +35,7 @@ class Rounds:
 
     def __init__(
         self,
+        job: Job,
         settings: Settings,
         executor: Executor,
         gaps: Gaps,
@@ -42,8 +43,8 @@ class Rounds:
         progress: Progress,
         reorder: ReorderBuffer | None,
     ) -> None:
-        self._job = executor.job
-        self._scan = executor.job.scan
+        self._job = job
+        self._scan = job.scan
         self._settings = settings
         self._executor = executor
         self._workers = executor.size
