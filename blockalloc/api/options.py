@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict
 
 from blockalloc.allocator.schedule import Schedule, check_schedule, is_static
 from blockalloc.api.stats import ScanStats, StatsRecorder
-from blockalloc.core.errors import check_callable, check_int
+from blockalloc.core.errors import check_callable, check_int, is_lazy
 from blockalloc.core.notices import warn_user
 from blockalloc.io.listing.inputs import output_path
 from blockalloc.io.urls import Secret, is_url
@@ -126,6 +126,7 @@ def _check_value(name: str, value: Any) -> Any:
             require(isinstance(value, str) or callable(value), expected)
             if isinstance(value, str) and value not in ("raise", "skip"):
                 raise ValueError(f"on_error must be {expected}, not {value!r}")
+            require(not is_lazy(value), "a plain function, since what an `async def` or a generator gives is never run")
         case "threads" | "steal" | "sync":
             require(isinstance(value, bool), "True or False")
         case "init":

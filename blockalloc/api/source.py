@@ -17,6 +17,7 @@ from blockalloc.steps.base import Each, Filter, Step
 if TYPE_CHECKING:
     from blockalloc.api.share import SharedSource
     from blockalloc.sinks.append import Output
+    from blockalloc.sinks.base import Sink
 
 Result = TypeVar("Result")
 Key = TypeVar("Key")
@@ -107,12 +108,11 @@ class Source(Generic[Record_co]):
         """
         from blockalloc.sinks.reduce import ReduceSink
 
-        pipeline, settings = self._prepare("reduce", ReduceOptions, options)
         check_callable("fn", fn)
         check_callable("combine", combine)
         initials = [] if initial is _NO_INITIAL else [copy.deepcopy(initial)]
         with BriefTraceback():
-            result: Result = pipeline.result(ReduceSink(fn, combine, initials), settings)
+            result: Result = self._result(ReduceSink(fn, combine, initials), "reduce", ReduceOptions, options)
         return result
 
     def map(
@@ -223,6 +223,10 @@ class Source(Generic[Record_co]):
         source = copy.copy(self)
         source._pipeline = self._pipeline._replace(**changes)
         return source
+
+    def _result(self, sink: "Sink", method: str, allowed: Any, options: Mapping[str, Any]) -> Any:
+        pipeline, settings = self._prepare(method, allowed, options)
+        return pipeline.result(sink, settings)
 
     def _prepare(
         self, method: str, allowed: Any, options: Mapping[str, Any], ordered: bool = False

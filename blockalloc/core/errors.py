@@ -4,7 +4,8 @@ import operator
 from typing import Any, NamedTuple
 
 ASYNC_REMEDY = "pass a plain function, which may call asyncio.run()"
-_ASYNC_FLAGS = 0x80 | 0x200  # inspect.CO_COROUTINE and CO_ASYNC_GENERATOR; that module is slow to import
+SLOW_START_REMEDY = "If a worker's first call loads a model or imports a library, do that in `init`, which is not timed"
+_GENERATOR_FLAG, _ASYNC_FLAGS = 0x20, 0x80 | 0x200  # inspect's CO_ constants; that module is slow to import
 
 
 class BlockallocError(Exception):
@@ -39,7 +40,12 @@ class CheckpointRefusedError(BlockallocError, ValueError):
 
 
 class ExitInFunctionError(BlockallocError, SystemExit):
-    """A step called sys.exit(). Uncaught, it still ends the program, but says why."""
+    """A function called sys.exit(). Uncaught, it still ends the program, but says why."""
+
+    @classmethod
+    def replacing(cls, exit: SystemExit) -> BaseException:
+        code = "" if exit.code is None else repr(exit.code)
+        return cls(f"the function called sys.exit({code})").with_traceback(exit.__traceback__)
 
     @property
     def code(self) -> str:  # type: ignore[override]
@@ -77,6 +83,11 @@ def fault_of(error: object) -> Fault | None:
     return fault if isinstance(fault, Fault) else None
 
 
+def is_timeout(error: object) -> bool:
+    """Whether it is our `timeout` error for a record, rather than one that the function raised."""
+    return isinstance(error, TimeoutError) and fault_of(error) is not None
+
+
 def printable(text: str) -> str:
     """The text, with escapes for whatever a terminal would act on."""
     if text.isprintable():
@@ -101,8 +112,13 @@ def check_int(name: str, value: Any, low: int, high: int | None = None) -> int:
     return number
 
 
+def is_lazy(function: object, flags: int = _GENERATOR_FLAG | _ASYNC_FLAGS) -> bool:
+    """Whether calling it only makes a generator or a coroutine."""
+    return bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & flags)
+
+
 def check_callable(name: str, value: object) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}")
-    if getattr(getattr(value, "__code__", None), "co_flags", 0) & _ASYNC_FLAGS:
+    if is_lazy(value, _ASYNC_FLAGS):
         raise TypeError(f"{name} is an `async def`, which a scan cannot await; {ASYNC_REMEDY}")

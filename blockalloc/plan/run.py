@@ -32,7 +32,7 @@ def run_stage(stage: Stage) -> Generator[Any, None, None]:
         coordinator = Coordinator(_job(stage), settings, gaps, checkpoint.hash_seed if checkpoint else None)
         bad_records, committing = BadRecordPolicy(scan, settings.on_error, tally), False
         try:
-            with contextlib.closing(coordinator.reports()) as reports:
+            with contextlib.closing(coordinator.reports(tally.deepest_good())) as reports:
                 for report in reports:
                     if report.bad:
                         bad_records.accept(report.bad, coordinator.first_undelivered)

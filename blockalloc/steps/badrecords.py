@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, final
 
-from blockalloc.core.errors import FormatWarning, shown
+from blockalloc.core.errors import SLOW_START_REMEDY, FormatWarning, is_timeout, shown
 from blockalloc.core.notices import warn_user
 from blockalloc.core.spans import Position
 from blockalloc.io.scan import LINE_COUNT_SECONDS, Scan
@@ -74,7 +74,9 @@ class BadRecordPolicy:
         where = f"line {line} (byte {first.offset})" if line else f"{scan.unit} {first.offset}"
         warn_user(
             f"skipped {count} bad record{'s' * (count > 1)}. The first is in {scan.parts[first.part].path}, at "
-            f"{where}: {shown(first.data)} ({first.cause()}). Pass a function as `on_error` to get each",
+            f"{where}: {shown(first.data)} ({first.cause()}). Pass a function as `on_error` to get each"
+            + f". {SLOW_START_REMEDY}"
+            * is_timeout(first.error),
             FormatWarning,
         )
 

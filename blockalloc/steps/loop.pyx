@@ -166,7 +166,7 @@ cdef class RecordLoop:
                 self.reject(error)
             except SystemExit as error:
                 self.skips = False
-                self.reject(unlike_an_exit(error))
+                self.reject(errors.ExitInFunctionError.replacing(error))
 
     cdef object next_wanted(self):
         # Ordering: relaxed. The watched word publishes nothing else, and is read on a timer or after a death.
@@ -285,11 +285,6 @@ cdef never_run(result):
     if type(result) is COROUTINE:
         result.close()  # or Python would warn of it too
     return TypeError(f"the function gave what an `async def` does, which a scan cannot await; {errors.ASYNC_REMEDY}")
-
-
-cdef unlike_an_exit(error):
-    code = "" if error.code is None else repr(error.code)
-    return errors.ExitInFunctionError(f"the function called sys.exit({code})").with_traceback(error.__traceback__)
 
 
 cdef unlike_an_end(error):

@@ -134,3 +134,19 @@ importlib.reload(helper)
 scan()
 """
     assert run_script(make, script).stdout.splitlines() == ["1 []", "22 ['the module helper was edited']", "22 []"]
+
+
+@pytest.mark.parametrize("call", ["list({}.map(lambda b: sys.exit(0)))", "{}.reduce(lambda b: sys.exit(), max)"])
+def test_a_batch_function_cannot_end_the_program_as_a_success(make, call):
+    done = run_script(make, call.format("ba.lines(__file__)"))
+    assert done.returncode == 1
+    assert "the function called sys.exit(" in done.stderr
+
+
+def test_an_on_error_that_would_never_run_is_refused(make):
+    async def awaited(bad):
+        pass
+
+    for on_error in (awaited, lambda bad: (yield)):
+        with pytest.raises(TypeError, match="on_error must be a plain function"):
+            ba.jsonl(make(b"x\n")).count(on_error=on_error)

@@ -44,6 +44,15 @@ def test_first_records_that_hang_are_still_only_bad(make):
     assert [bad.line for bad in rejects] == [1, 2]
 
 
+def test_a_resumed_job_may_begin_with_records_that_hang(make, tmp_path):
+    source = ba.lines(make(numbered(12))).each(lambda line: 3 <= int(line) < 9 and time.sleep(60))
+    options = {"timeout": 0.15, "workers": 1, "checkpoint": tmp_path / "job"}
+    with pytest.raises(TimeoutError):
+        source.count(**options)
+    with pytest.warns(ba.FormatWarning, match="skipped 6 .*`init`"):
+        assert source.count(on_error="skip", **options) == 6
+
+
 def is_gone(pid):
     return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 

@@ -5,12 +5,12 @@ import os
 import time
 from collections.abc import Generator, Iterator
 
-from blockalloc.core.errors import BlockallocError
+from blockalloc.core.errors import SLOW_START_REMEDY, BlockallocError, is_timeout
 from blockalloc.core.notices import Warner, warn_user
 from blockalloc.core.spans import Position
 from blockalloc.runtime.coordinator.progress import Progress
 from blockalloc.runtime.coordinator.reorder import ReorderBuffer
-from blockalloc.runtime.coordinator.retries import SLOW_START_REMEDY, RetryPolicy, is_timeout
+from blockalloc.runtime.coordinator.retries import RetryPolicy
 from blockalloc.runtime.coordinator.rounds import Rounds
 from blockalloc.runtime.coordinator.timeouts import CallTimer, guard_slow_start
 from blockalloc.runtime.executors import Executor, count_workers, start_executor
@@ -45,10 +45,11 @@ class Coordinator:
         self._failure: Failure | None = None
         self._deadline = self._reminder = float("inf")
 
-    def reports(self) -> Generator[Report, None, None]:
+    def reports(self, deepest_good: int) -> Generator[Report, None, None]:
         """Reports that tile the gaps: in order, if the flow asks for that.
 
         While nothing arrives, an empty report comes now and then. Closing the generator stops the workers.
+        `deepest_good` is the greatest depth that a record reached in an earlier run.
         """
         settings = self._settings
         if settings.stats:
@@ -57,7 +58,8 @@ class Coordinator:
             self._warner.warn(self._scan.notices())
             if not self._gaps.done:
                 try:
-                    yield from guard_slow_start(self._run(), settings.timeout) if settings.timeout else self._run()
+                    reports, timeout = self._run(), settings.timeout
+                    yield from guard_slow_start(reports, timeout, deepest_good) if timeout else reports
                 finally:
                     self._stop_workers()
                 self._raise_failure()

@@ -4,7 +4,7 @@ import signal
 from collections import Counter
 from collections.abc import Callable
 
-from blockalloc.core.errors import Fault, WorkerLostError, fault_of
+from blockalloc.core.errors import SLOW_START_REMEDY, Fault, WorkerLostError
 from blockalloc.core.spans import Location, Span
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.job import PoisonRecords
@@ -13,8 +13,6 @@ from blockalloc.runtime.shared.control import Activity
 
 _DEATHS_PER_RETRY = 3  # deaths that no span explains may be bad luck, so they get more leeway
 _FUTILE_REPLACEMENTS = 5
-
-SLOW_START_REMEDY = "If a worker's first call loads a model or imports a library, do that in `init`, which is not timed"
 
 
 class RetryPolicy:
@@ -102,11 +100,6 @@ class RetryPolicy:
         return max(
             deaths for seen, deaths in self._suspects if seen.part == span.part and span.start <= seen.start < span.stop
         )
-
-
-def is_timeout(error: BaseException) -> bool:
-    """Whether it is our `timeout` error for a record, rather than one that the function raised."""
-    return isinstance(error, TimeoutError) and fault_of(error) is not None
 
 
 def _cause(exit_code: int) -> str:

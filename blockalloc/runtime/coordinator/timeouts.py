@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
-from blockalloc.runtime.coordinator.retries import SLOW_START_REMEDY, is_timeout
+from blockalloc.core.errors import SLOW_START_REMEDY, is_timeout
 from blockalloc.runtime.messages import Report
 from blockalloc.runtime.shared.control import Activity
 
@@ -45,15 +45,15 @@ class CallTimer:
         return late
 
 
-def guard_slow_start(reports: Iterator[Report], seconds: float) -> Iterator[Report]:
+def guard_slow_start(reports: Iterator[Report], seconds: float, passed: int) -> Iterator[Report]:
     """The same reports, unless records time out in a step that none has got through.
 
     Then each new worker is probably killed in its first call, and the records are not at fault. They are held back
-    until that is known, so that neither `on_error` nor a checkpoint takes them for bad.
+    until that is known, so that neither `on_error` nor a checkpoint takes them for bad. `passed` is the last depth that
+    a record has got through, in an earlier run.
     """
     held: list[Report] = []
     stalls: list[int] = []  # the depth of each such record
-    passed = -1  # the last depth that a record has got through
     for report in reports:
         if report.bad:
             passed = max(passed, report.bad.deepest_good())
@@ -68,6 +68,7 @@ def guard_slow_start(reports: Iterator[Report], seconds: float) -> Iterator[Repo
     if len(stalls) > 1:
         raise TimeoutError(
             f"the function's first call never finishes within the `timeout` of {seconds:g} s: {len(stalls)} records "
-            f"were tried, each in a new worker. {SLOW_START_REMEDY}; or raise `timeout`"
+            f"were tried, each in a new worker. {SLOW_START_REMEDY}; or raise `timeout`. If "
+            "these records really hang, leave them out with filter()"
         )
     yield from held

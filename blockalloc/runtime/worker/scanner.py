@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
+from blockalloc.core.errors import ExitInFunctionError
 from blockalloc.core.machine import resident_memory
 from blockalloc.core.spans import ANYWHERE, Location, SeekPoints, Span
 from blockalloc.runtime.job import Job, PoisonRecords, Round
@@ -154,6 +155,8 @@ class Scanner:
             self._location = self._location or Location(Span(*self._turn, batches.span_stop))
             if isinstance(error, StopIteration):
                 raise RuntimeError("the function raised StopIteration") from error  # as a generator would
+            if isinstance(error, SystemExit) and not error.code:  # the program would end as if it had succeeded
+                raise ExitInFunctionError.replacing(error) from None
             raise
 
     def _scan_until_report(self) -> Any:
