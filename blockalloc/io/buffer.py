@@ -76,7 +76,7 @@ class ReadBuffer:
 
     def __init__(self, notices: Notices | None = None) -> None:
         self.notices = {} if notices is None else notices  # about anything that is read through this buffer
-        self.stream: Any = None  # a ReadStream, once remote bytes are asked for ahead of time
+        self.stream: Any = None  # a ReadStream, once a remote object is to be read
         self.pages = Pages(0)
         self._spare = Pages(0)  # a loop variable holds one batch while the next is read
         self.start = self.stop = 0

@@ -1,4 +1,4 @@
-"""A worker's spans, each as long as it then asks for."""
+"""Where a worker gets its next span, cut to the length it asks for. Compiled: rebuild after editing."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from blockalloc.runtime.shared.blockmap import BlockMap
 
 
 class Claims:
-    """Spans that were given to this worker. The latest is kept in attributes, which spares a tuple for each batch."""
+    """The spans that were given to a worker. The latest is kept in attributes, which spares a tuple for each batch."""
 
     part: Part
     index: int  # of the part
@@ -36,12 +36,12 @@ class Claims:
         return True
 
     def tally(self) -> tuple[int, int]:
-        """Claims and steals so far."""
+        """The number of claims and of steals so far."""
         return 0, 0
 
 
 class BlockClaims(Claims):
-    """After what was given, whatever this worker can claim or steal of a ParallelScan."""
+    """The spans that were given to a worker, then whatever it can claim or steal of a ParallelScan."""
 
     def __init__(self, scan: Scan, blocks: BlockMap, given: Iterable[Span] = ()) -> None:
         super().__init__(scan, given)
@@ -92,7 +92,7 @@ class BlockClaims(Claims):
         return bool(self._given) or self._inherited < self._inherited_stop
 
     def give_up(self) -> tuple[list[Span], list[range]]:
-        """The spans and blocks that this worker holds and has not begun."""
+        """Let go of the spans and blocks that this worker holds and has not begun, and return them."""
         runs = [range(self._inherited, self._inherited_stop)]
         while self._taker.unread() and (run := self._taker.worker.next_chunk()):
             runs.append(run)
@@ -100,23 +100,24 @@ class BlockClaims(Claims):
 
 
 class ClaimsAhead(Claims):
-    """Takes spans before they are needed and has them fetched, as PostgreSQL's read stream does.
+    """Takes spans before they are needed, and feeds them to the buffer's ReadStream to be fetched.
 
     They can no longer be stolen, so nothing is fetched twice; and the stream keeps them few unless the reader waits.
     """
 
-    def __init__(self, scan: Scan, claims: Claims, buffer: ReadBuffer) -> None:
+    def __init__(self, scan: Scan, claims: Claims, buffer: ReadBuffer, expected_bytes: int) -> None:
+        from blockalloc.io.remote.stream import ReadStream
+
         super().__init__(scan, ())
+        ReadStream.of(buffer).expect(expected_bytes)
         self._claims = claims
         self._buffer = buffer
-        self._blocked = False  # the last one is a whole part, whose reader looks ahead by itself
+        self._blocked = False  # the last one is a whole part, which the stream will fetch onwards as it is read
 
     def advance(self, run_bytes: int) -> bool:
         stream = self._buffer.stream
         self._blocked = self._blocked and len(self._given) > 0
-        while not self._blocked and (
-            not self._given or self._pending_bytes() + stream.request_bytes <= stream.distance
-        ):
+        while not self._blocked and stream.has_room(sum([stop - start for _, start, stop in self._given])):
             if not self._take(max(run_bytes, stream.bytes_after(self._claims.stop))):
                 break
         if not Claims.advance(self, run_bytes):
@@ -130,11 +131,8 @@ class ClaimsAhead(Claims):
     def pending(self) -> list[Span]:
         return list(self._given)
 
-    def _pending_bytes(self) -> int:
-        return sum([stop - start for _, start, stop in self._given])
-
     def _take(self, nbytes: int) -> bool:
-        """About that many bytes, with neighbours merged into one request."""
+        """Claim and request about that many bytes, merging neighbours. False if nothing was left."""
         claims, taken, spans = self._claims, list[Span](), list[Span]()
         while nbytes > 0 and not self._blocked and claims.advance(nbytes):
             nbytes -= claims.stop - claims.start
