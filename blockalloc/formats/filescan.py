@@ -187,11 +187,6 @@ class FileScan(Scan):
             reader.number_lines()
         return reader
 
-    def new_stream(self, expected_bytes: int) -> Any:
-        from blockalloc.io.remote.stream import ReadStream
-
-        return ReadStream(expected_bytes)
-
     def request(self, buffer: ReadBuffer, span: Span) -> None:
         if (file := self.parts.input(span.part).file) and file.remote:
             buffer.stream.request(file.remote, *span)

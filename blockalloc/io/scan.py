@@ -42,10 +42,6 @@ class Scan:
         """For a scan that `is_remote`: a span that can be divided will be read, after those requested before it."""
         raise NotImplementedError
 
-    def new_stream(self, expected_bytes: int) -> Any:
-        """A ReadStream for a buffer that will read about that much."""
-        raise NotImplementedError
-
     def identity(self) -> str:
         """Equal for scans whose blocks are the same places in the same files."""
         raise NotImplementedError

@@ -38,9 +38,7 @@ class BatchReader:
     def follow(self, claims: Claims, seek_points: SeekPoints, expected_bytes: int = 0) -> None:
         """Read these from now on. The open part stays open. `expected_bytes` says how far to look ahead at first."""
         if self.scan.is_remote:
-            self._drop_stream()
-            self._buffer.stream = self.scan.new_stream(expected_bytes)
-            claims = ClaimsAhead(self.scan, claims, self._buffer)
+            claims = ClaimsAhead(self.scan, claims, self._buffer, expected_bytes)
         self.claims, self._seek_points = claims, seek_points
         self.start = self.stop = self.span_stop = 0
         self.exclusive = False
@@ -125,12 +123,9 @@ class BatchReader:
             self._reader.recount()
 
     def close(self) -> None:
-        self._drop_stream()
-        self._close_part()
-
-    def _drop_stream(self) -> None:
         if self._buffer.stream is not None:
             self._buffer.stream.close()
+        self._close_part()
 
     def _close_part(self) -> None:
         if self._open_index >= 0:
