@@ -6,7 +6,6 @@ import itertools
 import os
 import re
 import stat
-from typing import NamedTuple
 
 from blockalloc.io.urls import redact
 
@@ -23,13 +22,8 @@ _PAPERWORK = re.compile(
 _WILDCARD = re.compile(r"[*?[]")
 
 
-class Listing(NamedTuple):
-    files: list[str]  # sorted
-    left_out: list[str]  # what release 0.1 read as well
-
-
-def list_files(path: str, is_folder: bool, structured: bool) -> Listing:
-    """For a `structured` format, a README is not data."""
+def list_files(path: str, is_folder: bool, structured: bool) -> tuple[list[str], list[str]]:
+    """The data files, sorted, and those left out, which release 0.1 read. If `structured`, a README is not data."""
     search = _Search(structured)
     if is_folder:
         search.add_folder(path, ())
@@ -46,7 +40,7 @@ def list_files(path: str, is_folder: bool, structured: bool) -> Listing:
         raise FileNotFoundError(errno.ENOENT, complaint + but, path)
     search.files.sort()
     search.drop_repeats()
-    return Listing(search.files, search.left_out)
+    return search.files, search.left_out
 
 
 def url_without_its_slash(path: str) -> str | None:

@@ -56,9 +56,8 @@ class OpenFile(ByteSource):
             size = found.st_size
             _check_size(path, fd, size)
             inode = (found.st_dev, found.st_ino)
-            return cls(
-                fd, InputFile(path, location, size, found.st_mtime_ns, _digest(fd, size), inode, status_of(found))
-            )
+            file = InputFile(path, location, size, found.st_mtime_ns, _digest(fd, size), inode, status_of(found))
+            return cls(fd, file)
         except BaseException:
             os.close(fd)
             raise
@@ -135,9 +134,9 @@ class OpenFile(ByteSource):
 
     def _check_only_appended(self) -> None:
         file = self.file
-        if _size_of(self._fd) == file.size:
+        if os.fstat(self._fd).st_size == file.size:
             time.sleep(0.1)  # an append sets the time just before the size
-        if _size_of(self._fd) <= file.size or _digest(self._fd, file.size) != file.digest:
+        if os.fstat(self._fd).st_size <= file.size or _digest(self._fd, file.size) != file.digest:
             raise _changed(file, "was truncated, rewritten or touched")
 
 
@@ -167,7 +166,7 @@ def pin_digest(file: InputFile) -> int:
 
 
 def _check_size(path: str, fd: int, size: int) -> None:
-    if (size and not os.pread(fd, 1, size - 1)) or (not size and os.pread(fd, 1, 0) and _size_of(fd) == 0):
+    if (size and not os.pread(fd, 1, size - 1)) or (not size and os.pread(fd, 1, 0) and os.fstat(fd).st_size == 0):
         raise FormatError(f"{path} does not have the size it reports, like files in /proc; scan a copy of it")
 
 
@@ -176,10 +175,6 @@ def _was_renamed(file: InputFile, found: os.stat_result) -> bool:
         return not os.path.samestat(os.stat(file.location), found)
     except FileNotFoundError:
         return True
-
-
-def _size_of(fd: int) -> int:
-    return os.fstat(fd).st_size
 
 
 def _digest(fd: int, size: int) -> int:

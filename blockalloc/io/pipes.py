@@ -46,12 +46,12 @@ class Pipe:
         self._inode = _anonymous_inode(given)
 
     def check_unread(self) -> None:
-        if self._taken.locked() or self._is_spent():
+        if self._taken.locked() or self._inode in _spent_inodes:
             raise self._read_already()
 
     def open(self, cancelled: Callable[[], bool]) -> "PipeSource":
         """Reading and waiting raise once `cancelled()` is true."""
-        if self._is_spent() or not self._taken.acquire(blocking=False):
+        if self._inode in _spent_inodes or not self._taken.acquire(blocking=False):
             raise self._read_already()
         given = self.given
         if self._inode:
@@ -67,9 +67,6 @@ class Pipe:
 
     def __reduce__(self) -> Any:
         return _foreign_pipe, (self.name,)
-
-    def _is_spent(self) -> bool:
-        return self._inode in _spent_inodes
 
     def _read_already(self) -> ClosedError:
         return ClosedError(

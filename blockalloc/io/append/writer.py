@@ -29,9 +29,9 @@ class ParallelWriter:
         sweep_beside(target := output_path(path))
         check_file_system(target, os.path.dirname(os.path.realpath(target)))
         staged = StagedFile(target)
-        self._owner = os.getpid()
+        self._owner = owner = os.getpid()
         self._staged: StagedFile | None = staged
-        self._release = weakref.finalize(self, _release, staged, self._owner)
+        self._release = weakref.finalize(self, lambda: staged.close(keep=owner != os.getpid()))
         self._path, self._target, self._flush_after = staged.path, staged.target, flush_after
         self._region = Region.create("writer", STATE_WORDS)
 
@@ -64,7 +64,13 @@ class ParallelWriter:
 
     def _commit(self, staged: StagedFile, unclosed: int) -> None:
         extents = self._extents()
-        self._check_failure()
+        if (failure := extents.failure) == ABANDONED:
+            raise BlockallocError(
+                f"{self._target} was left as it was, because an exception cut an appender short. To keep what an "
+                "appender wrote, catch the exception inside its `with` block"
+            )
+        if failure:
+            raise OSError(failure, f"{os.strerror(failure)}; the output was left as it was", self._target)
         if unclosed or extents.written != extents.reserved:
             raise WorkerLostError(
                 f"{self._target} was left as it was, because {unclosed} appender(s) were killed or never closed, and "
@@ -76,17 +82,3 @@ class ParallelWriter:
         except OSError as error:
             error.filename = self._target
             raise
-
-    def _check_failure(self) -> None:
-        failure = self._extents().failure
-        if failure == ABANDONED:
-            raise BlockallocError(
-                f"{self._target} was left as it was, because an exception cut an appender short. To keep what an "
-                "appender wrote, catch the exception inside its `with` block"
-            )
-        if failure:
-            raise OSError(failure, f"{os.strerror(failure)}; the output was left as it was", self._target)
-
-
-def _release(staged: StagedFile, owner: int) -> None:
-    staged.close(keep=owner != os.getpid())

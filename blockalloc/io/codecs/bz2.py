@@ -92,16 +92,13 @@ def _stream(header: bytes, data: bytes, start: int, stop: int, crc: int | None) 
     if crc is None:
         return header + realign(data, start, nbytes)
     trailer = (_bits(data, stop - odd_bits, odd_bits) << _MARK_BITS | _END_MARK) << _CRC_BITS | crc
-    return header + realign(data, start, nbytes) + _to_bytes(trailer, odd_bits + _MARK_BITS + _CRC_BITS)
+    count = odd_bits + _MARK_BITS + _CRC_BITS
+    return header + realign(data, start, nbytes) + (trailer << -count % 8).to_bytes((count + 7) // 8)
 
 
 def _bits(data: bytes, offset: int, count: int) -> int:
     stop = offset + count
     return int.from_bytes(data[offset // 8 : (stop + 7) // 8]) >> -stop % 8 & (1 << count) - 1
-
-
-def _to_bytes(bits: int, count: int) -> bytes:
-    return (bits << -count % 8).to_bytes((count + 7) // 8)
 
 
 CODEC = Bz2()

@@ -98,9 +98,7 @@ class DecompressedSource(_Filter):
         return self._suggested is not None and self._offset < self._suggested[0] <= wanted
 
     def _start(self, wanted: int) -> Generator[Output, None, None]:
-        known = [
-            seek_point for seek_point in (self._suggested, *self._seek_points) if seek_point and seek_point[0] <= wanted
-        ]
+        known = [point for point in (self._suggested, *self._seek_points) if point and point[0] <= wanted]
         seek_point, self._suggested = max(known, default=None), None
         self._seek_points = deque([seek_point] if seek_point else [])
         return self._decoder.outputs(seek_point, self._seek_points)

@@ -31,6 +31,7 @@ _PAGE_BYTES = 4096
 _MAX_TRAILING_BYTES = 64 << 10
 _TEXT_BYTES = b"\0\t\n\r\x1a" + bytes(range(32, 127))
 _SECTOR_BYTES, _MAX_ALIGNING_BYTES = 512, 64 << 10
+_PADDING = "taken for padding; check that it was copied whole"
 
 
 class Decoder:
@@ -95,9 +96,7 @@ class Decoder:
         if not unit or zeros % unit:
             raise self._codec.corrupt(name, f"{zeros} zeros at byte {start}, where a member should be")
         if self._last_byte != b"\n" or zeros >= _MAX_ALIGNING_BYTES:
-            self._notices.setdefault(
-                "zeros", f"{name} has {zeros} zeros at byte {start}, taken for padding; check that it was copied whole"
-            )
+            self._notice("zeros", f"has {zeros} zeros at byte {start}, {_PADDING}")
 
     def _doubt_zeros(self, start: int, zeros: int) -> None:
         """They are padding, or what an interrupted copy left of the later members."""
@@ -105,10 +104,7 @@ class Decoder:
             cause = f"it stops in the middle of a line at byte {start}, and the other {zeros} bytes are zeros"
             raise self._codec.corrupt(self._stored.name, cause)
         if zeros >= _MAX_ALIGNING_BYTES:
-            self._notices.setdefault(
-                "zeros",
-                f"{self._stored.name} ends with {zeros} zeros, taken for padding; check that it was copied whole",
-            )
+            self._notice("zeros", f"ends with {zeros} zeros, {_PADDING}")
 
     def _pass_trailing_bytes(self, feed: Feed) -> Generator[None, None, bytes]:
         """Text or a few bytes may have been added by a transfer. Anything else may be what is left of a member."""
@@ -122,9 +118,9 @@ class Decoder:
         few = len(rest.rstrip(b"\0")) < self._codec.smallest_member
         if len(rest) > _MAX_TRAILING_BYTES or not (few or not rest.translate(None, _TEXT_BYTES)):
             raise self._codec.corrupt(self._stored.name, f"no member begins at byte {start}, where the last one ends")
-        self._notices.setdefault(
+        self._notice(
             "trailing bytes",
-            f"{self._stored.name} has {len(rest)} trailing byte(s) after its last {self._codec.name} member, which are "
+            f"has {len(rest)} trailing byte(s) after its last {self._codec.name} member, which are "
             f"ignored: {rest[:40]!r}. Cut it to {start} bytes to be rid of them",
         )
         return b""
@@ -138,9 +134,10 @@ class Decoder:
                 f"{self._stored.name} is truncated: it ends in the middle of a line, and without its format's end "
                 "mark; fetch it again"
             )
-        self._notices.setdefault(
-            "end mark", f"{self._stored.name} lacks its format's end mark, so it may be truncated; check its size"
-        )
+        self._notice("end mark", "lacks its format's end mark, so it may be truncated; check its size")
+
+    def _notice(self, kind: str, complaint: str) -> None:
+        self._notices.setdefault(kind, f"{self._stored.name} {complaint}")
 
     def _decode_pieces(self, mark: Mark) -> Generator[Output, None, Mark]:
         """Returns where the codec gave up."""

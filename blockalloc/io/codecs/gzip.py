@@ -44,14 +44,7 @@ class _WholeHeader:
     def __init__(self, inner: Any, error: Any) -> None:
         self._inner, self._error = inner, error
         self._head: bytes | None = b""
-
-    @property
-    def eof(self) -> bool:
-        return bool(self._inner.eof)
-
-    @property
-    def unused_data(self) -> bytes:
-        return bytes(self._inner.unused_data)
+        self.eof, self.unused_data = False, b""
 
     def decompress(self, data: Bytes, max_length: int, /) -> bytes:
         if self._head is not None:
@@ -62,6 +55,8 @@ class _WholeHeader:
                 return b""
             self._head = None
         output: bytes = self._inner.decompress(data, max_length)
+        if self._inner.eof:
+            self.eof, self.unused_data = True, bytes(self._inner.unused_data)
         return output
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import stat
 import zlib
 from array import array
@@ -72,47 +73,29 @@ class Catalog:
         if is_collecting():  # else it is going to a process that we did not start
             with contextlib.suppress(OSError):  # `ulimit -f`
                 self._pages = self._pages or self._write_pages()
-                return _PagedCatalog, (*self._pages, self._folder, self._resolved, self._digests, self._remote)
+                kept = ("_pages", "_folder", "_resolved", "_digests", "_remote")
+                return object.__new__, (_PagedCatalog,), {name: vars(self)[name] for name in kept}
         return object.__new__, (Catalog,), vars(self) | {"_pages": None}
 
     def _write_pages(self) -> tuple[SharedFile, list[int]]:
-        import pickle
-
         file, offsets = SharedFile.in_memory("catalog"), [0]
         with open(file.fd, "wb", 1 << 20, closefd=False) as pages:
             for first in range(0, len(self._paths), _PAGE_FILES):
                 stop = first + _PAGE_FILES
-                page = (
-                    "\0".join(self._paths[first:stop]),
-                    self.sizes[first:stop],
-                    self._words[_WORDS * first : _WORDS * stop],
-                )
-                offsets.append(offsets[-1] + pages.write(pickle.dumps(page)))
+                paths, words = "\0".join(self._paths[first:stop]), self._words[_WORDS * first : _WORDS * stop]
+                offsets.append(offsets[-1] + pages.write(pickle.dumps((paths, self.sizes[first:stop], words))))
         return file, offsets
 
 
 class _PagedCatalog(Catalog):
     """A worker's copy."""
 
-    def __init__(
-        self,
-        file: SharedFile,
-        offsets: list[int],
-        folder: str,
-        resolved: dict[str, str],
-        digests: dict[int, int],
-        remote: dict[str, InputFile],
-    ) -> None:
-        self._pages, self._folder, self._resolved, self._digests = (file, offsets), folder, resolved, digests
-        self._remote = remote
-        self._loaded: tuple[Any, ...] = (-1,)
+    _pages: tuple[SharedFile, list[int]]
+    _loaded: tuple[Any, ...] = (-1,)
 
     def _row(self, index: int) -> tuple[Any, ...]:
-        import pickle
-
         number, index = divmod(index, _PAGE_FILES)
         if (loaded := self._loaded)[0] != number:
-            assert self._pages
             file, offsets = self._pages
             paths, *columns = pickle.loads(os.pread(file.fd, offsets[number + 1] - offsets[number], offsets[number]))
             loaded = self._loaded = number, paths.split("\0"), *columns

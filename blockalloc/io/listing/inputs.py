@@ -37,12 +37,8 @@ class Inputs:
         if not isinstance(storage_options, Mapping | None):
             raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
         self.storage_options = Secret(storage_options or {})
-        self.remote: dict[
-            str, tuple[RemoteListing, str]
-        ] = {}  # by path, which has no secrets: where it was found, and as what
-        self.window: tuple[int, int] | None = (
-            None  # of a shard: where it begins in its first file, and ends in its last
-        )
+        self.remote: dict[str, tuple[RemoteListing, str]] = {}  # by path, which has no secrets: its listing and key
+        self.window: tuple[int, int] | None = None  # of a shard: its start in its first file, and its end in its last
         self.shards: tuple[tuple[int, int], ...] = ()  # to be taken: each an index and a count, within the one before
         self.first = 0  # of a shard: the place of its first file among them all
         self.lump: str | None = None  # of a shard: the file that is most of the source
@@ -152,6 +148,7 @@ class Inputs:
                 self.resolved[path] = real
 
     def _add_url(self, url: str) -> None:
+        from blockalloc.io.remote.download import Download
         from blockalloc.io.remote.listing import RemoteListing
 
         listing, first = RemoteListing(url, self.storage_options, self._structured), len(self.paths)
@@ -170,7 +167,7 @@ class Inputs:
                     stacklevel=6,
                 )
             if found.size < 0:
-                self.pipes[len(self.paths)] = listing.as_pipe(found)
+                self.pipes[len(self.paths)] = Download(found.remote)
             else:
                 self.remote[name], self.resolved[name] = (listing, key), name
             self.paths.append(name)

@@ -13,8 +13,6 @@ from fsspec.utils import glob_translate
 from blockalloc.core.errors import FileChangedError
 from blockalloc.io.folders import is_data
 from blockalloc.io.local import InputFile
-from blockalloc.io.pipes import Pipe
-from blockalloc.io.remote.download import Download
 from blockalloc.io.remote.objects import RemoteObject, S3Object, WebObject, version_of
 from blockalloc.io.remote.requests import Store, wait
 from blockalloc.io.urls import Secret, is_web, name_of, redact
@@ -36,9 +34,6 @@ class RemoteListing:
         if not found:
             raise FileNotFoundError(errno.ENOENT, "No object has this name, matches it or lies below it", self._shown)
         return {remote.key: remote.pinned() for remote in found}
-
-    def as_pipe(self, file: InputFile) -> Pipe:
-        return Download(file.remote)
 
     def shares_store_with(self, other: "RemoteListing") -> bool:
         """Whether a key means the same object to both. A host or an archive is an option of the file system."""
@@ -86,7 +81,7 @@ class RemoteListing:
         return {name: found[name] for name in self._data_among(found) if name.startswith(key + "/")}
 
     def _data_among(self, keys: Iterable[str]) -> list[str]:
-        """What the pattern spells out is wanted, whatever it is called."""
+        """The keys that are data. What the pattern spells out is wanted, whatever it is called."""
         spelt = [part for part in self._store.key.split("/") if part[:1] not in ("*", "?", "")]
 
         def is_wanted(name: str) -> bool:
@@ -130,11 +125,9 @@ def _matches(pattern: re.Pattern[str], key: str, of_folders: bool) -> bool:
 
 def pin_all(remote: dict[str, tuple[RemoteListing, str]]) -> dict[str, InputFile]:
     listings = list(dict.fromkeys(listing for listing, _ in remote.values()))
-    if len(listings) == 1:
-        found = {listings[0]: listings[0].pin()}
-    else:
-        with ThreadPoolExecutor(_AT_ONCE, "blockalloc-listing") as threads:
-            found = dict(zip(listings, threads.map(RemoteListing.pin, listings), strict=True))
+    with ThreadPoolExecutor(_AT_ONCE, "blockalloc-listing") as threads:
+        each = threads.map if len(listings) > 1 else map  # in this thread, Ctrl-C ends a listing at once
+        found = dict(zip(listings, each(RemoteListing.pin, listings), strict=True))
     files = {}
     for name, (listing, key) in remote.items():
         if key not in found[listing]:

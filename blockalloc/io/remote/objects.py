@@ -101,9 +101,8 @@ class WebObject(RemoteObject):
         from yarl import URL
 
         fs = self.store.fs
-        arguments = {
-            "timeout": aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
-        } | fs.kwargs
+        timeout = aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+        arguments = {"timeout": timeout} | fs.kwargs
         is_exact = "%" in self.key and re.fullmatch("[!-~]*", self.key)  # a signature may cover its very spelling
         url = URL(self.key, encoded=True) if is_exact else fs.encode_url(self.key)
         arguments["headers"] = {"Accept-Encoding": "identity", **arguments.get("headers", {}), **headers}
@@ -115,10 +114,8 @@ class WebObject(RemoteObject):
     async def probe(self) -> None:
         """Learn its size and version. A GET, since a signed URL does not allow HEAD."""
         async with self.get({"Range": f"bytes=0-{_PROBE_BYTES - 1}"}) as response:
-            self.version, self.size = (
-                web_version(response),
-                _content_range(response.headers.get("Content-Range", ""))[1],
-            )
+            self.version = web_version(response)
+            _, self.size = _content_range(response.headers.get("Content-Range", ""))
             if response.status == 206:
                 head = await response.read()
                 self.head_digest = 0 if self.version else zlib.crc32(head)

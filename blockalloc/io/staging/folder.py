@@ -90,9 +90,8 @@ class Staging:
         return f"{self.folder}/{number}"
 
     def create(self, number: int, data: bytes) -> None:
-        with open(
-            os.open(self.path(number), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666), "wb"
-        ) as file:
+        fd = os.open(self.path(number), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
+        with open(fd, "wb") as file:
             file.write(data)
 
     def cut_back(self, number: int, length: int) -> None:
@@ -285,11 +284,8 @@ def _size(path: str) -> int | None:
 
 def _sync_files(paths: list[str]) -> None:
     for path in paths:
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb", buffering=0) as file:
+            os.fsync(file.fileno())
 
 
 def _move(staged: str, target: str) -> None:

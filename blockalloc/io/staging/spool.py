@@ -13,7 +13,7 @@ import socket
 import threading
 from array import array
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from blockalloc.core.sharedfile import SharedFile
@@ -48,7 +48,9 @@ class Spool:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, contextlib.ExitStack() as unless_started:
             unless_started.enter_context(ours)
-            with contextlib.closing(SharedFile.in_memory("spool")) as file, _borrowed(registry.connection) as caller:
+            caller = socket.socket(fileno=os.dup(registry.connection.fd))
+            with caller, contextlib.closing(SharedFile.in_memory("spool")) as file:
+                caller.setblocking(False)
                 os.ftruncate(file.fd, _SPOOL_BYTES)
                 self._memory = SpoolMemory(file.fd, _SPOOL_BYTES)
                 socket.send_fds(caller, [self._name], [file.fd, theirs.fileno()])
@@ -62,13 +64,6 @@ class Spool:
     def _serve(self, connection: socket.socket, registry: Registry) -> None:
         with connection:
             self._memory.serve(connection.fileno(), os.fsencode(registry.folder))
-
-
-@contextlib.contextmanager
-def _borrowed(file: SharedFile) -> Iterator[socket.socket]:
-    with socket.socket(fileno=os.dup(file.fd)) as connection:
-        connection.setblocking(False)
-        yield connection
 
 
 class _Order(NamedTuple):

@@ -14,6 +14,7 @@ from blockalloc.io.folders import is_data
 from blockalloc.io.staging.keys import set_apart, text_of
 
 _FIELDS = ("shard", "key", "input")
+_RISKY = ("", r"(?<![^/])[._]", r"(?<![^/])[._]|[$_](?![^/])")  # nothing; a name's first character; its last too
 
 
 class Place(NamedTuple):
@@ -59,8 +60,8 @@ class Template:
     def name(self, place: Place, key_text: str | None = None) -> str:
         """A key or an input that would make it a name that readers leave out, such as _SUCCESS, is escaped more."""
         texts = {"input": place.input, "key": key_text or text_of(place.key)}
-        for escape in (str, _escape_first, _escape_ends):
-            name = self._fill({field: escape(text) for field, text in texts.items()} | {"shard": place.shard})
+        for risky in _RISKY:
+            name = self._fill({field: _escaped(risky, text) for field, text in texts.items()} | {"shard": place.shard})
             if all(is_data(part, structured=False) for part in name.split("/")):
                 return name
         return self._fill(texts | {"shard": place.shard})  # the template itself asks for that
@@ -120,12 +121,8 @@ class Template:
             file.write(text)
 
 
-def _escape_first(text: str) -> str:
-    return re.sub(r"(?<![^/])[._]", lambda found: f"%{ord(found[0]):02X}", text)
-
-
-def _escape_ends(text: str) -> str:
-    return re.sub(r"(?<![^/])[._]|[$_](?![^/])", lambda found: f"%{ord(found[0]):02X}", text)
+def _escaped(risky: str, text: str) -> str:
+    return re.sub(risky, lambda found: f"%{ord(found[0]):02X}", text) if risky else text
 
 
 def _parse(path: str) -> Iterator[tuple[str, str | None, str | None]]:
