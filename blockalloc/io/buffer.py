@@ -1,4 +1,4 @@
-"""Byte sources, and the buffer through which a worker reads them."""
+"""Byte sources, and the buffer through which a worker reads them. Compiled: rebuild after editing."""
 
 from time import perf_counter
 from typing import Any
@@ -27,7 +27,7 @@ class ByteSource:
         raise NotImplementedError
 
     def fetch(self, offset: int, count: int) -> tuple[memoryview, bool]:
-        """What `fill` gives, in memory of its own."""
+        """Like `fill`, but into memory of its own: returns the bytes, and whether the input ends there."""
         pages = Pages(count)
         at_end = self.fill(pages, offset, count)
         return pages.lend(0, count), at_end
@@ -36,7 +36,7 @@ class ByteSource:
         return self.fetch(offset, count)[0]
 
     def advise(self, start: int, stop: int) -> None:
-        """These bytes will probably be read next."""
+        """Hint that these bytes will probably be read next."""
 
     def close(self) -> None:
         pass
@@ -47,7 +47,7 @@ class ByteSource:
         """Return when more may have arrived."""
 
     def forget(self, offset: int) -> None:
-        """Nothing before `offset` will be read again."""
+        """Let go of what lies before `offset`, which will not be read again."""
 
     # For a decoded source.
 
@@ -56,7 +56,7 @@ class ByteSource:
         return offset
 
     def use_threads(self, threads: int) -> None:
-        """This many may decode from now on."""
+        """Decode with this many threads from now on."""
 
     def seek_point_before(self, offset: int) -> SeekPoint | None:
         """The latest seek point that has been passed, up to `offset`. Later calls must not ask for less."""
@@ -116,7 +116,7 @@ class ReadBuffer:
             self.load(start, stop)
 
     def peek(self, start: int, count: int) -> bytes:
-        """Up to `count` bytes; none only at the end."""
+        """Copy up to `count` bytes from `start`; none only at the end."""
         self.load(start, start + count)
         while self.stop <= start and not self.at_end:
             self.source.wait()
@@ -124,7 +124,7 @@ class ReadBuffer:
         return bytes(self.view(start, start + count))
 
     def look_ahead(self, start: int, stop: int, claim_stop: int) -> None:
-        """Bytes [start, stop) are about to be loaded, and probably those up to `claim_stop` after them."""
+        """Advise the source that [start, stop) is about to be loaded, and probably the rest up to `claim_stop`."""
         now = perf_counter()
         if now - self._sample_began > _SPEED_SAMPLE_SECONDS:
             self._advising = self._sample_bytes < (now - self._sample_began) * _UNADVISED_BYTES_PER_SECOND

@@ -51,7 +51,7 @@ def url_without_its_slash(path: str) -> str | None:
 
 
 def is_data(name: str, structured: bool) -> bool:
-    """By one name alone, for a store that has no real folders."""
+    """Whether a file or folder is data, judged by its name alone, for a store that has no real folders."""
     is_litter = name.startswith(".") or name in _LITTER_BESIDE_PARTS or _LITTER.fullmatch(name)
     return not (is_litter or (structured and _PAPERWORK.fullmatch(name)))
 
@@ -78,7 +78,7 @@ class _Search:
         self._has_links = False
 
     def add_folder(self, folder: str, ancestors: tuple[str, ...], into: list[str] | None = None) -> None:
-        """`into` is given inside a folder that is left out."""
+        """Add the files below a folder. Inside one that is left out, they go `into` that list instead."""
         if (real := os.path.realpath(folder)) in ancestors:
             return
         folders, files = [], self.files if into is None else into
@@ -127,7 +127,7 @@ class _Search:
         self.files, self.left_out = list(set(self.files)), list(set(self.left_out) - set(self.files))
 
     def drop_repeats(self) -> None:
-        """A file that symbolic links lead to twice keeps the name that goes through none, or else its first."""
+        """Keep one name of a file that symbolic links lead to twice: the one through no link, or else the first."""
         if not self._has_links:
             return
         folders: dict[str, str] = {}

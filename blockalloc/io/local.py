@@ -1,4 +1,4 @@
-"""Local files: pinned at the start of a scan, then read exactly as they were, or not at all."""
+"""Local files, read exactly as they were when the scan began, or not at all. Compiled: rebuild after editing."""
 
 import contextlib
 import os
@@ -16,6 +16,8 @@ _ADVICE_STEP = 512 << 10  # the kernel loads only about one readahead window for
 
 
 class InputFile(NamedTuple):
+    """A pinned input: what it was like when the scan began."""
+
     path: str  # as the user gave it
     location: str  # absolute
     size: int
@@ -31,7 +33,7 @@ class InputFile(NamedTuple):
 
 
 def status_of(found: os.stat_result) -> tuple[int, int]:
-    """Its ctime, which no edit can hide from, and a digest of what else moves that."""
+    """A file's ctime, which no edit can hide from, and a digest of the attributes that also move it."""
     return found.st_ctime_ns, hash((found.st_mode, found.st_uid, found.st_gid, found.st_nlink))
 
 
@@ -64,7 +66,7 @@ class OpenFile(ByteSource):
 
     @classmethod
     def reopen(cls, file: InputFile, verify: bool = True) -> Self:
-        """Without `verify`, a file whose inode and time are as they were is not compared with its digest."""
+        """Open a pinned file, unless it has changed. Without `verify`, the same inode and time are proof enough."""
         try:
             fd = os.open(file.location, os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:
@@ -119,6 +121,7 @@ class OpenFile(ByteSource):
         os.close(self._fd)
 
     def _check_content(self) -> None:
+        """Raise unless the file's times moved for a harmless reason: an append, a rename or new attributes."""
         file = self.file
         for pause in (0, 0.05):  # the times are set just before what moved them
             time.sleep(pause)

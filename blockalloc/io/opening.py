@@ -5,7 +5,7 @@ from blockalloc.io.local import InputFile, OpenFile
 
 
 def open_input(file: InputFile, buffer: ReadBuffer | None = None, verify: bool = True) -> ByteSource:
-    """It finds whatever has been requested through `buffer`. `verify` is as for OpenFile.reopen."""
+    """Open an input. A remote one reads through the stream of `buffer`; `verify` is as for OpenFile.reopen."""
     if file.remote is None:
         return OpenFile.reopen(file, verify)
     from blockalloc.io.remote.stream import RemoteSource

@@ -39,6 +39,8 @@ def _anonymous_inode(given: Any) -> str | None:
 
 
 class Pipe:
+    """An input that can be opened once."""
+
     def __init__(self, name: str, given: Any) -> None:
         self.name = name
         self.given = given  # an open binary file, a descriptor, or a FIFO's absolute path
@@ -50,7 +52,7 @@ class Pipe:
             raise self._read_already()
 
     def open(self, cancelled: Callable[[], bool]) -> "PipeSource":
-        """Reading and waiting raise once `cancelled()` is true."""
+        """Take the pipe for reading. Reads and waits raise once `cancelled()` is true."""
         if self._inode in _spent_inodes or not self._taken.acquire(blocking=False):
             raise self._read_already()
         given = self.given
@@ -76,7 +78,7 @@ class Pipe:
 
 
 def _foreign_pipe(name: str) -> Pipe:
-    """What another process gets: it cannot read the pipe."""
+    """The copy of a Pipe that another process gets, which cannot be read."""
     pipe = Pipe(name, None)
     pipe._taken.acquire()
     return pipe
@@ -86,7 +88,7 @@ _standard_input: Pipe | None = None  # one for all sources, so that a second sca
 
 
 def pipe_for(given: Any) -> Pipe:
-    """`given` is "-", the path of a pipe, or an open file."""
+    """The Pipe for "-", for the path of a pipe, or for an open file."""
     global _standard_input
     stdin = getattr(sys.stdin, "buffer", sys.stdin)
     if given is stdin or (isinstance(given, str) and given in ("-", "/dev/stdin")):
@@ -107,7 +109,7 @@ def pipe_for(given: Any) -> Pipe:
 
 
 def _take_buffered(file: io.BufferedReader) -> bytes:
-    """What the file has read ahead. The rest comes from its descriptor, where a wait can be cut short."""
+    """Take what the file has read ahead. The rest comes from its descriptor, where a wait can be cut short."""
     blocking = os.get_blocking(fd := file.fileno())
     os.set_blocking(fd, False)
     try:
@@ -117,7 +119,7 @@ def _take_buffered(file: io.BufferedReader) -> bytes:
 
 
 class PipeSource(ByteSource):
-    """Keeps what it has read until told to forget it, so that a format can look at the first bytes twice."""
+    """An open pipe. It keeps what it has read until told to forget it, so a format can see the first bytes twice."""
 
     def __init__(self, name: str, cancelled: Callable[[], bool], fd: int, first: bytes = b"") -> None:
         self.name, self.live = name, True
@@ -169,10 +171,10 @@ class PipeSource(ByteSource):
 
 
 class CopiedSource(PipeSource):
-    """Any object with read(). It may block, so a thread copies it into a real pipe."""
+    """A source for any object with read(). That may block, so a thread copies it into a real pipe."""
 
     def __init__(self, name: str, cancelled: Callable[[], bool], file: Any, done: Callable[[], object] = bool) -> None:
-        """`done` is called after the last read."""
+        """Start copying `file`. `done` is called after the last read."""
         self._done = done
         reading, writing = os.pipe()
         super().__init__(name, cancelled, reading)

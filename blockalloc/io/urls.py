@@ -14,7 +14,7 @@ _SHORTEST_SECRET = 4
 
 
 class Secret(dict[str, Any]):
-    """storage_options."""
+    """A user's storage_options, kept out of reprs and fingerprints."""
 
     def __repr__(self) -> str:
         return "{...}"
@@ -40,17 +40,17 @@ def is_web(url: str) -> bool:
 
 
 def may_misplace_password(url: str) -> bool:
-    """Whether what a parser takes for its port, path or query could be part of a password."""
+    """Whether what a parser takes for a URL's port, path or query could be part of a password."""
     return any(re.search("[/?#]", user) for user in _LOOSE_USER.findall(url))
 
 
 def redact(url: str) -> str:
-    """For a message: its name, without anything that even may be a password."""
+    """A URL's name for a message, without anything that even may be a password."""
     return name_of(_LOOSE_USER.sub("\0", url)).replace("\0", "...@") if may_misplace_password(url) else name_of(url)
 
 
 def name_of(url: str) -> str:
-    """Without its user, password and query, and under its scheme's usual name. In S3, a ? is part of the key.
+    """A URL without its user, password and query, and under its scheme's usual name. In S3, a ? is part of the key.
 
     Only for a URL that its server has accepted, which shows that its parts are where they seem to be.
     """

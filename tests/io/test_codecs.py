@@ -187,7 +187,7 @@ def spoil(path, start, stop):
 
 
 @pytest.mark.parametrize("name", WITH_ENTRY_POINTS)
-def test_resume_starts_at_an_entry_point(make, tmp_path, name):
+def test_resume_starts_at_a_seek_point(make, tmp_path, name):
     path, options = make(packed(name)), {"checkpoint": tmp_path / "state", "checkpoint_key": 1, "batch_bytes": 50_000}
     with pytest.raises(ZeroDivisionError):
         ba.lines(path).reduce(lambda b: checksums(b) if b.start < 2_800_000 else 1 / 0, ba.merge, workers=0, **options)

@@ -1,5 +1,6 @@
 """URLs: over HTTP with faults, and in a real S3 server."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -9,11 +10,14 @@ import pathlib
 import pickle
 import traceback
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import blockalloc as ba
+from blockalloc.io.listing.inputs import Inputs
+from blockalloc.io.opening import open_input
 
 from packings import unpack
 from servers import WebServer
@@ -257,3 +261,11 @@ def test_an_upload_that_fails_is_finished_by_the_rerun(s3, make, tmp_path, monke
         patch.setattr(type(fs), "_put_file", refusing)
         save()
     assert sum(save().values()) == sum(len(data) // 8 for data in fs.cat("data/again/*").values()) == 100
+
+
+def test_threads_may_read_one_object_at_scattered_offsets(web):
+    web.delay, offsets = 0.02, range(0, len(DATA), 200_000)
+    (file,) = Inputs(web.put("/a", DATA)).pin_remote().values()
+    with contextlib.closing(open_input(file)) as source, ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(lambda offset: bytes(source.read(offset, 100)), offsets))
+    assert found == [DATA[offset : offset + 100] for offset in offsets]

@@ -12,7 +12,7 @@ ABANDONED = 1 << 16  # as a failure code: an exception ended an appender's `with
 
 
 class ExtentWriter:
-    """Writes each buffer to an extent of its own. Any failure is recorded where the committer will see it."""
+    """Writes each buffer to an extent of its own. Any failure is recorded where the ParallelWriter will see it."""
 
     def __init__(self, extents: Extents, path: str, target: str, flush_after: int) -> None:
         if not extents.enter():

@@ -1,4 +1,4 @@
-"""ParallelWriter."""
+"""ParallelWriter: one file that many processes append to, published whole."""
 
 import os
 import weakref
@@ -56,7 +56,7 @@ class ParallelWriter:
                 self._release()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy can append, but only the original publishes."""
+        """The state of a copy, which can append; only the original publishes."""
         return vars(self) | {"_staged": None, "_release": None}
 
     def _extents(self) -> Extents:

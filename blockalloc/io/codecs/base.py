@@ -11,7 +11,7 @@ Mark = tuple[int, ...]  # a stored offset, then whatever else the codec needs to
 
 
 class Decompressor(Protocol):
-    """The standard library's interface, for one member."""
+    """A decompressor of one member, with the standard library's interface."""
 
     @property
     def eof(self) -> bool: ...
@@ -21,7 +21,7 @@ class Decompressor(Protocol):
 
 
 class Piece(NamedTuple):
-    """Some of a file that any thread can decode by itself."""
+    """A stretch of a compressed file that any thread can decode by itself."""
 
     members: Iterable[Bytes | None]  # whole members, which the codec may have made up around a block
     end: Mark
@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
 
 class Codec:
-    """Every scan of text loads every codec's module, so each imports its library only when it is used."""
+    """A compression format. Every scan of text loads them all, so each imports its library only when it is used."""
 
     name: str
     signatures: tuple[bytes, ...]  # a file begins with one of these
@@ -43,7 +43,7 @@ class Codec:
         raise NotImplementedError
 
     def compressor(self) -> Callable[[Bytes], bytes]:
-        """What turns data into one member, at the level that the format's own program uses. It is for one thread."""
+        """A function, for one thread, that turns data into one member at the level of the format's own program."""
         raise NotImplementedError
 
     # The rest is optional.

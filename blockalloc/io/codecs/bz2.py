@@ -30,7 +30,7 @@ class Bz2(Codec):
         return bz2.compress
 
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece | None]:
-        """Each block becomes a stream of its own, so that libbz2 checks it as usual.
+        """Make each block a stream of its own, so that libbz2 checks it as usual.
 
         A mark inside a stream is a block's byte and bit, the stream's level, and the CRC of its blocks so far.
         """

@@ -15,7 +15,7 @@ from blockalloc.io.pages import Pages
 
 
 class _Filter(ByteSource):
-    """The bytes that another source's give. Going back means starting again."""
+    """A source whose bytes are worked out from another's, in order. Going back means starting again."""
 
     def __init__(self, stored: ByteSource) -> None:
         self.name, self.live = stored.name, stored.live
@@ -52,7 +52,7 @@ class _Filter(ByteSource):
         self._stored.close()
 
     def _start(self, wanted: int) -> Generator[Output, None, None]:
-        """Output from offset `wanted` or before."""
+        """Begin to give output, from offset `wanted` or before."""
         raise NotImplementedError
 
     def _has_shortcut(self, wanted: int) -> bool:
@@ -64,7 +64,7 @@ class _Filter(ByteSource):
 
 
 class DecompressedSource(_Filter):
-    """With `whole`, it is going to be read far, so it looks for pieces that can be decoded side by side."""
+    """A source's decompressed bytes. With `whole` it will be read far, so it looks for pieces to decode in threads."""
 
     def __init__(self, stored: ByteSource, codec: Codec, whole: bool, notices: Notices) -> None:
         super().__init__(stored)
@@ -105,6 +105,8 @@ class DecompressedSource(_Filter):
 
 
 class TranscodedSource(_Filter):
+    """A source's text, converted to UTF-8."""
+
     def __init__(self, stored: ByteSource, encoding: str, errors: str) -> None:
         super().__init__(stored)
         self._encoding, self._errors = encoding, errors

@@ -35,6 +35,8 @@ _PADDING = "taken for padding; check that it was copied whole"
 
 
 class Decoder:
+    """Decodes one file, notes its seek points, and judges whatever lies between and after its members."""
+
     def __init__(self, stored: ByteSource, codec: Codec, splitting: bool, notices: Notices) -> None:
         self.threads = 1
         self.wanted = 0  # output before this offset may be left out
@@ -51,7 +53,7 @@ class Decoder:
         self._pool_size = 0
 
     def outputs(self, seek_point: SeekPoint | None, seek_points: deque[SeekPoint]) -> Generator[Output, None, None]:
-        """From `seek_point`, or from the start. The seek points that it passes are added to `seek_points`."""
+        """Decode from `seek_point`, or from the start. The seek points that it passes are added to `seek_points`."""
         self._offset, self.stored_offset, *state = seek_point or (0, 0)
         self._seek_points, self._last_byte = seek_points, b"\n"
         self._members = int(seek_point is not None)
@@ -91,7 +93,7 @@ class Decoder:
         return (yield from self._pass_trailing_bytes(feed))
 
     def _doubt_gap(self, start: int, zeros: int) -> None:
-        """Zeros between members are one that was wiped, unless the format allows them."""
+        """Refuse zeros between members as a member that was wiped, unless the format allows them."""
         name, unit = self._stored.name, self._codec.padding_unit
         if not unit or zeros % unit:
             raise self._codec.corrupt(name, f"{zeros} zeros at byte {start}, where a member should be")
@@ -99,7 +101,7 @@ class Decoder:
             self._notice("zeros", f"has {zeros} zeros at byte {start}, {_PADDING}")
 
     def _doubt_zeros(self, start: int, zeros: int) -> None:
-        """They are padding, or what an interrupted copy left of the later members."""
+        """Judge zeros at the end: they are padding, or what an interrupted copy left of the later members."""
         if self._last_byte != b"\n" and self._members > 1:
             cause = f"it stops in the middle of a line at byte {start}, and the other {zeros} bytes are zeros"
             raise self._codec.corrupt(self._stored.name, cause)
@@ -107,7 +109,7 @@ class Decoder:
             self._notice("zeros", f"ends with {zeros} zeros, {_PADDING}")
 
     def _pass_trailing_bytes(self, feed: Feed) -> Generator[None, None, bytes]:
-        """Text or a few bytes may have been added by a transfer. Anything else may be what is left of a member."""
+        """Pass over text or a few bytes, which a transfer may have added. Anything else may be a damaged member."""
         start, rest = feed.offset, b""
         while len(rest) <= _MAX_TRAILING_BYTES and ((data := feed.peek(_STEP_BYTES)) is None or data):
             if data is None:
@@ -140,7 +142,7 @@ class Decoder:
         self._notices.setdefault(kind, f"{self._stored.name} {complaint}")
 
     def _decode_pieces(self, mark: Mark) -> Generator[Output, None, Mark]:
-        """Returns where the codec gave up."""
+        """Decode the pieces that the codec finds from `mark` on, and return where it gave up."""
         pieces, more = self._codec.split(self._stored, mark), True
         ahead: deque[_Decoding] = deque()
         current = None
@@ -170,7 +172,7 @@ class Decoder:
         return mark
 
     def _look_ahead(self, pieces: Iterator[Piece | None], ahead: "deque[_Decoding]") -> bool:
-        """False once there are no more."""
+        """Put enough pieces in `ahead` to keep the threads busy. False once there are no more."""
         wanted = 1 if self.threads == 1 else self.threads + 2
         while len(ahead) < wanted and sum(decoding.allowance for decoding in ahead) < _ALL_AHEAD_BYTES:
             try:
@@ -186,7 +188,7 @@ class Decoder:
         return True
 
     def _share_out(self, decodings: "list[_Decoding]") -> None:
-        """They queue up, so that a thread which finishes one finds the next without waiting for the reader."""
+        """Queue them all for the threads, so that each finds its next piece without waiting for the reader."""
         from concurrent.futures import ThreadPoolExecutor
 
         if self._pool is None or self._pool_size != self.threads:
@@ -208,7 +210,7 @@ class Decoder:
         return self._offset - len(output), output
 
     def _passed(self, mark: Mark) -> None:
-        """All before `mark` has been checked."""
+        """Note that all before `mark` has been checked, which may make it a seek point."""
         self.stored_offset, seek_points = mark[0], self._seek_points
         self._members += len(mark) == 1
         if self._offset - (seek_points[-1][0] if seek_points else 0) >= _SEEK_POINT_SPACING:
@@ -223,7 +225,7 @@ def _raising(error: Exception) -> Iterator[bytes]:
 
 
 class _Decoding:
-    """One piece. A thread may decode its beginning, or all of it, before the reader gets there."""
+    """The decoding of one piece. A thread may decode its beginning, or all of it, before the reader gets there."""
 
     def __init__(self, codec: Codec, piece: Piece, path: str) -> None:
         self.piece = piece

@@ -36,9 +36,9 @@ def _library() -> tuple[Callable[[], Any], Callable[[Any], bytes] | None, Any]:
 
 
 class _WholeHeader:
-    """ISA-L loses its place in a header with optional fields that comes in two calls, so it gets it in one.
+    """ISA-L's decompressor, given each header in one call: it loses its place in optional fields that come in two.
 
-    It also ignores the reserved flags, which may announce a field that it does not know (RFC 1952, 2.3.1.2).
+    ISA-L also ignores the reserved flags, which may announce a field that it does not know (RFC 1952, 2.3.1.2).
     """
 
     def __init__(self, inner: Any, error: Any) -> None:
@@ -61,7 +61,7 @@ class _WholeHeader:
 
 
 def _holds_header(data: bytes) -> bool:
-    """RFC 1952, 2.3."""
+    """Whether `data` holds a member's whole header (RFC 1952, 2.3)."""
     flags, end = int.from_bytes(data[3:4]), 10
     if flags & 4:  # extra fields
         end += 2 + int.from_bytes(data[10:12], "little")
@@ -122,7 +122,7 @@ class Gzip(Codec):
             yield Piece([data[:end]], (offset,), decoded, several=True)
 
     def decode_at_once(self, piece: Piece, path: str) -> bytes | None:
-        """Members of 64 KiB are too short to release the GIL for each."""
+        """Decode all its members in one call, since those of 64 KiB are too short to release the GIL for each."""
         _, decompress, error = _library()
         try:
             return decompress(*piece.members) if decompress else None

@@ -29,7 +29,7 @@ class Feed:
         self._pending = memoryview(b"")
 
     def peek(self, limit: int) -> memoryview | None:
-        """Empty at the end."""
+        """Up to `limit` of the next bytes; empty at the end."""
         if not self._pending:
             if (piece := next(self._pieces, b"")) is None:
                 return None
@@ -44,7 +44,7 @@ class Feed:
 
 
 def decode_member(codec: Codec, feed: Feed, path: str, step: int) -> Iterator[bytes | None]:
-    """At most `step` bytes at a time, however well they were compressed.
+    """Decode one member, at most `step` bytes at a time, however well they were compressed.
 
     Not bz2.open or lzma.open, which take a damaged later member for the end.
     """

@@ -46,7 +46,7 @@ class Xz(Codec):
         return compress
 
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece]:
-        """Each block becomes a stream of its own, so that liblzma checks it and its sizes as usual.
+        """Make each block a stream of its own, so that liblzma checks it and its sizes as usual.
 
         A mark inside a stream is a block's offset, the stream's, and how many of its blocks are done.
         """
@@ -66,7 +66,7 @@ class Xz(Codec):
 
 
 def _find_streams(stored: ByteSource) -> dict[int, _Stream]:
-    """By offset: the streams, found backwards from the end (the .xz format, sections 2 and 4).
+    """The file's streams by offset, found backwards from the end (the .xz format, sections 2 and 4).
 
     Any doubt ends the search, and leaves it to liblzma to say what is wrong.
     """
@@ -116,7 +116,7 @@ def _with_crc(data: bytes, before: bool = False) -> bytes:
 
 
 def _numbers(data: bytes) -> Iterator[int]:
-    """Seven bits to a byte, lowest first."""
+    """Decode integers that have seven bits to a byte, lowest first."""
     value = shift = 0
     for byte in data:
         value, shift = value | (byte & 127) << shift, shift + 7

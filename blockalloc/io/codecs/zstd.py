@@ -56,7 +56,7 @@ class Zstd(Codec):
 
 
 def _short_frames(stored: ByteSource, offset: int) -> Piece | None:
-    """As many as one read holds."""
+    """A piece of as many whole frames as one read holds."""
     zstd, data, end = _library(), stored.read(offset, _READ_BYTES), 0
     decoded, known, frames = 0, True, 0
     while decoded < _PIECE_BYTES:
@@ -71,7 +71,7 @@ def _short_frames(stored: ByteSource, offset: int) -> Piece | None:
 
 
 def _long_frame(stored: ByteSource, offset: int) -> Piece | None:
-    """One frame, whose end is found by hopping from each block's header to the next (RFC 8878, 3.1.1)."""
+    """A piece of one frame, whose end is found by hopping from each block's header to the next (RFC 8878, 3.1.1)."""
     zstd, header = _library(), stored.read(start := offset, _MAX_HEADER_BYTES)
     if bytes(header[:4]) in Zstd.signatures[1:]:  # pzstd puts a skippable frame before each
         header = stored.read(start := offset + 8 + int.from_bytes(header[4:8], "little"), _MAX_HEADER_BYTES)

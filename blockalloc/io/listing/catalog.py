@@ -20,7 +20,7 @@ _EPOCH_SHIFT = 1 << 63  # a time or a digest may be negative
 
 
 class Catalog:
-    """Made with one stat for each file. Pipes have size 0 here, and are never asked for."""
+    """Every input's InputFile, packed in arrays, from one stat each. Pipes have size 0, and are never asked for."""
 
     def __init__(self, inputs: Inputs) -> None:
         self._paths, self._folder, self._resolved = inputs.paths, inputs.folder, inputs.resolved
@@ -88,7 +88,7 @@ class Catalog:
 
 
 class _PagedCatalog(Catalog):
-    """A worker's copy."""
+    """A worker's copy of a Catalog, which loads one page of it at a time."""
 
     _pages: tuple[SharedFile, list[int]]
     _loaded: tuple[Any, ...] = (-1,)

@@ -33,7 +33,7 @@ class Inputs:
     """Files and pipes, in order. Globs and folders expand in sorted order. There may be millions."""
 
     def __init__(self, paths: Paths, structured: bool = False, storage_options: StorageOptions = None) -> None:
-        """For a `structured` format, a README in a folder is not data."""
+        """List the inputs. For a `structured` format, a README in a folder is not data."""
         if not isinstance(storage_options, Mapping | None):
             raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
         self.storage_options = Secret(storage_options or {})
@@ -73,7 +73,7 @@ class Inputs:
         return pin_all(self.remote)
 
     def pinned(self) -> "Inputs":
-        """For one scan: a copy that asks about its objects only once."""
+        """A copy for one scan, which asks about its remote objects only once."""
         if self._pinned is not None or not self.remote:
             return self
         inputs = copy.copy(self)
@@ -89,7 +89,7 @@ class Inputs:
         return next(filter(None, pairs), None)
 
     def unfiltered(self) -> "Inputs | None":
-        """With all that was left out of folders and globs; None if nothing was."""
+        """A copy that includes all that was left out of folders and globs; None if nothing was."""
         if not any(left_out for _, left_out in self._listings):
             return None
         inputs = copy.copy(self)
@@ -120,7 +120,7 @@ class Inputs:
         return inputs
 
     def was_listed(self, index: int) -> bool:
-        """Whether a folder or a glob gave it."""
+        """Whether a folder or a glob gave that input."""
         return any(index in place for place, _ in self._listings)
 
     def _add(self, given: Any) -> None:
@@ -194,7 +194,7 @@ def locate(path: str, folder: str, resolved: dict[str, str]) -> str:
 
 
 def _mode_of(path: str) -> int | None:
-    """None if nothing has that name. A file may really be named a[1].log, or -."""
+    """The path's st_mode; None if nothing has that name. A file may really be named a[1].log, or -."""
     try:
         return os.stat(path).st_mode
     except (OSError, ValueError):

@@ -26,7 +26,7 @@ def take_shard(inputs: Inputs) -> Inputs:
 
 
 class _Cuts:
-    """A cut may fall anywhere but inside a compressed file."""
+    """Where files laid end to end may be cut: anywhere but inside a compressed one."""
 
     def __init__(self, sizes: list[int], whole: list[bool]) -> None:
         self.edges = list(itertools.accumulate(sizes, initial=0))

@@ -12,7 +12,7 @@ from blockalloc.io.remote.requests import submit, wait
 
 
 class Download(Pipe):
-    """To a scan it is a pipe, but each scan fetches it again."""
+    """A remote object that a scan reads as a pipe. Each scan fetches it again."""
 
     def __init__(self, remote: RemoteObject) -> None:
         super().__init__(remote.name, None)
@@ -39,7 +39,7 @@ class _Body:
 
 
 class _WebBody:
-    """After a dropped connection it starts again, and passes over what it has given."""
+    """An HTTP body as a file. After a dropped connection it starts again, and passes over what it has given."""
 
     def __init__(self, remote: WebObject) -> None:
         self._remote = remote

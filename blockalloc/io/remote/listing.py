@@ -21,7 +21,7 @@ _AT_ONCE = 16
 
 
 class RemoteListing:
-    """It pickles."""
+    """One URL, which may be a glob or a folder, and the means to list it again. It pickles."""
 
     def __init__(self, url: str, options: Secret, structured: bool) -> None:
         self._store = Store(url, options)
@@ -29,7 +29,7 @@ class RemoteListing:
         self._structured = structured
 
     def pin(self) -> dict[str, InputFile]:
-        """By key, in order: the objects as they are now."""
+        """The objects as they are now, by key and in order."""
         found = self._web_objects() if is_web(self._name) else self._objects()
         if not found:
             raise FileNotFoundError(errno.ENOENT, "No object has this name, matches it or lies below it", self._shown)
@@ -73,7 +73,7 @@ class RemoteListing:
         return {name: found[name] for name in self._data_among(found)}
 
     def _below_marker(self, details: dict[str, Any]) -> dict[str, Any]:
-        """In an object store, some tools mark a folder with an empty object of its name."""
+        """The objects below an empty one, with which some tools mark a folder of that name."""
         key, found = self._store.key, {}
         if details.get("size") == 0 and self._store.fs.async_impl:
             with contextlib.suppress(PermissionError):  # it may be allowed only to read
@@ -108,7 +108,7 @@ class RemoteListing:
         return list(found)
 
     def _linked_from(self, folder: str, depth: int) -> Iterator[str]:
-        """It goes `depth` folders down; all the way if that is negative."""
+        """The files that a folder's page links to, `depth` folders down; all the way if that is negative."""
         page = WebObject(self._store, folder, name_of(folder), -1, "")
         for key in wait(self._store.submit(page.index, page.name)):
             if not key.endswith("/"):
@@ -118,7 +118,7 @@ class RemoteListing:
 
 
 def _matches(pattern: re.Pattern[str], key: str, of_folders: bool) -> bool:
-    """It, or a folder above it."""
+    """Whether the pattern matches the key, or a folder above it."""
     names = key.split("/")
     return any(pattern.match("/".join(names[:depth])) for depth in range(len(names) - of_folders, 0, -1))
 

@@ -27,14 +27,14 @@ def version_of(details: Mapping[str, Any]) -> str:
 
 
 class RemoteObject:
-    """Of any file system. Its version is looked up again after each range."""
+    """One version of an object in any file system. The version is looked up again after each range."""
 
     head_digest = 0  # of its first bytes, if it has no version to tell it from another
     is_page = False  # it is HTML, by its stated type and its first bytes
 
     def __init__(self, store: Store, key: str, name: str, size: int, version: str) -> None:
-        """`size` is negative if it cannot be read in ranges."""
-        self.store, self.key, self.name, self.size, self.version = store, key, name, size, version
+        self.store, self.key, self.name, self.version = store, key, name, version
+        self.size = size  # negative if it cannot be read in ranges
 
     def __repr__(self) -> str:
         return f"<RemoteObject {self.name!r}>"
@@ -77,6 +77,8 @@ class RemoteObject:
 
 
 class S3Object(RemoteObject):
+    """An object in S3, where each request names the version that it wants."""
+
     async def _read(self, start: int, stop: int) -> bytes:
         bucket, key, version_id = (fs := self.store.fs).split_path(self.key)
         conditions = {"IfMatch": f'"{self.version}"'} if self.version else {}
@@ -94,9 +96,11 @@ class S3Object(RemoteObject):
 
 
 class WebObject(RemoteObject):
+    """An object over HTTP, where each response says which version it is of."""
+
     @contextlib.asynccontextmanager
     async def get(self, headers: dict[str, str], decoded: bool = False) -> AsyncIterator[Any]:
-        """Unless `decoded`, its stored bytes, whatever Content-Encoding it has."""
+        """Make a GET request. Unless `decoded`, the body is the stored bytes, whatever its Content-Encoding."""
         import aiohttp
         from yarl import URL
 
@@ -159,7 +163,7 @@ class WebObject(RemoteObject):
 
 
 def _is_markup(head: bytes) -> bool:
-    """Scripts often serve data as text/html, since that is their default."""
+    """Whether it really begins as HTML does. Scripts often serve data as text/html, since that is their default."""
     return head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<")
 
 
@@ -168,6 +172,6 @@ def web_version(response: Any) -> str:
 
 
 def _content_range(header: str) -> tuple[int, int]:
-    """The first offset, and the object's size; each is -1 if it is not stated."""
+    """A Content-Range's first offset, and the object's size; each is -1 if it is not stated."""
     found = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(?:(\d+)|\*)", header.strip())
     return (int(found[1] or -1), int(found[2] or -1)) if found else (-1, -1)

@@ -94,12 +94,12 @@ class Store:
         return self._open()[2]
 
     def submit(self, request: Callable[[], Awaitable[Result]], name: str) -> Future[Result]:
-        """`name` is for errors."""
+        """Start a request, which is tried again after a passing fault. `name` is for errors."""
         self._open()  # in this thread, since fsspec's may not wait for itself
         return submit(self._persist(request, name))
 
     def call(self, function: Callable[[], Result], name: str) -> Result:
-        """For what a file system offers only as a blocking call."""
+        """Like `submit`, for what a file system offers only as a blocking call; it waits for the result."""
         return wait(self.submit(lambda: self.run(function), name))
 
     async def run(self, function: Callable[[], Result]) -> Result:
@@ -108,7 +108,7 @@ class Store:
         return await asyncio.get_running_loop().run_in_executor(threads, function)
 
     def find(self, folder: str, stem: str = "") -> dict[str, Any]:
-        """The details of all files below it, or at least of those that begin with `stem`. Use it inside `call`.
+        """The details of all files below `folder`, or at least of those that begin with `stem`. Use it inside `call`.
 
         Not glob, which leaves out whatever it failed to list.
         """
@@ -173,7 +173,7 @@ class Store:
 
 
 def _is_thread_safe(url: str) -> bool:
-    """An asynchronous file system is, since all its work is done on one loop; unless it wraps another."""
+    """Whether its file system is asynchronous, and so does all its work on one loop, and wraps no other."""
     scheme = url.partition("://")[0]
     wraps = "::" in url or scheme in ("dir", "reference", "asyncwrapper")
     return scheme in _UNCHAINED or (not wraps and fsspec.get_filesystem_class(scheme).async_impl)

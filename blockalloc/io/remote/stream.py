@@ -1,7 +1,7 @@
 """The read-ahead for remote objects, after PostgreSQL's read stream."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ _REQUEST_BYTES = 16 << 20  # at most
 _SHORT_REQUEST_BYTES = 8 << 20  # up to this size, one at a time
 _IN_FLIGHT = 4
 _MARGIN_BYTES = 4 << 10  # around a span, for finding its first record and finishing its last
-_CLAIMED, _GUESSED = 0, 1  # why a range was requested
+_CLAIMED, _GUESSED = 0, 1  # the feeds, in the order in which their ranges are preferred
 
 
 @dataclass(eq=False)
@@ -82,16 +82,15 @@ class ReadStream:
     def keep_only(self, spans: Iterable[tuple[int, int, int]]) -> None:
         """Drop what was fetched for claimed spans, unless it is near one of these."""
         near = [(part, start - _MARGIN_BYTES, stop) for part, start, stop in spans]
-        self._evict(
-            _CLAIMED, lambda old: not any(part == old.part and a < old.stop and old.start < b for part, a, b in near)
-        )
+        for old in self._ranges(_CLAIMED):
+            if not any(part == old.part and start < old.stop and old.start < stop for part, start, stop in near):
+                self._evict([old])
 
     def read(self, remote: RemoteObject, start: int, stop: int, least: int) -> memoryview:
         """As much of [start, stop) as one range holds. If none does, at least `least` bytes are requested."""
         with self._lock:
-            held = (found for feed in (_CLAIMED, _GUESSED) for found in self._ranges(feed))
-            found = next((found for found in held if found.holds(remote, start)), None)
-            found = found or self.guess(remote, start, stop, least)
+            held = [found for found in self._window if found.holds(remote, start)]
+            found = min(held, key=lambda found: found.feed) if held else self.guess(remote, start, stop, least)
             found.taken = True
             if found.feed == _GUESSED and self._onwards:
                 self._guess_onwards(found)
@@ -101,6 +100,7 @@ class ReadStream:
 
     def guess(self, remote: RemoteObject, start: int, stop: int, least: int) -> _Range:
         """Start fetching bytes that nobody foresaw, and more of them the longer reads have gone in that direction."""
+        self._evict(self._ranges(_GUESSED)[:-2])
         guesses = self._ranges(_GUESSED)
         onwards = bool(guesses) and start == guesses[-1].stop
         backwards = bool(guesses) and start < guesses[-1].start <= stop
@@ -112,22 +112,19 @@ class ReadStream:
             stop = max(stop, start + size)
         self._onwards = onwards and self._streak >= _STREAK_BYTES
         self._distances[_GUESSED] = max(self._distances[_GUESSED], self._streak * self._onwards)
-        self._evict(_GUESSED, lambda old: old in guesses[:-2])
         return self._fetch(remote, start, stop, _GUESSED)
 
     def forget_guesses(self) -> None:
-        self._evict(_GUESSED, lambda old: True)
+        self._evict(self._ranges(_GUESSED))
         self._distances[_GUESSED] = 0
 
     def close(self) -> None:
-        self.keep_only([])
-        self.forget_guesses()
+        self._evict(self._window)
 
     def _guess_onwards(self, current: _Range) -> None:
-        guesses, remote = self._ranges(_GUESSED), current.remote
-        passed = [old for old in guesses if old.stop <= current.start]
-        self._evict(_GUESSED, lambda old: old in passed[:-2])  # a decoder reads a little way back
-        start = guesses[-1].stop
+        # Two are kept behind the reader, since a decoder reads a little way back.
+        self._evict([old for old in self._ranges(_GUESSED) if old.stop <= current.start][:-2])
+        remote, start = current.remote, self._ranges(_GUESSED)[-1].stop
         while start < remote.size and self.has_room(start - current.stop, _GUESSED):
             start = self._fetch(remote, start, start + self._request_bytes(_GUESSED), _GUESSED).stop
 
@@ -145,10 +142,10 @@ class ReadStream:
             self._window.append(_Range(remote, start, stop, remote.fetch(start, stop), feed, part))
             return self._window[-1]
 
-    def _evict(self, feed: int, is_stale: Callable[[_Range], bool]) -> None:
+    def _evict(self, ranges: list[_Range]) -> None:
         with self._lock:
-            for old in filter(is_stale, self._ranges(feed)):
-                self._window.remove(old)
+            self._window = [found for found in self._window if found not in ranges]
+            for old in ranges:
                 if not old.taken:
                     old.data.cancel()
 

@@ -14,13 +14,13 @@ from yarl import URL
 
 class _Request(ClientRequest):
     def __init__(self, method: str, url: URL, **rest: Any) -> None:
-        """Quotes only what cannot be sent at all, such as a space in a redirect."""
+        """Make a request that quotes only what cannot be sent at all, such as a space in a redirect."""
         sendable = quote(str(url), string.punctuation, errors="surrogateescape")
         super().__init__(method, url if sendable == str(url) else URL(sendable, encoded=True), **rest)
 
 
 def with_exact_redirects(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A signature may cover a URL's very spelling."""
+    """Add the options to follow redirects exactly as they are spelt, since a signature may cover the spelling."""
     exact = {"requote_redirect_url": False, "request_class": _Request}
     return {**options, "client_kwargs": exact | (options.get("client_kwargs") or {})}
 
@@ -42,7 +42,7 @@ class _Links(HTMLParser):
 
 
 def names_in_index(page: str, folder: str, landed: str) -> list[str]:
-    """What it links to below `folder`, each once, relative to that. `landed` is its URL after any redirects."""
+    """What a page links to below `folder`, each once and relative to it. `landed` is its URL after any redirects."""
     (links := _Links(landed)).feed(page)
     links.close()
     roots, names = [_steps(urljoin(url, "."))[:-1] for url in (folder, landed)], dict[str, str]()
@@ -56,6 +56,6 @@ def names_in_index(page: str, folder: str, landed: str) -> list[str]:
 
 
 def _steps(url: str) -> list[str]:
-    """Its host, then the names in its path: the same for every spelling."""
+    """A URL's host, then the names in its path: the same for every spelling."""
     parts = urlsplit(url)
     return [parts.netloc.rpartition("@")[2].lower(), *map(unquote, parts.path.split("/"))]

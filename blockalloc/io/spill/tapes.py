@@ -145,7 +145,7 @@ class Tape(io.BufferedIOBase):
         return bytes(self._rewound().loaded[:512])
 
     def close(self) -> None:
-        """As in PostgreSQL, this frees no blocks: read a tape to its end for that."""
+        """Close the tape. As in PostgreSQL, this frees no blocks: read a tape to its end for that."""
         self._buffer = bytearray()
         self._reader = None
         super().close()

@@ -40,7 +40,7 @@ class StagedFile:
             raise
 
     def publish(self) -> None:
-        """If this fails, do not try again: a second fsync would succeed without the data."""
+        """Sync the file and give it its name. Never retry a failure: a second fsync would succeed without the data."""
         if self._mode is not None:
             with contextlib.suppress(PermissionError):  # file systems without modes
                 os.fchmod(self.fd, self._mode)
@@ -65,7 +65,7 @@ def _remove(lock_path: str, _: int = -1) -> None:
 
 
 def own_prefix(folder: str) -> str:
-    """Of the hidden names whose locks this process is sure to see: those made under this kernel, through this mount."""
+    """The prefix of hidden names whose locks we are sure to see: those made under this kernel, through this mount."""
     return f".blockalloc-{zlib.crc32(b'%s %d' % (_kernel(), os.stat(folder).st_dev)):08x}"
 
 
@@ -150,6 +150,7 @@ def sync_folder(path: str) -> None:
 
 
 def mode_to_keep(target: str) -> int | None:
+    """The permissions of the file that an output will replace, if any. It raises if that is not a regular file."""
     try:
         mode = os.stat(target).st_mode
     except FileNotFoundError:

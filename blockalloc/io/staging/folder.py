@@ -46,7 +46,7 @@ def _kept_prefix(template: Template) -> str:
 
 
 class Staging:
-    """Locked from construction to close(). With a `checkpoint` it has the same name on each try, and is never swept."""
+    """One output's hidden folder, locked until close(). With a `checkpoint` each try finds it, and none sweeps it."""
 
     def __init__(self, template: Template, checkpoint: str | None) -> None:
         self.template = template
@@ -65,7 +65,7 @@ class Staging:
 
     @classmethod
     def abandoned(cls, template: Template) -> Iterator[Self]:
-        """Those of this template that killed runs left with a journal. Any without one are removed."""
+        """The folders of this template that killed runs left with a journal. Any without one are removed."""
         try:
             names, prefix = os.listdir(template.root), re.escape(own_prefix(template.root))
         except OSError:
@@ -95,7 +95,7 @@ class Staging:
             file.write(data)
 
     def cut_back(self, number: int, length: int) -> None:
-        """To what a checkpoint covers."""
+        """Truncate a file to the `length` that a checkpoint covers."""
         if (size := _size(path := self.path(number))) is None or size < length:
             raise FileChangedError(
                 f"the checkpoint counts on {length} bytes of unfinished output in {path}, which is missing or shorter; "
@@ -105,7 +105,7 @@ class Staging:
             os.truncate(path, length)
 
     def token(self, expected: str | None) -> str:
-        """What tells this try's files from those of another job whose checkpoint has the same name."""
+        """Make or check the token that tells these files from another job's whose checkpoint has the same name."""
         if expected is None:
             os.pwrite(self.lock, (token := os.urandom(8).hex()).encode(), 0)
             os.fsync(self.lock)
@@ -120,7 +120,7 @@ class Staging:
         return os.path.exists(f"{self.folder}/LOCK")
 
     def sync(self, numbers: Collection[int]) -> None:
-        """If this fails, do not try again: a second fsync would succeed without the data."""
+        """Make these files durable. Never retry a failure: a second fsync would succeed without the data."""
         paths = list(map(self.path, numbers))
         if len(paths) > _FEW_FILES:
             from concurrent.futures import ThreadPoolExecutor
@@ -145,7 +145,7 @@ class Staging:
 
     @contextlib.contextmanager
     def turn_to_publish(self) -> Iterator[None]:
-        """Two runs that renamed at once would leave a mixture. That is prevented where folders can be locked."""
+        """Lock the output's folder, where that is possible: two runs that renamed at once would leave a mixture."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(PermissionError):
                 stack.callback(os.close, fd := os.open(self.template.root, os.O_RDONLY))
@@ -155,7 +155,7 @@ class Staging:
             yield
 
     def publish(self, entries: list[Entry], journalled: bool) -> None:
-        """The files are synced. Whatever is likely to fail is tried before any has its name."""
+        """Give the files, already synced, their names. Whatever is likely to fail is tried before any has its name."""
         for entry in entries:
             if _size(staged := self.path(entry.number)) != entry.length:
                 raise FileChangedError(f"the unfinished output {staged} was changed or removed; run the scan again")
@@ -190,7 +190,7 @@ class Staging:
                     os.chmod(self.path(entry.number), mode)
 
     def deliver(self, entries: list[Entry]) -> None:
-        """Give their names to those that are still here."""
+        """Rename the files that are still here."""
         folders = set()
         for entry in entries:
             target = self._target(entry)
@@ -232,7 +232,7 @@ class Staging:
         return f"{self.folder}/journal"
 
     def _cancel_other_journals(self) -> None:
-        """What they have yet to rename is older than this output."""
+        """Remove other runs' journals for this template: what they have yet to rename is older than this output."""
         with contextlib.suppress(PermissionError):
             for name in os.listdir(root := self.template.root):
                 if name.startswith(_kept_prefix(self.template)) and name != os.path.basename(self.folder):

@@ -15,7 +15,7 @@ _PRINTED = (int, float, type(None), datetime.date, datetime.time, decimal.Decima
 
 
 class KeyNames(dict[Any, str]):
-    """A name is the key's escaped text. Unless the key is a str, a slash and its type follow: 1 is not "1"."""
+    """A cache of keys' names: the escaped text and, unless the key is a str, a slash and its type, as 1 is not "1"."""
 
     def __missing__(self, key: str) -> str:
         return self._remember(key, _escape(key))

@@ -41,7 +41,7 @@ class Registry(NamedTuple):
 
 
 class Spool:
-    """A worker's side. It lasts until the caller hangs up."""
+    """The worker's side of its spool. It lasts until the caller hangs up."""
 
     def __init__(self, registry: Registry) -> None:
         self._name = os.urandom(_WORD)
@@ -58,7 +58,7 @@ class Spool:
             unless_started.pop_all()
 
     def put(self, pieces: Sequence[Any]) -> Spooled | None:
-        """None if there is no room."""
+        """Copy the pieces into the spool, and return where they are; None if there is no room."""
         return None if (place := self._memory.put(pieces)) < 0 else Spooled(self._name, place)
 
     def _serve(self, connection: socket.socket, registry: Registry) -> None:
@@ -103,7 +103,7 @@ class _Remote:
         self.alive = False
 
     def settle(self, allowed_bytes: int) -> None:
-        """Return once no more than that is unwritten."""
+        """Return once no more than `allowed_bytes` are unwritten."""
         self._hear(0)
         while self._orders and (
             self.unwritten - self._orders[-1].nbytes >= allowed_bytes
@@ -121,7 +121,7 @@ class _Remote:
         return array("q", os.pread(self._file.fd, _WORD, 0))[0] == self._ordered
 
     def close(self) -> None:
-        """Afterwards the worker writes nothing more, unless it is stopped for very long."""
+        """Wait for the worker and hang up. It then writes nothing more, unless it was stopped for very long."""
         with self._connection, contextlib.closing(self._file):
             while self.alive and (self._orders or self._overtaken):
                 with contextlib.suppress(OSError):
@@ -131,6 +131,7 @@ class _Remote:
                 self._connection.shutdown(socket.SHUT_RDWR)  # a forked child may have a copy
 
     def _overtake(self) -> None:
+        """Carry out the oldest order in place of its worker."""
         place, table, nbytes = self._orders[0]
         data = self.read(place, len(table) // 3, nbytes)
         if not self._hear(0) and self._orders:  # else the slot may have been used again during the copy
@@ -174,7 +175,7 @@ def _check(code: int) -> None:
 
 
 class Spools:
-    """The caller's side of them all. After an OSError, only `close` may be called."""
+    """The caller's side of all the spools. After an OSError, only `close` may be called."""
 
     def __init__(self, folder: str, lock: int) -> None:
         self._folder = os.fsencode(folder)
@@ -184,7 +185,7 @@ class Spools:
         self.registry = Registry(SharedFile(theirs.detach()), folder, SharedFile(os.dup(lock)))
 
     def write(self, table: "array[int]", data: Spooled | bytes) -> None:
-        """`table` has a file's number, an offset and a length for each piece. They may not be written yet."""
+        """Have the pieces written, perhaps later. `table` has a file's number, an offset and a length for each."""
         if not isinstance(data, Spooled):
             return _check(write_extents(self._folder, table, data))
         remote = self._remote(data.spool)

@@ -51,7 +51,7 @@ HEADER_BYTES = sizeof(Slot)
 
 @cython.final
 cdef class SpoolMemory:
-    """One thread puts, and another serves."""
+    """The shared memory of one spool. One thread puts, and another serves."""
 
     cdef char *base
     cdef Py_ssize_t size
@@ -68,7 +68,7 @@ cdef class SpoolMemory:
             munmap(self.base, self.size)
 
     def put(self, pieces):
-        """Copy them into the lowest place that is free, so that few pages are ever used. Returns it, or -1."""
+        """Copy the pieces into the lowest free place, so that few pages are ever used. Returns it, or -1."""
         cdef Py_ssize_t table = sizeof(Slot) + len(pieces) * sizeof(Extent), place = ALIGNMENT, index = 0, start, stop
         cdef Py_ssize_t needed = (table + sum(map(len, pieces)) + ALIGNMENT) // ALIGNMENT * ALIGNMENT
         cdef const unsigned char[::1] piece

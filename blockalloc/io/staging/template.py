@@ -26,7 +26,7 @@ class Place(NamedTuple):
 
 
 class Template:
-    """`root` is the real path of the deepest folder that has no field. Names are relative to it."""
+    """An output path with fields. Names are relative to `root`, the real path of the deepest folder without one."""
 
     url: str | None = None  # of that folder, if it is remote; `root` then only holds the unfinished output
 
@@ -50,7 +50,7 @@ class Template:
             raise ValueError(f"after its first field, the output path must name folders and a file, unlike {path!r}")
 
     def __str__(self) -> str:
-        """The same for every spelling of its root."""
+        """The template as text that is the same for every spelling of its root."""
         return self.relative
 
     @property
@@ -58,7 +58,7 @@ class Template:
         return "".join(text + (f"{{{field}:{spec}}}" if field else "") for text, field, spec in self._pieces)
 
     def name(self, place: Place, key_text: str | None = None) -> str:
-        """A key or an input that would make it a name that readers leave out, such as _SUCCESS, is escaped more."""
+        """Fill in the fields, escaping more of any that would give a name that readers leave out, such as _SUCCESS."""
         texts = {"input": place.input, "key": key_text or text_of(place.key)}
         for risky in _RISKY:
             name = self._fill({field: _escaped(risky, text) for field, text in texts.items()} | {"shard": place.shard})
@@ -72,7 +72,7 @@ class Template:
         )
 
     def names(self, places: Sequence[Place], folds_case: bool) -> list[str]:
-        """One for each. Where keys would share a file, all but a str are set apart, in every file of theirs."""
+        """A name for each place. Where keys would share a file, all but a str are set apart, in all their files."""
         apart: set[str] = set()
         while True:
             names = [self.name(place, set_apart(place.key) if place.key in apart else None) for place in places]
@@ -93,7 +93,7 @@ class Template:
         return os.path.join(self.shown_root, name) if self.fields else self.path
 
     def pattern(self) -> re.Pattern[str]:
-        """Matches every name that it can give."""
+        """A regular expression that matches every name that it can give."""
         patterns = {"key": r"[^/.][^/]*", "input": r"[^/].*", None: ""}
         return re.compile(
             "".join(
@@ -159,7 +159,7 @@ def _files_below(root: str, folder: str, depth: int | None, ancestors: tuple[str
 
 
 def input_names(locations: Sequence[str]) -> list[str]:
-    """For {input}: each path below the folder that they have in common, without its suffixes."""
+    """The values of {input}: each path below the folder that they have in common, without its suffixes."""
     paths = [os.path.normpath("/" + location.lstrip("/")) for location in locations]
     common = len(os.path.commonpath(list(map(os.path.dirname, paths))).rstrip("/")) + 1
     names, owners = [_stem(path[common:]) for path in paths], dict[str, int]()
@@ -170,7 +170,7 @@ def input_names(locations: Sequence[str]) -> list[str]:
 
 
 def _stem(path: str) -> str:
-    """Numbers stay, since they tell part.1 from part.2."""
+    """A path without its suffixes. Numbers stay, since they tell part.1 from part.2."""
     stem, suffix = os.path.splitext(os.path.splitext(path)[0] if codec_for_name(path) else path)
     stem = re.sub(r"<(\w+)>$", r"\1", stem)  # a pipe's
     return stem + suffix if re.fullmatch(r"\.\d.*|\..*\d\d", suffix) else stem

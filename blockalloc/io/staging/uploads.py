@@ -20,7 +20,7 @@ class RemoteTemplate(Template):
     url: str
 
     def __init__(self, url: str, literal: bool, options: Secret, folder: str | None) -> None:
-        """The unfinished output goes in `folder`, or else in the temporary one."""
+        """Parse an output URL. The unfinished output goes in `folder`, or else in the temporary one."""
         if is_web(url):
             raise ValueError(f"cannot save to {redact(url)}: HTTP has no way to list or replace objects; try s3://")
         fixed = len(url) if literal else len(url.partition("{")[0])
@@ -47,7 +47,7 @@ class RemoteTemplate(Template):
         return f"{self.store.key.rstrip('/')}/{name}"
 
     def existing(self) -> Iterator[str]:
-        """It is asked before any work, so wrong credentials show then."""
+        """The names that it can give and objects already have. Asked before any work, it exposes wrong credentials."""
         fs, root = self.store.fs, self.key("")
 
         def find() -> list[str]:
@@ -84,6 +84,8 @@ class RemoteTemplate(Template):
 
 
 class UploadStaging(Staging):
+    """A staging folder whose files are published by uploading them."""
+
     template: RemoteTemplate
 
     @contextlib.contextmanager
