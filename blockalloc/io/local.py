@@ -1,4 +1,4 @@
-"""Local files: pinned at the start of a scan, then read exactly as they were, or not at all."""
+"""Local files, read exactly as they were when the scan began, or not at all. Compiled: rebuild after editing."""
 
 import contextlib
 import os
@@ -16,6 +16,8 @@ _ADVICE_STEP = 512 << 10  # the kernel loads only about one readahead window for
 
 
 class InputFile(NamedTuple):
+    """A pinned input: what it was like when the scan began."""
+
     path: str  # as the user gave it
     location: str  # absolute
     size: int
@@ -31,7 +33,7 @@ class InputFile(NamedTuple):
 
 
 def status_of(found: os.stat_result) -> tuple[int, int]:
-    """Its ctime, which no edit can hide from, and a digest of what else moves that."""
+    """A file's ctime, which no edit can hide from, and a digest of the attributes that also move it."""
     return found.st_ctime_ns, hash((found.st_mode, found.st_uid, found.st_gid, found.st_nlink))
 
 
@@ -56,16 +58,15 @@ class OpenFile(ByteSource):
             size = found.st_size
             _check_size(path, fd, size)
             inode = (found.st_dev, found.st_ino)
-            return cls(
-                fd, InputFile(path, location, size, found.st_mtime_ns, _digest(fd, size), inode, status_of(found))
-            )
+            file = InputFile(path, location, size, found.st_mtime_ns, _digest(fd, size), inode, status_of(found))
+            return cls(fd, file)
         except BaseException:
             os.close(fd)
             raise
 
     @classmethod
     def reopen(cls, file: InputFile, verify: bool = True) -> Self:
-        """Without `verify`, a file whose inode and time are as they were is not compared with its digest."""
+        """Open a pinned file, unless it has changed. Without `verify`, the same inode and time are proof enough."""
         try:
             fd = os.open(file.location, os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:
@@ -120,6 +121,7 @@ class OpenFile(ByteSource):
         os.close(self._fd)
 
     def _check_content(self) -> None:
+        """Raise unless the file's times moved for a harmless reason: an append, a rename or new attributes."""
         file = self.file
         for pause in (0, 0.05):  # the times are set just before what moved them
             time.sleep(pause)
@@ -135,9 +137,9 @@ class OpenFile(ByteSource):
 
     def _check_only_appended(self) -> None:
         file = self.file
-        if _size_of(self._fd) == file.size:
+        if os.fstat(self._fd).st_size == file.size:
             time.sleep(0.1)  # an append sets the time just before the size
-        if _size_of(self._fd) <= file.size or _digest(self._fd, file.size) != file.digest:
+        if os.fstat(self._fd).st_size <= file.size or _digest(self._fd, file.size) != file.digest:
             raise _changed(file, "was truncated, rewritten or touched")
 
 
@@ -167,7 +169,7 @@ def pin_digest(file: InputFile) -> int:
 
 
 def _check_size(path: str, fd: int, size: int) -> None:
-    if (size and not os.pread(fd, 1, size - 1)) or (not size and os.pread(fd, 1, 0) and _size_of(fd) == 0):
+    if (size and not os.pread(fd, 1, size - 1)) or (not size and os.pread(fd, 1, 0) and os.fstat(fd).st_size == 0):
         raise FormatError(f"{path} does not have the size it reports, like files in /proc; scan a copy of it")
 
 
@@ -176,10 +178,6 @@ def _was_renamed(file: InputFile, found: os.stat_result) -> bool:
         return not os.path.samestat(os.stat(file.location), found)
     except FileNotFoundError:
         return True
-
-
-def _size_of(fd: int) -> int:
-    return os.fstat(fd).st_size
 
 
 def _digest(fd: int, size: int) -> int:

@@ -31,9 +31,12 @@ _PAGE_BYTES = 4096
 _MAX_TRAILING_BYTES = 64 << 10
 _TEXT_BYTES = b"\0\t\n\r\x1a" + bytes(range(32, 127))
 _SECTOR_BYTES, _MAX_ALIGNING_BYTES = 512, 64 << 10
+_PADDING = "taken for padding; check that it was copied whole"
 
 
 class Decoder:
+    """Decodes one file, notes its seek points, and judges whatever lies between and after its members."""
+
     def __init__(self, stored: ByteSource, codec: Codec, splitting: bool, notices: Notices) -> None:
         self.threads = 1
         self.wanted = 0  # output before this offset may be left out
@@ -50,7 +53,7 @@ class Decoder:
         self._pool_size = 0
 
     def outputs(self, seek_point: SeekPoint | None, seek_points: deque[SeekPoint]) -> Generator[Output, None, None]:
-        """From `seek_point`, or from the start. The seek points that it passes are added to `seek_points`."""
+        """Decode from `seek_point`, or from the start. The seek points that it passes are added to `seek_points`."""
         self._offset, self.stored_offset, *state = seek_point or (0, 0)
         self._seek_points, self._last_byte = seek_points, b"\n"
         self._members = int(seek_point is not None)
@@ -90,28 +93,23 @@ class Decoder:
         return (yield from self._pass_trailing_bytes(feed))
 
     def _doubt_gap(self, start: int, zeros: int) -> None:
-        """Zeros between members are one that was wiped, unless the format allows them."""
+        """Refuse zeros between members as a member that was wiped, unless the format allows them."""
         name, unit = self._stored.name, self._codec.padding_unit
         if not unit or zeros % unit:
             raise self._codec.corrupt(name, f"{zeros} zeros at byte {start}, where a member should be")
         if self._last_byte != b"\n" or zeros >= _MAX_ALIGNING_BYTES:
-            self._notices.setdefault(
-                "zeros", f"{name} has {zeros} zeros at byte {start}, taken for padding; check that it was copied whole"
-            )
+            self._notice("zeros", f"has {zeros} zeros at byte {start}, {_PADDING}")
 
     def _doubt_zeros(self, start: int, zeros: int) -> None:
-        """They are padding, or what an interrupted copy left of the later members."""
+        """Judge zeros at the end: they are padding, or what an interrupted copy left of the later members."""
         if self._last_byte != b"\n" and self._members > 1:
             cause = f"it stops in the middle of a line at byte {start}, and the other {zeros} bytes are zeros"
             raise self._codec.corrupt(self._stored.name, cause)
         if zeros >= _MAX_ALIGNING_BYTES:
-            self._notices.setdefault(
-                "zeros",
-                f"{self._stored.name} ends with {zeros} zeros, taken for padding; check that it was copied whole",
-            )
+            self._notice("zeros", f"ends with {zeros} zeros, {_PADDING}")
 
     def _pass_trailing_bytes(self, feed: Feed) -> Generator[None, None, bytes]:
-        """Text or a few bytes may have been added by a transfer. Anything else may be what is left of a member."""
+        """Pass over text or a few bytes, which a transfer may have added. Anything else may be a damaged member."""
         start, rest = feed.offset, b""
         while len(rest) <= _MAX_TRAILING_BYTES and ((data := feed.peek(_STEP_BYTES)) is None or data):
             if data is None:
@@ -122,9 +120,9 @@ class Decoder:
         few = len(rest.rstrip(b"\0")) < self._codec.smallest_member
         if len(rest) > _MAX_TRAILING_BYTES or not (few or not rest.translate(None, _TEXT_BYTES)):
             raise self._codec.corrupt(self._stored.name, f"no member begins at byte {start}, where the last one ends")
-        self._notices.setdefault(
+        self._notice(
             "trailing bytes",
-            f"{self._stored.name} has {len(rest)} trailing byte(s) after its last {self._codec.name} member, which are "
+            f"has {len(rest)} trailing byte(s) after its last {self._codec.name} member, which are "
             f"ignored: {rest[:40]!r}. Cut it to {start} bytes to be rid of them",
         )
         return b""
@@ -138,12 +136,13 @@ class Decoder:
                 f"{self._stored.name} is truncated: it ends in the middle of a line, and without its format's end "
                 "mark; fetch it again"
             )
-        self._notices.setdefault(
-            "end mark", f"{self._stored.name} lacks its format's end mark, so it may be truncated; check its size"
-        )
+        self._notice("end mark", "lacks its format's end mark, so it may be truncated; check its size")
+
+    def _notice(self, kind: str, complaint: str) -> None:
+        self._notices.setdefault(kind, f"{self._stored.name} {complaint}")
 
     def _decode_pieces(self, mark: Mark) -> Generator[Output, None, Mark]:
-        """Returns where the codec gave up."""
+        """Decode the pieces that the codec finds from `mark` on, and return where it gave up."""
         pieces, more = self._codec.split(self._stored, mark), True
         ahead: deque[_Decoding] = deque()
         current = None
@@ -173,7 +172,7 @@ class Decoder:
         return mark
 
     def _look_ahead(self, pieces: Iterator[Piece | None], ahead: "deque[_Decoding]") -> bool:
-        """False once there are no more."""
+        """Put enough pieces in `ahead` to keep the threads busy. False once there are no more."""
         wanted = 1 if self.threads == 1 else self.threads + 2
         while len(ahead) < wanted and sum(decoding.allowance for decoding in ahead) < _ALL_AHEAD_BYTES:
             try:
@@ -189,7 +188,7 @@ class Decoder:
         return True
 
     def _share_out(self, decodings: "list[_Decoding]") -> None:
-        """They queue up, so that a thread which finishes one finds the next without waiting for the reader."""
+        """Queue them all for the threads, so that each finds its next piece without waiting for the reader."""
         from concurrent.futures import ThreadPoolExecutor
 
         if self._pool is None or self._pool_size != self.threads:
@@ -211,7 +210,7 @@ class Decoder:
         return self._offset - len(output), output
 
     def _passed(self, mark: Mark) -> None:
-        """All before `mark` has been checked."""
+        """Note that all before `mark` has been checked, which may make it a seek point."""
         self.stored_offset, seek_points = mark[0], self._seek_points
         self._members += len(mark) == 1
         if self._offset - (seek_points[-1][0] if seek_points else 0) >= _SEEK_POINT_SPACING:
@@ -226,7 +225,7 @@ def _raising(error: Exception) -> Iterator[bytes]:
 
 
 class _Decoding:
-    """One piece. A thread may decode its beginning, or all of it, before the reader gets there."""
+    """The decoding of one piece. A thread may decode its beginning, or all of it, before the reader gets there."""
 
     def __init__(self, codec: Codec, piece: Piece, path: str) -> None:
         self.piece = piece

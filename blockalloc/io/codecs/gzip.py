@@ -36,22 +36,15 @@ def _library() -> tuple[Callable[[], Any], Callable[[Any], bytes] | None, Any]:
 
 
 class _WholeHeader:
-    """ISA-L loses its place in a header with optional fields that comes in two calls, so it gets it in one.
+    """ISA-L's decompressor, given each header in one call: it loses its place in optional fields that come in two.
 
-    It also ignores the reserved flags, which may announce a field that it does not know (RFC 1952, 2.3.1.2).
+    ISA-L also ignores the reserved flags, which may announce a field that it does not know (RFC 1952, 2.3.1.2).
     """
 
     def __init__(self, inner: Any, error: Any) -> None:
         self._inner, self._error = inner, error
         self._head: bytes | None = b""
-
-    @property
-    def eof(self) -> bool:
-        return bool(self._inner.eof)
-
-    @property
-    def unused_data(self) -> bytes:
-        return bytes(self._inner.unused_data)
+        self.eof, self.unused_data = False, b""
 
     def decompress(self, data: Bytes, max_length: int, /) -> bytes:
         if self._head is not None:
@@ -62,11 +55,13 @@ class _WholeHeader:
                 return b""
             self._head = None
         output: bytes = self._inner.decompress(data, max_length)
+        if self._inner.eof:
+            self.eof, self.unused_data = True, bytes(self._inner.unused_data)
         return output
 
 
 def _holds_header(data: bytes) -> bool:
-    """RFC 1952, 2.3."""
+    """Whether `data` holds a member's whole header (RFC 1952, 2.3)."""
     flags, end = int.from_bytes(data[3:4]), 10
     if flags & 4:  # extra fields
         end += 2 + int.from_bytes(data[10:12], "little")
@@ -127,7 +122,7 @@ class Gzip(Codec):
             yield Piece([data[:end]], (offset,), decoded, several=True)
 
     def decode_at_once(self, piece: Piece, path: str) -> bytes | None:
-        """Members of 64 KiB are too short to release the GIL for each."""
+        """Decode all its members in one call, since those of 64 KiB are too short to release the GIL for each."""
         _, decompress, error = _library()
         try:
             return decompress(*piece.members) if decompress else None

@@ -13,8 +13,6 @@ from fsspec.utils import glob_translate
 from blockalloc.core.errors import FileChangedError
 from blockalloc.io.folders import is_data
 from blockalloc.io.local import InputFile
-from blockalloc.io.pipes import Pipe
-from blockalloc.io.remote.download import Download
 from blockalloc.io.remote.objects import RemoteObject, S3Object, WebObject, version_of
 from blockalloc.io.remote.requests import Store, wait
 from blockalloc.io.urls import Secret, is_web, name_of, redact
@@ -23,7 +21,7 @@ _AT_ONCE = 16
 
 
 class RemoteListing:
-    """It pickles."""
+    """One URL, which may be a glob or a folder, and the means to list it again. It pickles."""
 
     def __init__(self, url: str, options: Secret, structured: bool) -> None:
         self._store = Store(url, options)
@@ -31,14 +29,11 @@ class RemoteListing:
         self._structured = structured
 
     def pin(self) -> dict[str, InputFile]:
-        """By key, in order: the objects as they are now."""
+        """The objects as they are now, by key and in order."""
         found = self._web_objects() if is_web(self._name) else self._objects()
         if not found:
             raise FileNotFoundError(errno.ENOENT, "No object has this name, matches it or lies below it", self._shown)
         return {remote.key: remote.pinned() for remote in found}
-
-    def as_pipe(self, file: InputFile) -> Pipe:
-        return Download(file.remote)
 
     def shares_store_with(self, other: "RemoteListing") -> bool:
         """Whether a key means the same object to both. A host or an archive is an option of the file system."""
@@ -78,7 +73,7 @@ class RemoteListing:
         return {name: found[name] for name in self._data_among(found)}
 
     def _below_marker(self, details: dict[str, Any]) -> dict[str, Any]:
-        """In an object store, some tools mark a folder with an empty object of its name."""
+        """The objects below an empty one, with which some tools mark a folder of that name."""
         key, found = self._store.key, {}
         if details.get("size") == 0 and self._store.fs.async_impl:
             with contextlib.suppress(PermissionError):  # it may be allowed only to read
@@ -86,7 +81,7 @@ class RemoteListing:
         return {name: found[name] for name in self._data_among(found) if name.startswith(key + "/")}
 
     def _data_among(self, keys: Iterable[str]) -> list[str]:
-        """What the pattern spells out is wanted, whatever it is called."""
+        """The keys that are data. What the pattern spells out is wanted, whatever it is called."""
         spelt = [part for part in self._store.key.split("/") if part[:1] not in ("*", "?", "")]
 
         def is_wanted(name: str) -> bool:
@@ -113,7 +108,7 @@ class RemoteListing:
         return list(found)
 
     def _linked_from(self, folder: str, depth: int) -> Iterator[str]:
-        """It goes `depth` folders down; all the way if that is negative."""
+        """The files that a folder's page links to, `depth` folders down; all the way if that is negative."""
         page = WebObject(self._store, folder, name_of(folder), -1, "")
         for key in wait(self._store.submit(page.index, page.name)):
             if not key.endswith("/"):
@@ -123,18 +118,16 @@ class RemoteListing:
 
 
 def _matches(pattern: re.Pattern[str], key: str, of_folders: bool) -> bool:
-    """It, or a folder above it."""
+    """Whether the pattern matches the key, or a folder above it."""
     names = key.split("/")
     return any(pattern.match("/".join(names[:depth])) for depth in range(len(names) - of_folders, 0, -1))
 
 
 def pin_all(remote: dict[str, tuple[RemoteListing, str]]) -> dict[str, InputFile]:
     listings = list(dict.fromkeys(listing for listing, _ in remote.values()))
-    if len(listings) == 1:
-        found = {listings[0]: listings[0].pin()}
-    else:
-        with ThreadPoolExecutor(_AT_ONCE, "blockalloc-listing") as threads:
-            found = dict(zip(listings, threads.map(RemoteListing.pin, listings), strict=True))
+    with ThreadPoolExecutor(_AT_ONCE, "blockalloc-listing") as threads:
+        each = threads.map if len(listings) > 1 else map  # in this thread, Ctrl-C ends a listing at once
+        found = dict(zip(listings, each(RemoteListing.pin, listings), strict=True))
     files = {}
     for name, (listing, key) in remote.items():
         if key not in found[listing]:
