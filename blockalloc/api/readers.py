@@ -1,7 +1,7 @@
 """The functions that make a Source: lines(), csv(), jsonl(), records(), npy() and blocks()."""
 
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from blockalloc.api.source import Source
 from blockalloc.formats.binary.format import BlocksFormat, NpyFormat, RecordsFormat
@@ -11,31 +11,30 @@ from blockalloc.io.listing.inputs import Paths, StorageOptions
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+    class _TextOptions(TypedDict, total=False):
+        skip: int
+        errors: str
+        storage_options: StorageOptions
+
+    class _LinesOptions(_TextOptions, total=False):
+        delimiter: bytes | str | None
+        start: Pattern | None
+        group: int | None
+
+    class _CsvOptions(_TextOptions, total=False):
+        sep: str | None
+        header: bool
+        encoding: str | None
+        quote: str | EllipsisType | None
+        escape: str | EllipsisType | None
+        comment: str | None
+        skipinitialspace: bool
+
 
 @overload
-def lines(
-    paths: Paths,
-    *,
-    delimiter: bytes | str | None = None,
-    encoding: None = None,
-    skip: int = 0,
-    errors: str = "strict",
-    start: Pattern | None = None,
-    group: int | None = None,
-    storage_options: StorageOptions = None,
-) -> Source[bytes]: ...
+def lines(paths: Paths, *, encoding: None = None, **options: "Unpack[_LinesOptions]") -> Source[bytes]: ...
 @overload
-def lines(
-    paths: Paths,
-    *,
-    delimiter: bytes | str | None = None,
-    encoding: str,
-    skip: int = 0,
-    errors: str = "strict",
-    start: Pattern | None = None,
-    group: int | None = None,
-    storage_options: StorageOptions = None,
-) -> Source[str]: ...
+def lines(paths: Paths, *, encoding: str, **options: "Unpack[_LinesOptions]") -> Source[str]: ...
 def lines(
     paths: Paths,
     *,
@@ -61,53 +60,11 @@ def lines(
 
 
 @overload
-def csv(
-    paths: Paths,
-    *,
-    sep: str | None = None,
-    header: bool = True,
-    encoding: str | None = None,
-    skip: int = 0,
-    errors: str = "strict",
-    quote: str | EllipsisType | None = ...,
-    escape: str | EllipsisType | None = ...,
-    comment: str | None = None,
-    dicts: Literal[False] = False,
-    skipinitialspace: bool = False,
-    storage_options: StorageOptions = None,
-) -> Source[list[str]]: ...
+def csv(paths: Paths, *, dicts: Literal[False] = False, **options: "Unpack[_CsvOptions]") -> Source[list[str]]: ...
 @overload
-def csv(
-    paths: Paths,
-    *,
-    sep: str | None = None,
-    header: bool = True,
-    encoding: str | None = None,
-    skip: int = 0,
-    errors: str = "strict",
-    quote: str | EllipsisType | None = ...,
-    escape: str | EllipsisType | None = ...,
-    comment: str | None = None,
-    dicts: Literal[True],
-    skipinitialspace: bool = False,
-    storage_options: StorageOptions = None,
-) -> Source[dict[str, str]]: ...
+def csv(paths: Paths, *, dicts: Literal[True], **options: "Unpack[_CsvOptions]") -> Source[dict[str, str]]: ...
 @overload
-def csv(
-    paths: Paths,
-    *,
-    sep: str | None = None,
-    header: bool = True,
-    encoding: str | None = None,
-    skip: int = 0,
-    errors: str = "strict",
-    quote: str | EllipsisType | None = ...,
-    escape: str | EllipsisType | None = ...,
-    comment: str | None = None,
-    dicts: bool,
-    skipinitialspace: bool = False,
-    storage_options: StorageOptions = None,
-) -> Source[Any]: ...
+def csv(paths: Paths, *, dicts: bool, **options: "Unpack[_CsvOptions]") -> Source[Any]: ...
 def csv(
     paths: Paths,
     *,

@@ -14,7 +14,7 @@ from blockalloc.io.codecs import codec_for_name, detect_codec, named_codec
 from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.staging.keys import KeyNames
 from blockalloc.io.staging.template import Template
-from blockalloc.io.urls import Secret, is_url, local_path, redact
+from blockalloc.io.urls import Secret, is_url, redact
 from blockalloc.plan.pipeline import Pipeline
 from blockalloc.runtime.settings import Flow, Settings
 from blockalloc.sinks.append import Output, one_piece
@@ -100,8 +100,8 @@ def write(
 
 
 def _template_for(path: str, literal: bool, inputs: Inputs, settings: Settings) -> Template:
-    if not is_url(path) or path.startswith("file://"):
-        return Template(local_path(path), literal)
+    if not is_url(path):
+        return Template(path, literal)
     from blockalloc.io.staging.uploads import RemoteTemplate
 
     scheme = redact(path).partition("://")[0]

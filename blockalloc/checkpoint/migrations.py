@@ -35,8 +35,8 @@ def upgrade_header(stored: dict[str, Any], ours: dict[str, Any]) -> dict[str, An
 
 def released_state(value: Any) -> object:
     """The attributes that versions 1 and 2 saw in one of our objects that has a `__fingerprint__`."""
-    if type(value).__name__ == "ScanStats":
-        return _EMPTY_STATS
+    if type(value).__name__ != "Source":
+        return _EMPTY_STATS if type(value).__name__ == "ScanStats" else value.__fingerprint__()
     format, (_, paths, steps, shards) = vars(value)["_pipeline"].format, value.__fingerprint__()
     steps = tuple(_Step(function, method == "filter") for method, function in steps)
     optional = {"_steps": steps, "_shards": shards}

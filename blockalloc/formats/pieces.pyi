@@ -1,29 +1,23 @@
 from collections.abc import Callable, Iterable
-from typing import Any, final
+from typing import Any, Final, final
 
 from typing_extensions import disjoint_base
 
 @final
 class Piece:
     def __new__(cls, key: str) -> Piece: ...
-    @property
-    def key(self) -> str: ...
-    @property
-    def data(self) -> bytearray: ...
+    key: Final[str]
+    data: Final[bytearray]
     records: int
     heading: Any
 
 @final
 class Whole:
     def __new__(cls, data: Any, records: int = 0, heading: Any = None) -> Whole: ...
-    @property
-    def key(self) -> str: ...
-    @property
-    def data(self) -> Any: ...
-    @property
-    def records(self) -> int: ...
-    @property
-    def heading(self) -> Any: ...
+    key: Final[str]
+    data: Final[Any]
+    records: Final[int]
+    heading: Final[Any]
 
 @disjoint_base
 class Encoder:

@@ -1,4 +1,4 @@
-"""The kinds of part. Whatever differs between a plain file and a stream is answered here, so the engine never asks."""
+"""Compiled: the kinds of part. They answer whatever differs between a plain file and a stream."""
 
 from typing import Any
 

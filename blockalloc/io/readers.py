@@ -1,4 +1,4 @@
-"""From a span of an open part to its batches, for each kind of part."""
+"""Compiled: from a span of an open part to its batches, for each kind of part."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The workers' half of a sink."""
+"""Compiled: the workers' half of a sink."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Combining many results into one."""
+"""Compiled: combining many results into one."""
 
 from collections.abc import Callable
 from typing import Any

@@ -87,6 +87,17 @@ def test_namesakes_in_two_archives(make, workers):
     assert list(ba.jsonl([*urls, urls[0]]).iter(workers=workers)) == [1, 2, 3, 1]
 
 
+def test_a_checkpoint_notices_a_rewritten_zip_member(make, tmp_path):
+    def count(text):
+        source = ba.lines(f"zip://x::{make(zipped('x', text), 'a.zip')}")
+        return source.each(int).count(checkpoint=tmp_path / "job", workers=0)
+
+    with pytest.raises(ValueError, match="invalid literal"):
+        count("1\nx\n")
+    with pytest.raises(ba.CheckpointRefusedError, match="other content"):
+        count("2\n3\n")
+
+
 def test_namesakes_on_two_hosts(make, users):
     make(b"a", "one/d/x"), make(b"b", "two/d/x")
     source = ba.lines(["hosted://one/d/*", "hosted://two/d/*"])

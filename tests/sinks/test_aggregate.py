@@ -37,7 +37,7 @@ def levels(monkeypatch):
     """The number of partitions at each level."""
     found, finish = [], partitions.PartitionStore.finish
     monkeypatch.setattr(
-        partitions.PartitionStore, "finish", lambda store: found.append(len(plan := finish(store))) or plan
+        partitions.PartitionStore, "finish", lambda store: found.append(len(scan := finish(store))) or scan
     )
     return found
 

@@ -112,6 +112,7 @@ def test_a_tilde_is_the_home_folder(make, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source, stats = ba.lines(make(b"1\n" * 99 + b"x\n")), ba.ScanStats()
     source.save("~/a.txt", workers=0, stats=stats)
+    source.save("file://~/a.txt", workers=0)
     source.write(Path("~/b"), list, workers=0)
     stats.plot("~/c.png")
     with pytest.raises(ValueError):
@@ -129,7 +130,10 @@ def test_a_url_in_a_path_is_refused(make, tmp_path, monkeypatch):
     for attempt in (source.save, ba.ParallelWriter, lambda path: source.count(checkpoint=path)):
         with pytest.raises(ValueError, match=r"s3://bucket/o\.txt has lost a slash.* str"):
             attempt(url)
+    with pytest.raises(ValueError, match="lost a slash"):
+        source.save(str(url))
     assert os.listdir() == ["input"]
+    assert source.save("run:/o.txt", workers=0) == {"run:/o.txt": 1}
 
 
 def test_json_is_json_lines(make, tmp_path):

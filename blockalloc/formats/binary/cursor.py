@@ -1,4 +1,4 @@
-"""Finding records of one size."""
+"""Compiled: finding records of one size."""
 
 from typing import Any
 

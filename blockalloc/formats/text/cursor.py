@@ -1,4 +1,4 @@
-"""Finding the records of text, whatever automaton divides them."""
+"""Compiled: finding the records of text, whatever automaton divides them."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-from typing import Any, Self, final
+from typing import Any, Final, Self, final
 
 from _typeshed import ReadableBuffer
 
@@ -7,8 +7,7 @@ from blockalloc.formats.text.splitter import Records, Splitter
 @final
 class Delimiter(Splitter):
     def __new__(cls, delimiter: bytes) -> Self: ...
-    @property
-    def delimiter(self) -> bytes: ...
+    delimiter: Final[bytes]
     def count_ends(self, data: ReadableBuffer, state: int) -> tuple[int, int]: ...
     def __reduce__(self) -> tuple[Any, ...]: ...
 

@@ -26,6 +26,7 @@ PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Paths = PathLike | BinaryFile | Iterable[PathLike | BinaryFile]
 StorageOptions = Mapping[str, Any] | None
 
+_USUAL_SCHEMES = ("s3", "gs", "gcs", "az", "abfs", "hf", "http", "https", "ftp", "sftp", "hdfs")
 _PER_PROCESS = ("/dev/", "/proc/self/")  # /dev/stdin is another file in a worker
 
 
@@ -184,9 +185,10 @@ class Inputs:
 def output_path(path: PathLike) -> str:
     """A path that we are to write, with its ~ expanded."""
     text = os.fsdecode(path)
-    if not is_url(text) and (url := url_without_its_slash(text)):
+    may_be_url = isinstance(path, os.PathLike) or text.partition(":")[0] in _USUAL_SCHEMES  # else it is a folder's name
+    if may_be_url and not is_url(text) and (url := url_without_its_slash(text)):
         raise ValueError(f"{url} has lost a slash, as a URL does in a Path; pass it as a plain str")
-    return os.path.expanduser(text)
+    return os.path.expanduser(local_path(text))
 
 
 def locate(path: str, folder: str, resolved: dict[str, str]) -> str:

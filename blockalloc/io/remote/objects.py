@@ -17,7 +17,7 @@ SILENCE_SECONDS = 60  # after which a connection counts as dropped
 _PROBE_BYTES = 4096
 _VERSION_FIELDS = (
     *("ETag", "etag", "generation", "VersionId", "md5Hash", "checksum", "sha", "mtime", "created"),
-    "blob_id",  # Hugging Face's
+    *("blob_id", "CRC"),  # Hugging Face's, and a zip member's
 )
 
 

@@ -1,4 +1,4 @@
-"""Words that the caller and its workers share during a round: who must stop, and what each is busy with and holds."""
+"""Compiled: the shared words of a round, which say who must stop, and what each worker is busy with and holds."""
 
 from typing import Any, NamedTuple
 

@@ -2,7 +2,7 @@
 
 A slot goes FREE, WRITING, READY, READING and FREE again. Whoever's CAS leaves FREE or READY owns it until their own
 store moves it on, so nobody waits for a lock, and a stopped process holds up one slot. A death ends the round, and the
-queue with it. ci/handover.pml is a model of this.
+queue with it. ci/batchqueue.pml is a model of this.
 """
 
 cimport cython

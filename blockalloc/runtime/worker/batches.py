@@ -1,4 +1,4 @@
-"""From a worker's spans to its batches."""
+"""Compiled: from a worker's spans to its batches."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Where a worker gets its next span, cut to the length it asks for. Compiled: rebuild after editing."""
+"""Compiled: where a worker gets its next span, cut to the length it asks for. Compiled: rebuild after editing."""
 
 from collections import deque
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""A worker's account of its time, for progress and statistics."""
+"""Compiled: a worker's account of its time, for progress and statistics."""
 
 import time
 

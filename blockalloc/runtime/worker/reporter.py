@@ -1,4 +1,4 @@
-"""What a worker has done and not yet reported, and when it should."""
+"""Compiled: what a worker has done and not yet reported, and when it should."""
 
 import math
 from time import perf_counter

@@ -1,4 +1,4 @@
-"""The worker's half of the engine: the same loop in the caller, a thread, a process or a Dask task."""
+"""Compiled: the worker's half of the engine: the same loop in the caller, a thread, a process or a Dask task."""
 
 import functools
 from collections.abc import Callable, Generator, Iterator

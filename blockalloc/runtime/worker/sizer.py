@@ -1,4 +1,4 @@
-"""How many bytes a worker takes at a time."""
+"""Compiled: how many bytes a worker takes at a time."""
 
 import math
 

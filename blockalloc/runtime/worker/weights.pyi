@@ -1,9 +1,7 @@
-from typing import final
+from typing import Final, final
 
 @final
 class Scale:
-    @property
-    def objects(self) -> int: ...
-    @property
-    def viewed(self) -> int: ...
+    objects: Final[int]
+    viewed: Final[int]
     def weigh(self, value: object, limit: int = ...) -> int: ...

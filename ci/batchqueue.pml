@@ -1,4 +1,4 @@
-/* A model of engine/slots.pyx and of how the scanner uses it: readers put batches or scan them themselves, and then
+/* A model of runtime/shared/slots.pyx and of how the scanner uses it: readers put batches or scan them themselves, and then
  * help like everybody else. Memory is sequentially consistent here, so this checks the protocol and not the orders.
  *
  * Checked: a slot's bytes have one user at a time; a claim gets the batch whose key it saw; no batch is scanned twice;
