@@ -1,4 +1,4 @@
-"""Compiled: byte sources, and the buffer through which a worker reads them. Compiled: rebuild after editing."""
+"""Compiled: byte sources, and the buffer through which a worker reads them."""
 
 from time import perf_counter
 from typing import Any

@@ -1,4 +1,4 @@
-"""Compiled: local files, read exactly as they were when the scan began, or not at all. Compiled: rebuild after editing."""
+"""Compiled: local files, read exactly as they were when the scan began, or not at all."""
 
 import contextlib
 import os

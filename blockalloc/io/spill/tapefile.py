@@ -54,19 +54,23 @@ class TapeReader:
         self._length = length
         self._fd = fd
         self._blocks = blocks
-        self.loaded = memoryview(b"")  # some of the bytes from `offset` on
+        self._loaded = memoryview(b"")
 
     def read(self, size: int) -> bytes:
         size = min(size, self._length - self.offset)
-        pieces, loaded, at = [], self.loaded, self.offset
+        pieces, loaded, at = [], self._loaded, self.offset
         while at < self.offset + size:
             if not loaded:
                 start, stop = next(runs(self._blocks, at // PAYLOAD_BYTES, len(self._blocks)))
                 loaded = read_run(self._fd, self._blocks[start], stop - start)[at % PAYLOAD_BYTES :]
             pieces.append(loaded[: self.offset + size - at])
             loaded, at = loaded[len(pieces[-1]) :], at + len(pieces[-1])
-        self.loaded, self.offset = loaded if at < self._length else memoryview(b""), at
+        self._loaded, self.offset = loaded if at < self._length else memoryview(b""), at
         return b"".join(pieces)
 
     def seek(self, offset: int) -> None:
-        self.loaded, self.offset = memoryview(b""), offset
+        self._loaded, self.offset = memoryview(b""), offset
+
+    def upcoming(self) -> memoryview:
+        """Some of the next bytes, if any are loaded."""
+        return self._loaded

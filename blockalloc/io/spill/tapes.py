@@ -15,7 +15,7 @@ from blockalloc.io.listing.inputs import output_path
 from blockalloc.io.spill.tapefile import PAYLOAD_BYTES, TapeReader, runs, write_run
 
 if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+    from _typeshed import ReadableBuffer, WriteableBuffer
 
 _WRITE_BUFFER_BYTES = 32 * PAYLOAD_BYTES
 
@@ -140,9 +140,21 @@ class Tape(io.BufferedIOBase):
     def read1(self, size: int = -1, /) -> bytes:
         return self.read(PAYLOAD_BYTES if size < 0 else size)
 
-    def peek(self, size: int = 0, /) -> bytes:
-        """Some of the next bytes, if any are loaded. It spares readline() a read for each byte."""
-        return bytes(self._rewound().loaded[:512])
+    def readinto(self, buffer: "WriteableBuffer", /) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        reader, line = self._rewound(), bytearray()
+        limit = self._length if size is None or size < 0 else size
+        while not line.endswith(b"\n"):
+            upcoming = bytes(reader.upcoming()[:512])
+            if not (piece := self.read(min(upcoming.find(b"\n") + 1 or len(upcoming) or 1, limit - len(line)))):
+                break
+            line += piece
+        return bytes(line)
 
     def close(self) -> None:
         """Close the tape. As in PostgreSQL, this frees no blocks: read a tape to its end for that."""

@@ -1,4 +1,4 @@
-"""Compiled: where a worker gets its next span, cut to the length it asks for. Compiled: rebuild after editing."""
+"""Compiled: where a worker gets its next span, cut to the length it asks for."""
 
 from collections import deque
 from collections.abc import Iterable
