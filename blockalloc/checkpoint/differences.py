@@ -45,7 +45,8 @@ def check_functions(
     if stored.get(STEPS) != ours.get(STEPS):
         change = "there are other `each` and `filter` steps"
     elif labels:
-        change = _other_function(labels[0], stored[labels[0]], ours.get(labels[0]), functions)
+        label = min(labels, key=lambda label: "._" in label)  # a name that the user knows, if there is one
+        change = _other_function(label, stored[label], ours.get(label), functions)
     else:
         return
     raise CheckpointRefusedError(
@@ -95,4 +96,9 @@ def _other_function(label: str, stored: str, ours: str | None, functions: Mappin
     value = (name if number and name else method) + label.removeprefix(role)
     if stored[0] == "=" and ours and ours[0] == "=":
         return f"`{value}`, which {described} uses, was {stored[1:]} and is now {ours[1:]}"
+    if ours and stored.split()[1:2] == ours.split()[1:2] and stored.split()[2:] != ours.split()[2:]:
+        return (
+            f"`{value}`, which {described} uses, has the same keys or items in another order, as happens when it is "
+            "built from a set (for a new job, sort the set or set PYTHONHASHSEED)"
+        )
     return f"`{value}`, which {described} uses, {'is no longer there' if ours is None else 'is not the same'}"

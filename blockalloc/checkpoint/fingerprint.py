@@ -23,6 +23,7 @@ from blockalloc.checkpoint.members import (
     is_library,
     named_values,
     names_in,
+    names_used_whole,
     own_source,
     pickled_state,
     state_of,
@@ -38,7 +39,8 @@ _FUNCTION_FLAGS = 0x4 | 0x8  # *args and **kwargs
 def fingerprint(functions: dict[str, Any], lenient: bool = False) -> dict[str, str]:
     """A digest for each function and for each value that they name, under a label that says which.
 
-    That of a number is "=" and its text, so that a message can say what it was.
+    So that a message can say more, that of a number is "=" and its text, and that of a dict, list or tuple is followed
+    by two of its keys or items: in any order, and in theirs.
     """
     walker = LenientWalker() if lenient else Walker()
     for role, function in functions.items():
@@ -154,6 +156,9 @@ class Walker(LenientWalker):
         else:
             try:
                 super().record(label, value, depth)
+                if isinstance(value, dict | list | tuple):
+                    items = [self._digest(label, item, 1) for item in list(value)]
+                    self._found[label][-1] += f" {digest_of(sorted(items)):.8} {digest_of(items):.8}"
             except Exception:  # a proxy or a compiled object may answer any question so
                 self._store(label, digest_of(type(value).__qualname__))
 
@@ -167,6 +172,7 @@ class Walker(LenientWalker):
         if id(value) not in self._opened:
             label = label if len(label) < _MAX_LABEL else f"{label[: _MAX_LABEL // 2]}...{digest_of(label)}"
             self._opened[id(value)], self._labels[id(value)] = value, label
+            members = _class_members(value) if isinstance(value, type) else members
             self._waiting.append((label, _own_members(value) if isinstance(value, types.FunctionType) else members))
 
     def _digest(self, label: str, value: Any, depth: int) -> str:
@@ -225,15 +231,26 @@ class _Named:
         self.name = name
 
 
+def _class_members(kind: type) -> Members:
+    yield from ((name.removeprefix(f"{kind.__name__}."), member) for name, member in class_members(kind))
+    own = (base for base in kind.__mro__ if not is_library(base.__module__))
+    yield "__annotations__", [vars(base).get("__annotations__") or {} for base in own]
+    if hasattr(type(kind), "__struct_defaults__"):  # msgspec keeps these outside the class's dict
+        defaults, names = (getattr(kind, f"__struct_{part}__") for part in ("defaults", "encode_fields"))
+        yield "fields", (names, [getattr(default, "factory", default) for default in defaults])
+
+
 def _own_members(function: types.FunctionType) -> Members:
     code = function.__code__
     attributes = sorted(names_in(code, "LOAD_ATTR", "LOAD_METHOD"))
-    looks_up = bool(names_in(code, "LOAD_GLOBAL") & {"getattr", "vars"})
+    whole = names_used_whole(code)
     for name, found in named_values(function):
+        if name == "dispatch_cache" and function.__module__ == "functools":  # it would take the overloads' labels
+            continue
         is_cell = name in code.co_freevars
         for label, value in with_attributes(name, found, attributes, ()) if is_cell else [(name, found)]:
-            by_name = isinstance(value, types.ModuleType) and not looks_up and vars(value).keys() & attributes
-            yield label, _Named(value.__name__) if by_name else value
+            by_name = isinstance(value, types.ModuleType) and vars(value).keys() & attributes
+            yield label, _Named(value.__name__) if by_name and label.rpartition(".")[2] not in whole else value
         if name.startswith("import "):
             yield from _imported_by(found, {name.removeprefix("import ")})
 

@@ -6,6 +6,7 @@ import dis
 import functools
 import hashlib
 import importlib.util
+import itertools
 import os
 import sys
 import sysconfig
@@ -93,6 +94,14 @@ def with_attributes(label: str, value: Any, attributes: list[str], parents: tupl
 def names_in(code: types.CodeType, *opnames: str) -> set[str]:
     inner = (names_in(constant, *opnames) for constant in code.co_consts if isinstance(constant, types.CodeType))
     return {op.argval for op in dis.get_instructions(code) if op.opname in opnames}.union(*inner)
+
+
+def names_used_whole(code: types.CodeType) -> set[str]:
+    """Those that the code does more with than take an attribute, as in `getattr(settings, name)`."""
+    inner = (names_used_whole(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    pairs = itertools.pairwise(op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG")
+    whole = (op for op, then in pairs if not then.opname.endswith(("_ATTR", "_METHOD")) or then.argval == "__dict__")
+    return {op.argval for op in whole if op.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")}.union(*inner)
 
 
 def own_source(name: str) -> bytes | None:

@@ -1,12 +1,16 @@
 """Whatever can change a result refuses a resume, with a message that says what it is."""
 
 import collections
+import dataclasses
+import enum
+import functools
 import math
 import os
 import sys
 import types
 import unittest.mock
 
+import msgspec
 import numpy as np
 import pytest
 from numpy.random import default_rng
@@ -77,6 +81,24 @@ def module_with(limit):
     return module
 
 
+def struct_with(**field):
+    class Row(msgspec.Struct):
+        x: int = msgspec.field(**field)
+
+    return Row
+
+
+def dataclass_of(kind):
+    @dataclasses.dataclass
+    class Base:
+        x: kind
+
+    class Row(Base):
+        pass
+
+    return Row
+
+
 def third_is(index):
     pair = scale(2), scale(3)
     return [*pair, pair[index]]
@@ -95,6 +117,11 @@ CHANGES = {
     "deep data": lambda new: nested(new, 200),
     "a dict's own methods": table_with_default,
     "a new method": counter_class,
+    "a struct's default": lambda new: struct_with(default=new),
+    "a struct's factory": lambda new: struct_with(default_factory=lambda: new),
+    "a struct's name for a field": lambda new: struct_with(name="ab"[new]),
+    "an annotation": lambda new: dataclass_of(str if new else int),
+    "part of an annotation": lambda new: dataclass_of(list[str if new else int] | None),
     "a module as a value": module_with,
     "one name in two libraries": lambda new: __import__("cmath").sqrt if new else math.sqrt,
 }
@@ -106,6 +133,59 @@ def test_a_changed_value_is_refused_and_an_equal_one_is_not(numbers, tmp_path, n
     with pytest.raises(ba.BlockallocError, match="functions have changed"):
         count(numbers.each(using(CHANGES[name](1))), tmp_path)
     assert count(numbers.each(using(CHANGES[name](0))), tmp_path) == 100
+
+
+def test_an_overload_that_the_scan_has_called_counts(numbers, tmp_path):
+    def overloaded(factor):
+        fn = functools.singledispatch(lambda n: n)
+        fn.register(int, scale(factor))
+        return numbers.each(lambda n: fn(n))
+
+    stop_half_way(overloaded(2), tmp_path)
+    with pytest.raises(ba.CheckpointRefusedError, match="was 2 and is now 3"):
+        count(overloaded(3), tmp_path)
+    assert count(overloaded(2), tmp_path) == 100
+
+
+@pytest.mark.parametrize(
+    ("use", "whole"),
+    [
+        ("getattr(n, 'real')", False),
+        ("[settings.LIMIT for _ in 'a']", False),
+        ("getattr(settings, 'START')", True),
+        ("[id(settings) for _ in 'a']", True),
+        ("settings.__dict__", True),
+    ],
+)
+@pytest.mark.parametrize("form", ["lambda n: {}", "(lambda settings: lambda n: {})(settings)"])
+def test_all_of_a_module_counts_only_if_it_is_passed_on(numbers, tmp_path, form, use, whole):
+    settings = module_with(1)
+    source = numbers.each(eval(form.format(f"(settings.LIMIT, {use})"), {"settings": settings}))
+    settings.START = 1
+    stop_half_way(source, tmp_path)
+    settings.START = 2
+    if whole:
+        with pytest.raises(ba.CheckpointRefusedError, match=r"settings\.START"):
+            count(source, tmp_path)
+    else:
+        assert count(source, tmp_path) == 100
+
+
+@pytest.mark.parametrize("build", [dict.fromkeys, collections.Counter, list, lambda words: dict.fromkeys(words[:9])])
+def test_the_message_tells_a_new_order_from_new_items(numbers, tmp_path, build):
+    words = list(map(str, range(100)))
+    stop_half_way(numbers.each(using(build(words))), tmp_path)
+    with pytest.raises(ba.CheckpointRefusedError, match=r"another order.* a set.*PYTHONHASHSEED.*checkpoint_key"):
+        count(numbers.each(using(build(["1", "0", *words[2:]]))), tmp_path)
+    with pytest.raises(ba.CheckpointRefusedError, match="is not the same"):
+        count(numbers.each(using(build(["x", *words[1:]]))), tmp_path)
+
+
+@pytest.mark.parametrize("build", [lambda n: type("Kind", (), {"A": n}), lambda n: enum.Enum("Kind", {"A": n})])
+def test_the_message_names_a_member_of_a_class_as_the_code_does(numbers, tmp_path, build):
+    stop_half_way(numbers.each(using(build(1))), tmp_path)
+    with pytest.raises(ba.CheckpointRefusedError, match=r"`weigh\.value\.A`"):
+        count(numbers.each(using(build(2))), tmp_path)
 
 
 def test_a_module_that_only_the_workers_import_counts_with_its_own_imports(numbers, make, tmp_path, monkeypatch):
