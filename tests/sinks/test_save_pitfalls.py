@@ -39,6 +39,19 @@ def test_a_shard_never_replaces_another(make, tmp_path, file_system, name):
     assert list(save(3, 4).values()) == [25]
 
 
+def test_shards_of_shards_are_compared_where_they_first_differ(make, tmp_path, file_system):
+    source, out = ba.lines(make(numbered(100))), tmp_path / "o/a.txt"
+    source.shard(0, 2).save(out, workers=0)
+    with pytest.raises(FileExistsError, match="shard 1/2 0/2 "):
+        source.shard(1, 2).shard(0, 2).save(out, workers=0)
+    source.shard(0, 2).shard(1, 2).save(out, workers=0)
+    for other in (source.shard(1, 2), source.shard(0, 2).shard(0, 2), source.shard(1, 2).shard(1, 3)):
+        with pytest.raises(FileExistsError, match="shard 0/2 1/2 was"):
+            other.save(out, workers=0)
+    source.shard(2, 3).save(out, workers=0)
+    assert list(ba.lines(out)) == list(source.shard(2, 3))
+
+
 def test_of_shards_that_run_at_once_only_one_is_saved(make, tmp_path, file_system):
     source = ba.lines(make(numbered(30_000))).each(bytes)
     with ThreadPoolExecutor(3) as pool:
@@ -78,6 +91,47 @@ def test_a_header_cannot_move_the_columns_of_rows(make, tmp_path, header):
     assert out.read_text() == "a,x\n1,2\n"
     ba.csv(path, dicts=True).save(out, header=["b", "a"], workers=0)
     assert out.read_text() == "b,a\n2,1\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "header", "written"),
+    [
+        (b"a,b\nr1,1,2\n", ["id", "a", "b"], "id,a,b\nr1,1,2\n"),
+        (b"name,title\n1,2\n", ["id", "name"], "id,name\n1,2\n"),
+        (b"Name, Age\n1,2\n", ["age", "name"], "age,name\n1,2\n"),
+        (b"a,A\n1,2\n", ["A", "a"], "A,a\n1,2\n"),
+    ],
+)
+def test_a_header_that_is_refused_can_be_forced(make, tmp_path, data, header, written):
+    path, out = make(data), tmp_path / "o.csv"
+    with pytest.raises(ba.FormatError, match="header=False, skip=1"):
+        ba.csv(path).save(out, header=header, workers=0)
+    ba.csv(path, header=False, skip=1).save(out, header=header, workers=0)
+    assert out.read_text() == written
+
+
+def test_a_header_may_tidy_names_in_their_places(make, tmp_path):
+    ba.csv(make(b"Name, Age\n1,2\n")).save(tmp_path / "o.csv", header=["name", "age"], workers=0)
+    assert (tmp_path / "o.csv").read_text() == "name,age\n1,2\n"
+
+
+@pytest.mark.parametrize(("dicts", "pick"), [(False, lambda row: row[:1]), (True, lambda row: [row["a"]])])
+def test_columns_are_chosen_with_each(make, tmp_path, dicts, pick):
+    source, out = ba.csv(make(b"a,b\n1,2\n"), dicts=dicts), tmp_path / "o.csv"
+    with pytest.raises(ba.FormatError, match=r"with each\(\)") as raised:
+        source.save(out, header=["a"], workers=0)
+    assert ("dicts=True" in str(raised.value)) != dicts
+    source.each(pick).save(out, header=["a"], workers=0)
+    assert out.read_text() == "a\n1\n"
+
+
+@pytest.mark.filterwarnings("ignore:the headers of")
+def test_files_with_other_columns_are_joined_by_name(make, tmp_path):
+    paths, out = [make(b"a,b\n1,2\n", "1.csv"), make(b"a,c\n3,4\n", "2.csv")], tmp_path / "o.csv"
+    with pytest.raises(ba.FormatError, match="dicts=True and pass every column as `header`"):
+        ba.csv(paths).save(out, workers=0)
+    ba.csv(paths, dicts=True).save(out, header=["a", "b", "c"], workers=0)
+    assert out.read_text() == "a,b,c\n1,2,\n3,,4\n"
 
 
 def test_a_row_of_only_spaces_is_read_back(make, tmp_path):

@@ -76,7 +76,7 @@ class CsvEncoder(Encoder):
         if self._notices is not None and len(record) != len(heading[0]):
             self._notices["width"] = (
                 f"save() wrote a row of {len(record)} fields under a header of {len(heading[0])}. Mend `header`, or "
-                "give it dicts, as csv() does with dicts=True, so that columns are matched by name"
+                "pick the fields with each()"
             )
         return self._line(list(map(_kept_as_text, record)) if self._excel else record)
 
@@ -110,15 +110,15 @@ class CsvEncoder(Encoder):
         if not (self._given or by_name):
             raise TypeError("save() cannot write a dict among lists without knowing its columns; pass `header`")
         if not record.keys() <= set(names) or (by_name and len(record) < len(names)):
-            raise other_columns(names, tuple(record))
+            raise other_columns(names, tuple(record), True)
         return [record.get(name) for name in names]
 
 
-def other_columns(header: tuple[str, ...] | None, found: tuple[str, ...] | None) -> FormatError:
+def other_columns(header: tuple[str, ...] | None, found: tuple[str, ...] | None, of_dicts: bool) -> FormatError:
     return FormatError(
         f"save() cannot write the columns {found and list(found)!r:.200} under the header "
-        f"{header and list(header)!r:.200}. Pass every column as `header`, and a dict's missing ones are left empty. "
-        "Read a CSV with dicts=True, so that its columns are matched by name"
+        f"{header and list(header)!r:.200}. {'Pass' if of_dicts else 'Read the CSV with dicts=True and pass'} every "
+        "column as `header`, and a dict's missing ones are left empty. To drop or rename columns, do that with each()"
     )
 
 

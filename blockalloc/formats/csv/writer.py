@@ -72,7 +72,7 @@ class _CsvHeaderPolicy(HeaderPolicy):
         written, wanted = Heading(*written), Heading(*wanted)
         by_name = written.by_name and set(written.names or ()) == set(wanted.names or ())
         if written.names != wanted.names and not by_name:
-            raise other_columns(wanted.names, written.names)
+            raise other_columns(wanted.names, written.names, written.by_name)
         return self._writer.encoder_for(wanted).recode(data, written)
 
     def of_nothing(self, empty_batches: Iterable[Batch[Any]]) -> Any:
@@ -84,8 +84,11 @@ class _CsvHeaderPolicy(HeaderPolicy):
 
 def _check_renaming(own: list[str], given: tuple[str, ...]) -> None:
     """Raise unless the header only renames the columns of rows. It cannot choose or move them."""
-    if len(own) != len(given) or any(new != old and new in own for old, new in zip(own, given, strict=True)):
+    plain = [[name.strip().casefold() for name in names] for names in (own, given)]
+    moves = (a != b and b in old for old, new in ((own, given), plain) for a, b in zip(old, new, strict=True))
+    if len(own) != len(given) or any(moves):
         raise FormatError(
             f"save() would put the columns {own!r:.200} under the header {list(given)!r:.200}, since rows are written "
-            "as they are. To choose or reorder columns by name, read the CSV with dicts=True"
+            "as they are. To reorder columns, read with dicts=True and spell them as the file does; to choose some, "
+            "pick them with each(); to replace the header whatever it says, read with header=False, skip=1"
         )

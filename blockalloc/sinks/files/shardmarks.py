@@ -51,7 +51,7 @@ class ShardMarks:
         return None
 
     def _check_owner(self, owner: str | None, name: str) -> None:
-        if owner and owner != self._own and _counts(owner) == _counts(self._own):
+        if owner and _of_one_job(owner, self._own):
             raise FileExistsError(
                 errno.EEXIST,
                 f"This is shard {self._own} of its source, and shard {owner} was saved to the same path. Put the index "
@@ -61,6 +61,7 @@ class ShardMarks:
             )
 
 
-def _counts(shards: str) -> list[str]:
-    """Into how many shards a job is divided. One that is divided anew replaces the old output, as reruns do."""
-    return [shard.partition("/")[2] for shard in shards.split()]
+def _of_one_job(one: str, other: str) -> bool:
+    """Whether two shards first differ in an index. A job that is divided anew replaces the old output, as reruns do."""
+    levels = zip(one.split(), other.split(), strict=False)
+    return next((a.partition("/")[2] == b.partition("/")[2] for a, b in levels if a != b), False)
