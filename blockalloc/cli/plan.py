@@ -28,8 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _size(text: str) -> int:
-    if os.path.isfile(text):
-        return os.path.getsize(text)
+    for path in filter(os.path.isfile, (os.path.expanduser(text), text)):
+        return os.path.getsize(path)
     parsed = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", text, re.IGNORECASE)
     if not parsed:
         raise argparse.ArgumentTypeError(f"{text!r} is neither a file nor a size such as 100GB")

@@ -66,6 +66,12 @@ def test_plan(make):
         assert cli("plan", "0", "--schedule", schedule)[0] == cli("plan", "1.5G", "--schedule", schedule)[0] == 0
 
 
+def test_plan_takes_a_tilde(make, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    make(b"12345", "in.jsonl")
+    assert "input: 5 bytes" in cli("plan", "~/in.jsonl")[1]
+
+
 def test_standard_input_that_is_a_file(make):
     with open(make(b"a\nb\n")) as file:
         code = "from blockalloc.cli import main; main(['count', '/dev/stdin', '--match', 'a'])"
