@@ -399,3 +399,16 @@ def test_a_struct_that_cannot_be_imported_is_refused(make):
     event = msgspec.defstruct("Event", [("level", int, 0)])
     with pytest.raises(pickle.PicklingError, match=r"Event .* define it in a module"):
         list(ba.lines(make(b'{"level": 3}')).each(lambda line: msgspec.json.decode(line, type=event)))
+
+
+def test_a_touched_module_is_not_said_to_be_surely_edited(make, tmp_path, monkeypatch):
+    path = make(b"def fn(line): return 1\n", "touched.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    source = ba.lines(path).each(__import__("touched").fn)
+    time.sleep(0.02)
+    os.utime(path)
+    try:
+        with pytest.warns(ba.FormatWarning, match="or only touched.* Restart, or reload it and its importers"):
+            source.count(workers=1)
+    finally:
+        del sys.modules["touched"]

@@ -154,8 +154,8 @@ class ProcessExecutor(Executor):
     def _warn_of_edits(self, files: dict[str, str]) -> None:
         for name in (name for name, file in files.items() if was_edited(name, file)):
             message = (
-                f"the module {name} was edited after this process imported it. Workers run the new code, while head() "
-                "and workers=0 run the old; call importlib.reload on it, or restart"
+                f"the module {name} was edited, or only touched, after this process imported it. Workers run the file "
+                "as it is now, while head() and workers=0 run it as it was. Restart, or reload it and its importers"
             )
             self._warner.warn({name: message})
 
