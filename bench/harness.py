@@ -25,6 +25,17 @@ def race(
 
     Noise only ever slows a CPU down, so the best time counts. A `disk` has lucky runs too, so there it is the median.
     """
+    seconds = times(contenders, rounds, before, warm_up)
+    return {name: statistics.median(each) if disk else min(each) for name, each in seconds.items()}
+
+
+def times(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int,
+    before: Callable[[], object] = lambda: None,
+    warm_up: bool = True,
+) -> dict[str, list[float]]:
+    """Each contender's seconds in each round."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     answers = []
     for number in range(-warm_up, rounds):
@@ -36,7 +47,7 @@ def race(
                 seconds[name].append(time.perf_counter() - began)
             answers = answers or [answer]
             assert answer == answers[0], f"{name} disagrees: {answer!r:.200} against {answers[0]!r:.200}"
-    return {name: statistics.median(times) if disk else min(times) for name, times in seconds.items()}
+    return seconds
 
 
 def fastest(seconds: Mapping[str, float], *prefixes: str) -> str:

@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import statistics
 
 import pytest
 
 import inputs
 import release
-from harness import WORKERS, race
+from harness import WORKERS, times
 
 
 @pytest.fixture
@@ -16,13 +17,21 @@ def both():
         yield contenders
 
 
+def compare(figures, seconds, less=None, what="time"):
+    """By the median of each round's ratio, which a drift in the machine's speed does not move."""
+    less = less or [0] * len(seconds["release"])
+    rounds = zip(seconds["checkout"], seconds["release"], less, strict=True)
+    ratio = statistics.median((ours - base) / (theirs - base) for ours, theirs, base in rounds)
+    figures.at_most(f"{what} / the release's", ratio, 1.05)
+    figures.seconds({name: statistics.median(each) for name, each in seconds.items()})
+
+
 @pytest.mark.parametrize("kind", ["lines", "csv", "blocks"])
 @pytest.mark.parametrize("batch_bytes", [8192, 128 << 10])
 def test_fixed_cost_of_a_batch(figures, both, kind, batch_bytes):
     """The time for each call of a function that does nothing, less that of a bare loop of the same reads."""
     path = inputs.table(quoted=True)
     scan = f"ba.{kind}({str(path)!r}).reduce(lambda b: 1, operator.add, workers=1, batch_bytes={batch_bytes})"
-    batches = {name: int(run()) for name, run in both(scan).items()}
 
     def bare():
         with open(path, "rb", buffering=0) as file:
@@ -31,10 +40,8 @@ def test_fixed_cost_of_a_batch(figures, both, kind, batch_bytes):
                 os.preadv(fd, buffers, offset)
         return "True\n"
 
-    seconds = race(both(f"{scan} > 0") | {"bare": bare}, rounds=15)
-    costs = {name: (seconds[name] - seconds["bare"]) / count * 1e6 for name, count in batches.items()}
-    figures.at_most("cost / the release's", costs["checkout"] / costs["release"], 1.05)
-    figures.note("; ".join(f"{name} {cost:.1f} us" for name, cost in costs.items()))
+    seconds = times(both(f"{scan} > 0") | {"bare": bare}, rounds=41)
+    compare(figures, seconds, seconds["bare"], "cost")
 
 
 def one_gzip():
@@ -59,28 +66,24 @@ SCANS = {
 
 @pytest.mark.parametrize("name", SCANS)
 def test_scanning(figures, both, name):
-    seconds = race(both(SCANS[name]()), rounds=9)
-    figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
-    figures.seconds(seconds)
+    seconds = times(both(SCANS[name]()), rounds=15)
+    compare(figures, seconds)
 
 
 def test_one_gzip_into_zstd_shards(figures, both):
     out, source = inputs.FOLDER / "saved", f"ba.jsonl({one_gzip()!r}).filter(lambda doc: doc['user'] % 2)"
     job = f"sum({source}.save('{out}/{{shard}}.jsonl.zst', shard_bytes=1 << 25).values())"
-    seconds = race(both(job), rounds=9, before=lambda: shutil.rmtree(out, ignore_errors=True))
-    figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
-    figures.seconds(seconds)
+    seconds = times(both(job), rounds=15, before=lambda: shutil.rmtree(out, ignore_errors=True))
+    compare(figures, seconds)
 
 
 def test_one_object_from_a_slow_server(figures, both, slow_server):
-    seconds = race(both(f"ba.lines({slow_server[0]!r}).reduce(work.count_levels, ba.merge)['info']"), rounds=5)
-    figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
-    figures.seconds(seconds)
+    seconds = times(both(f"ba.lines({slow_server[0]!r}).reduce(work.count_levels, ba.merge)['info']"), rounds=5)
+    compare(figures, seconds)
 
 
 @pytest.mark.parametrize("scan", [False, True], ids=["import", "first scan"])
 def test_start_up(figures, scan):
     first_scan = f"; print(ba.lines({str(inputs.jsonl(2))!r}).reduce(lambda b: 1, max))"
-    seconds = race(release.whole_process("import blockalloc as ba" + (first_scan if scan else "")), rounds=31)
-    figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1.05)
-    figures.seconds(seconds)
+    seconds = times(release.whole_process("import blockalloc as ba" + (first_scan if scan else "")), rounds=41)
+    compare(figures, seconds)

@@ -47,14 +47,14 @@ MEMBERS = {
     "bz2 streams": lambda data: [bz2.compress(piece, 1) for piece in cut(data, 300_001)],
     "xz streams": lambda data: [lzma.compress(piece, preset=0) for piece in cut(data, 300_001)],
 }
-WITH_ENTRY_POINTS = {
+WITH_SEEK_POINTS = {
     name: lambda data, members=members: b"".join(members(data)) for name, members in MEMBERS.items()
 } | {
     "pzstd": pzstd,
     "bz2": lambda data: bz2.compress(data, 1),
     "xz blocks": lambda data: xz(data, "--block-size=300001"),
 }
-PACKINGS = WITH_ENTRY_POINTS | {
+PACKINGS = WITH_SEEK_POINTS | {
     "gzip": lambda data: gzip.compress(data, 1),
     "zstd": zstd_frame,
     "xz": xz,

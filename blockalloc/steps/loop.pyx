@@ -93,7 +93,7 @@ cdef class RecordLoop:
         self.records, self.text = records, records if isinstance(records, Records) else None
         self.start, self.following, self.stop, self.record_bytes = start, start, stop, record_bytes
         self.kinds = bytes([{base.Each: EACH, base.Filter: FILTER}.get(type(step), OTHER) for step in steps])
-        self.functions = tuple([step.apply if kind == OTHER else step.function for step, kind in zip(steps, self.kinds)])
+        self.functions = tuple([s.apply if kind == OTHER else s.function for s, kind in zip(steps, self.kinds)])
         self.depths, self.ready = list(itertools.accumulate([step.drops for step in steps])), []
         self.peeked, self.watched = END, self.unwatched
         self.skipped, self.errors, self.first_good, self.leading = [], [], [], [0] * (1 + max(self.depths, default=0))

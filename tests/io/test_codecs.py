@@ -17,7 +17,7 @@ from blockalloc.io.codecs import bz2 as bz2_codec
 from blockalloc.io.codecs import decoder
 from blockalloc.io.codecs import gzip as gzip_codec
 
-from packings import MEMBERS, PACKINGS, WITH_ENTRY_POINTS, bgzf_member, noisy_lines, zstd_frame
+from packings import MEMBERS, PACKINGS, WITH_SEEK_POINTS, bgzf_member, noisy_lines, zstd_frame
 from support import run_python
 
 DATA = noisy_lines(75_000)
@@ -49,7 +49,7 @@ def test_every_shape_from_a_file_and_a_pipe(make, name):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
-@pytest.mark.parametrize("name", [name for name in WITH_ENTRY_POINTS if name != "gzip members"])
+@pytest.mark.parametrize("name", [name for name in WITH_SEEK_POINTS if name != "gzip members"])
 def test_pieces_are_decoded_side_by_side(make, monkeypatch, name):
     both, decode_ahead, met = threading.Barrier(2), decoder._Decoding._decode_ahead, []
 
@@ -186,7 +186,7 @@ def spoil(path, start, stop):
     os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
-@pytest.mark.parametrize("name", WITH_ENTRY_POINTS)
+@pytest.mark.parametrize("name", WITH_SEEK_POINTS)
 def test_resume_starts_at_a_seek_point(make, tmp_path, name):
     path, options = make(packed(name)), {"checkpoint": tmp_path / "state", "checkpoint_key": 1, "batch_bytes": 50_000}
     with pytest.raises(ZeroDivisionError):

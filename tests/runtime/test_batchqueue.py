@@ -11,7 +11,7 @@ import pytest
 import blockalloc as ba
 from blockalloc.runtime.shared import batchqueue
 
-from packings import WITH_ENTRY_POINTS, noisy_lines
+from packings import WITH_SEEK_POINTS, noisy_lines
 from support import die, first_time, log_call, numbered, run_python, total, wait_until
 
 COUNT = 800_000
@@ -99,7 +99,7 @@ def test_either_side_may_be_killed(make, tmp_path, victim, name):
         setattr(batchqueue.Helper, method, dying)
 
     data = noisy_lines(60_000)
-    source, options = ba.lines(make(WITH_ENTRY_POINTS[name](data))), {"workers": 3, "init": init, "batch_bytes": 40_000}
+    source, options = ba.lines(make(WITH_SEEK_POINTS[name](data))), {"workers": 3, "init": init, "batch_bytes": 40_000}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NOT_FOR_LATER_TESTS", f"{victim} {name}")  # so that the patched workers are not used again
         run = "ordered"
