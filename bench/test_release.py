@@ -1,5 +1,6 @@
 """This checkout against the latest release."""
 
+import mmap
 import os
 import shutil
 import statistics
@@ -35,7 +36,7 @@ def test_fixed_cost_of_a_batch(figures, both, kind, batch_bytes):
 
     def bare():
         with open(path, "rb", buffering=0) as file:
-            buffers, fd = [bytearray(batch_bytes)], file.fileno()
+            buffers, fd = [mmap.mmap(-1, batch_bytes)], file.fileno()  # aligned, as ours are
             for offset in range(0, path.stat().st_size, batch_bytes):
                 os.preadv(fd, buffers, offset)
         return "True\n"

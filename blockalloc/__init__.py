@@ -3,6 +3,8 @@
 The names listed here, `blockalloc.reference` and `blockalloc/handle.pxd` are public. Everything else is private.
 """
 
+import typing as _typing
+
 from blockalloc.core.stalebuild import refuse_stale_build as _refuse_stale_build
 
 try:
@@ -32,10 +34,24 @@ from blockalloc.core.errors import (
     WorkerLostError,
 )
 from blockalloc.formats.batch import Batch
-from blockalloc.io.append.writer import ParallelWriter
-from blockalloc.io.spill.tapes import TapeSet
 from blockalloc.sinks.merge import merge
 from blockalloc.steps.badrecords import BadRecord
+
+_LAZY = {"ParallelWriter": "blockalloc.io.append.writer", "TapeSet": "blockalloc.io.spill.tapes"}  # no scan needs them
+
+if _typing.TYPE_CHECKING:
+    from blockalloc.io.append.writer import ParallelWriter
+    from blockalloc.io.spill.tapes import TapeSet
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'blockalloc' has no attribute {name!r}")
+        return getattr(__import__(_LAZY[name], fromlist=[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]
+
 
 __version__ = "0.2.0"
 

@@ -4,7 +4,6 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from blockalloc.api.source import Source
-from blockalloc.formats.binary.format import BlocksFormat, NpyFormat, RecordsFormat
 from blockalloc.formats.text.lines import LinesFormat, Pattern
 from blockalloc.io.listing.inputs import Paths, StorageOptions
 
@@ -108,14 +107,20 @@ def records(
     paths: Paths, dtype: "DTypeLike", *, offset: int = 0, storage_options: StorageOptions = None
 ) -> Source[Any]:
     """Binary records of one NumPy `dtype`, from byte `offset` of each file. Use `batch.array`."""
+    from blockalloc.formats.binary.format import RecordsFormat
+
     return Source(paths, RecordsFormat(dtype, offset), storage_options)
 
 
 def npy(paths: Paths, *, storage_options: StorageOptions = None) -> Source[Any]:
     """The rows of .npy files. Use `batch.array`. Object dtypes and multi-dimensional Fortran order are refused."""
+    from blockalloc.formats.binary.format import NpyFormat
+
     return Source(paths, NpyFormat(), storage_options)
 
 
 def blocks(paths: Paths, block_size: int = 8192, *, storage_options: StorageOptions = None) -> Source[memoryview]:
     """Raw bytes, in blocks of `block_size`. A file's last block may be shorter."""
+    from blockalloc.formats.binary.format import BlocksFormat
+
     return Source(paths, BlocksFormat(block_size), storage_options)

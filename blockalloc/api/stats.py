@@ -5,10 +5,12 @@ import operator
 import os
 import time
 from collections.abc import Sequence
-from typing import NamedTuple, final
+from typing import TYPE_CHECKING, NamedTuple, final
 
 from blockalloc.io.listing.inputs import output_path
-from blockalloc.runtime.messages import Interval, Metrics
+
+if TYPE_CHECKING:
+    from blockalloc.runtime.messages import Interval, Metrics
 
 
 class WorkerStats(NamedTuple):
@@ -87,7 +89,7 @@ class StatsRecorder:
             self._stats.workers.append(WorkerStats())
             self._stats._intervals.append([])
 
-    def add(self, worker: int, metrics: Metrics) -> None:
+    def add(self, worker: int, metrics: "Metrics") -> None:
         stats = self._stats
         self._ensure_rows(worker + 1)
         stats.workers[worker] = WorkerStats(*map(operator.add, stats.workers[worker], metrics))

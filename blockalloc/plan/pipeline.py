@@ -4,12 +4,12 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blockalloc.formats.base import Format
-from blockalloc.formats.filescan import FileScan
 from blockalloc.io.listing.inputs import Inputs
 from blockalloc.runtime.settings import Settings
 from blockalloc.steps.base import Step
 
 if TYPE_CHECKING:
+    from blockalloc.formats.filescan import FileScan
     from blockalloc.sinks.base import Sink
     from blockalloc.steps.chain import Chain
 
@@ -52,7 +52,9 @@ class Pipeline(NamedTuple):
                 inputs = unfiltered if count_stored_inputs(settings.checkpoint) == len(unfiltered.paths) else inputs
         return self._replace(inputs=inputs)
 
-    def scan(self, settings: Settings, ordered: bool = False) -> FileScan:
+    def scan(self, settings: Settings, ordered: bool = False) -> "FileScan":
+        from blockalloc.formats.filescan import FileScan
+
         inputs = self.inputs
         if inputs.shards:
             from blockalloc.io.listing.shards import take_shard

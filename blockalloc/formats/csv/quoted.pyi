@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, Self, final
+from typing import Any, Final, Self, final
 
 from _typeshed import ReadableBuffer
 
@@ -12,6 +12,7 @@ OTHER_WIDTH: int
 
 @final
 class Dialect(Splitter):
+    empty_starts: Final[bytes]
     def __new__(
         cls,
         sep: str,

@@ -57,6 +57,7 @@ cdef class Dialect(Splitter):
     """The states of CSV whose separator, quote and escape are one byte each."""
 
     cdef tuple arguments
+    cdef readonly bytes empty_starts  # a line that gives no row begins with one of these
     cdef int sep, quote, escape
     cdef int space  # skipped at the start of a field
     cdef byte_ptr comment
@@ -72,6 +73,7 @@ cdef class Dialect(Splitter):
         self.arguments = sep, quote, escape, comment, blanks, skips_spaces
         self.sep, self.quote, self.escape = ord(sep), ord(quote) if quote else NONE, ord(escape) if escape else NONE
         self.space = 32 if skips_spaces else NONE
+        self.empty_starts = b"\r\n" + blanks + (comment or b"")[:1]
         for byte in blanks:
             self.blank[byte] = byte == self.space or byte not in (self.sep, self.quote, self.escape)
         if comment:
@@ -85,14 +87,14 @@ cdef class Dialect(Splitter):
         for byte in range(256):
             self.ends_text[byte] = byte == self.sep or byte == self.escape or is_newline(byte)
             for state in range(min(self.nstates, COMMENT + 1)):
-                self.table[256 * state + byte] = self.transition(state, byte)
+                self.table[256 * state + byte] = self.next_state(state, byte)
         state = RECORD_START  # where the prefix so far leads if it turns out not to be one
         for matched in range(self.comment_length):
             row = 256 * (COMMENT + matched if matched else <int>RECORD_START)
             for byte in range(256):
-                self.table[row + byte] = self.transition(state, byte)
+                self.table[row + byte] = self.next_state(state, byte)
             self.table[row + self.comment[matched]] = COMMENT + (matched + 1) % self.comment_length
-            state = self.transition(state, self.comment[matched])
+            state = self.next_state(state, self.comment[matched])
 
     def __dealloc__(self):
         free(self.table)
@@ -100,7 +102,7 @@ cdef class Dialect(Splitter):
     def __reduce__(self):
         return Dialect, self.arguments
 
-    cdef int transition(self, int state, int byte) noexcept:
+    cdef int next_state(self, int state, int byte) noexcept:
         if state == COMMENT:
             return <int>RECORD_START if is_newline(byte) else <int>COMMENT
         if self.quote == NONE and state in (QUOTED, QUOTE_SEEN, ESCAPED_QUOTED):

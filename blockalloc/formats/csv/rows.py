@@ -14,13 +14,15 @@ from blockalloc.formats.text.encodings import charmap
 
 class CsvLayout(TextLayout):
     splitter: Dialect
-    may_be_empty = True
     separator = ","
     names: list[str] | None = None
     header_bytes = b""
     dicts = False
     doubts = 0  # the flaws that rows are checked for
     width = 0  # that a row should have
+
+    def empty_starts(self) -> bytes:
+        return self.splitter.empty_starts
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
         characters = charmap(self.encoding)

@@ -31,7 +31,6 @@ def _fast_parser() -> tuple[Callable[[bytes | str], Any], type[Exception]]:
 class JsonlLayout(TextLayout):
     splitter: JsonLines
     encoding: str
-    may_be_empty = True
     too_long = "if it is a run of NULs, remove them with `tr -d '\\0'`. If not, " + _CONVERT
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
@@ -45,6 +44,9 @@ class JsonlLayout(TextLayout):
 
     def count(self, batch: Batch[Any]) -> int:
         return count_values(self.splitter, batch.buffer)
+
+    def empty_starts(self) -> bytes:
+        return b" \t\n\v\f\r"
 
     def has_records(self, buffer: memoryview) -> bool:
         return _NOT_BLANK.search(buffer) is not None

@@ -22,7 +22,6 @@ delimiter_of = functools.lru_cache(Delimiter)
 
 
 class TextLayout(Layout):
-    may_be_empty = False  # whether some lines give no record
     too_long = TOO_LONG  # the remedy for a record above the limit
 
     def __init__(self, start: int, splitter: Splitter, newline: Delimiter, encoding: str | None, errors: str) -> None:
@@ -38,8 +37,12 @@ class TextLayout(Layout):
     def count_lines(self, buffer: memoryview) -> int:
         return self.newline.count(buffer)
 
+    def empty_starts(self) -> bytes:
+        """The bytes with which a line that gives no record may begin."""
+        return b""
+
     def has_records(self, buffer: memoryview) -> bool:
-        """Whether those lines give any record. Asked only if it `may_be_empty`."""
+        """Whether those lines give any record. Asked only if they begin with one of the `empty_starts`."""
         return True
 
     def summariser(self) -> Summariser:

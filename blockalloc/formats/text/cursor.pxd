@@ -11,7 +11,7 @@ cdef long long _OVERHANG
 cdef class TextCursor(Cursor):
     cdef Splitter _splitter
     cdef object _boundaries, _remedy
-    cdef bint _may_be_empty
+    cdef bytes _empty_starts
     cdef long long _searched, _next_record
     cdef list _numbered
 

@@ -22,7 +22,7 @@ class TextCursor(Cursor):
         super().__init__(buffer, layout)
         self._splitter: Splitter = layout.splitter
         self._boundaries = boundaries
-        self._may_be_empty: bool = layout.may_be_empty
+        self._empty_starts: bytes = layout.empty_starts()
         self._remedy: str = layout.too_long
         self._numbered: list[tuple[int, int]] = []  # if lines are: the offset and line of the latest batch and the next
         self._searched = 0  # no record begins from here up to...
@@ -81,7 +81,8 @@ class TextCursor(Cursor):
             newline = self.layout.newline.delimiter
             ends_midway = view[len(view) - len(newline) :] != newline
             self._numbered = [(start, line), (stop, line + self.layout.count_lines(view) - ends_midway)]
-        return None if self._may_be_empty and not self.layout.has_records(view) else batch
+        may_be_empty = len(self._empty_starts) > 0 and (start >= stop or view[0] in self._empty_starts)
+        return None if may_be_empty and not self.layout.has_records(view) else batch
 
     def number_lines(self) -> None:
         if self.origin <= _KEPT_BYTES or not self.source.live:

@@ -10,7 +10,7 @@ _AUTOMATIC_BYTES = AUTOMATIC_BYTES
 _CALL_SECONDS = 0.05  # what is taken cannot be stolen, so this bounds how long others may idle at the end
 _GROWTH = 4
 # A function that runs at gigabytes a second is mostly its own fixed cost, such as NumPy's for each call.
-_FASTEST_BYTES = 4 << 20
+_FASTEST_BYTES = 2 << 20  # any more, and it falls out of the CPU cache
 _FASTEST_CALL_SECONDS = 0.001
 # Small batches for such a function are read a few at a time, which saves system calls and still fits the CPU cache.
 # Their blocks are still taken one batch at a time, so that they can be stolen.
