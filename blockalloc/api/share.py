@@ -56,7 +56,7 @@ class SharedSource(Generic[Record_co]):
                     inheriting = self._inherit(claims, pass_number)
                 if batches.advance():
                     if (batch := batches.read()) is not None:
-                        began, nbytes = time.perf_counter(), len(batch.buffer)
+                        began, nbytes = time.perf_counter(), self._scan.size_of(batch)
                         yield from self._through_chain(batches.index, batch, bad_records)
                         batches.sizer.observe(nbytes, time.perf_counter() - began, 0)
                     self._warner.warn(batches.notices)

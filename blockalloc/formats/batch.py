@@ -29,6 +29,10 @@ class Layout:
         """Where in the batch's buffer an offset lies."""
         return offset - batch.start
 
+    def data_of(self, batch: "Batch[Any]", start: int, stop: int) -> bytes:
+        """What stands for the record at those offsets in a BadRecord, or in a message."""
+        return bytes(bytes_between(batch, start, stop))
+
     def records(self, batch: "Batch[Any]") -> Iterator[Any]:
         raise NotImplementedError
 

@@ -15,7 +15,9 @@ from blockalloc.formats.batch import (
     Batch,
     Layout,
     explain_misuse,
+    pack_batch,
     record_in_hand,
+    unpack_batch,
     was_read_ahead,
 )
 from blockalloc.formats.text.linenumbers import LineIndex
@@ -246,6 +248,12 @@ class FileScan(Scan):
 
     def cancel(self) -> None:
         self._cancelled = True
+
+    def pack(self, batch: Batch[Any]) -> tuple[bytes, memoryview]:
+        return pack_batch(batch), batch.buffer
+
+    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
+        return unpack_batch(description, data, notices)
 
     def prepasses(self, gaps: list[Gap]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
         for index in sorted({gap.part for gap in gaps if isinstance(gap, Span)}):

@@ -106,6 +106,19 @@ class Scan:
     def cancel(self) -> None:
         """From another thread: end any read that is waiting for input, by an exception."""
 
+    def size_of(self, batch: Any) -> int:
+        """About how many bytes of input a batch stands for."""
+        return len(batch.buffer)
+
+    # For a scan that `queues_batches`, or has steps.
+
+    def pack(self, batch: Any) -> tuple[bytes, memoryview]:
+        """What `unpack` needs to know of a batch, which is never nothing, and its bytes."""
+        raise NotImplementedError
+
+    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Any:
+        raise NotImplementedError
+
     # For a checkpoint.
 
     def signature(self) -> dict[str, Any]:

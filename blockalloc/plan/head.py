@@ -25,6 +25,6 @@ def head(scan: Scan, chain: Chain, count: int) -> list[Any]:
             while len(records) < count and batches.advance():
                 if (batch := batches.read()) is not None:
                     raise_if_fatal(scan, chain.slice(span.part, batch).run(take))
-                    batches.sizer.observe(len(batch.buffer), 0.01, 0)
+                    batches.sizer.observe(scan.size_of(batch), 0.01, 0)
         Warner().warn(scan.notices() | batches.notices)
     return records

@@ -111,7 +111,9 @@ class Slice(Layout):
     def _rejected(self, errors: list[tuple[int, int, int, Exception]]) -> list[Rejected]:
         lines = lines_at(self.source, [start for start, *_ in errors])
         return [
-            Rejected(self._part, start, line, bytes(bytes_between(self.source, start, stop)), error, depth, stop)
+            Rejected(
+                self._part, start, line, layout_of(self.source).data_of(self.source, start, stop), error, depth, stop
+            )
             for (start, stop, depth, error), line in zip(errors, lines, strict=True)
         ]
 

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from blockalloc.core.machine import usable_cpus
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Location, Span, Stretch
-from blockalloc.formats.batch import unpack_batch
 from blockalloc.runtime.gaps import divide
 from blockalloc.runtime.job import Job, Round
 from blockalloc.runtime.messages import RETAINED_BYTES, Failure, QueuedBatch, Report
@@ -122,8 +121,8 @@ class Feeder:
         return queued
 
     def _split(self, queued: QueuedBatch, offset: int) -> list[QueuedBatch]:
-        batch = unpack_batch(queued.description, memoryview(queued.data), {})
-        return [packed(*half) for half in split(queued, batch, offset)]
+        batch = self._scan.unpack(queued.description, memoryview(queued.data), {})
+        return [packed(self._scan, *half) for half in split(queued, batch, offset)]
 
     def _feed(self) -> None:
         batches, threads = self._batches, min(usable_cpus(), self._workers)

@@ -14,9 +14,9 @@ from blockalloc.core.machine import usable_cpus
 from blockalloc.core.notices import Notices
 from blockalloc.core.sharedfile import SharedFile
 from blockalloc.core.spans import ANYWHERE
-from blockalloc.formats.batch import unpack_batch
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.pages import Pages
+from blockalloc.io.scan import Scan
 from blockalloc.runtime.messages import QueuedBatch
 from blockalloc.runtime.shared.backpressure import Credit
 from blockalloc.runtime.shared.slots import HELPING, HELPING_DUE, PRODUCING, Slots, state_words
@@ -48,8 +48,8 @@ class BatchQueue:
     def slots(self) -> Slots:
         return Slots(self.region.mapping(), self.file.fd, self.nslots, self.workers + 1, self.slot_bytes)
 
-    def helper(self, row: int, credit: Credit | None, reports_each: bool) -> "Helper":
-        return Helper(self, row, credit, reports_each)
+    def helper(self, row: int, credit: Credit | None, scan: Scan, reports_each: bool) -> "Helper":
+        return Helper(self, row, credit, scan, reports_each)
 
     def is_producing(self, row: int) -> bool:
         return self.slots().role(row) & (PRODUCING | HELPING) == PRODUCING
@@ -95,8 +95,9 @@ class Producer:
 class Helper(Producer):
     """A worker's side: it puts batches while it has claims, and takes them when it has none or must wait."""
 
-    def __init__(self, queue: BatchQueue, row: int, credit: Credit | None, reports_each: bool) -> None:
+    def __init__(self, queue: BatchQueue, row: int, credit: Credit | None, scan: Scan, reports_each: bool) -> None:
         super().__init__(queue, row, credit)
+        self._scan = scan
         self._reports_each = reports_each  # so that the function is not the whole cost of a batch
         self._buffer, self._source = ReadBuffer(), _SlotSource(self.slots)
 
@@ -143,7 +144,7 @@ class Helper(Producer):
         queued = QueuedBatch(*marshal.loads(self._buffer.view(length, end)), data=b"")  # type: ignore[misc]
         if not queued.description:
             return queued, None
-        return queued, unpack_batch(queued.description, self._buffer.view(0, length), notices)
+        return queued, self._scan.unpack(queued.description, self._buffer.view(0, length), notices)
 
     def start_helping(self) -> None:
         self.set_role(HELPING)

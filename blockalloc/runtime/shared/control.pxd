@@ -3,7 +3,7 @@ cimport cython
 from blockalloc.allocator.mapping cimport Mapping
 
 
-cdef size_t _STOP, _PART, _SPAN_START, _SPAN_STOP, _CALL, _RECORD, _STAGE, _HELD, _SENT
+cdef size_t _STOP, _PART, _SPAN_START, _SPAN_STOP, _CALL, _RECORD, _DEPTH, _HELD, _SENT
 cdef size_t _TABLE, _MAX_HELD, _WORDS_PER_ROW
 
 

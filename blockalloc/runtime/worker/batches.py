@@ -4,7 +4,6 @@ from typing import Any
 
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import SeekPoint, SeekPoints, Span
-from blockalloc.formats.batch import pack_batch
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.readers import Reader
 from blockalloc.io.scan import Scan
@@ -76,12 +75,12 @@ class BatchReader:
         if batch is None:
             self.sizer.observe_nothing()
         elif not (self.input_bytes and self.claims.part.block_bytes):  # its offsets need not count bytes
-            self.input_bytes = len(batch.buffer)
+            self.input_bytes = self.scan.size_of(batch)
         return batch
 
     def queued(self, batch: Any, retained: bool) -> QueuedBatch:
         """The latest batch, for another worker. Given None, it is only the span."""
-        description, data = (b"", b"") if batch is None else (pack_batch(batch), batch.buffer)
+        description, data = (b"", b"") if batch is None else self.scan.pack(batch)
         offsets = self.index, self.start, self.stop, self.stored_start, self.stored_stop
         return QueuedBatch(*offsets, self.seek_point, retained, description, data)
 

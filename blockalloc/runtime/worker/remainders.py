@@ -3,7 +3,8 @@
 from bisect import insort
 from typing import TYPE_CHECKING, Any
 
-from blockalloc.formats.batch import narrow_batch, pack_batch
+from blockalloc.formats.batch import narrow_batch
+from blockalloc.io.scan import Scan
 from blockalloc.runtime.messages import QueuedBatch
 
 if TYPE_CHECKING:
@@ -23,8 +24,9 @@ def split(queued: QueuedBatch, batch: Any, offset: int) -> tuple[Half, Half]:
     return (front, narrow_batch(batch, batch.start, offset)), (back, narrow_batch(batch, offset, batch.stop))
 
 
-def packed(queued: QueuedBatch, batch: Any) -> QueuedBatch:
-    return queued._replace(description=pack_batch(batch), data=batch.buffer)
+def packed(scan: Scan, queued: QueuedBatch, batch: Any) -> QueuedBatch:
+    description, data = scan.pack(batch)
+    return queued._replace(description=description, data=data)
 
 
 class Remainders:
@@ -36,13 +38,13 @@ class Remainders:
     def keep(self, queued: QueuedBatch, batch: Any, slice_length: int) -> None:
         insort(self.held, (queued, batch, slice_length), key=lambda remainder: remainder[0][:2])
 
-    def share(self, helper: "Helper", chain: "Chain") -> None:
+    def share(self, helper: "Helper", scan: Scan, chain: "Chain") -> None:
         """Hand over slices from the front of the first, as long as they are wanted and something is left."""
         queued, batch, slice_length = self.held[0]
         while helper.is_wanted(queued.part) and (offset := chain.record_after(batch, slice_length)) < batch.stop:
             front, back = split(queued, batch, offset)
             try:
-                if not helper.put(packed(*front)):
+                if not helper.put(packed(scan, *front)):
                     break
             except OSError:  # no room for a very long one
                 break

@@ -82,7 +82,7 @@ class Reporter:
         self._stop, self._seek_point = stop, seek_point
 
     def add_queued(self, queued: QueuedBatch, batch: Any, began: float, ended: float) -> None:
-        nbytes = 0 if batch is None else len(batch.buffer)
+        nbytes = 0 if batch is None else self._job.scan.size_of(batch)
         self.meter.count(queued.part, queued.stored_start, queued.stored_stop, batch is not None, began, ended)
         self.add(queued.part, queued.start, queued.stop, nbytes, queued.seek_point)
         self._retained_bytes += queued.retention_charge(nbytes)

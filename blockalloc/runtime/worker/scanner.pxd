@@ -6,7 +6,7 @@ from blockalloc.runtime.worker.reporter cimport Reporter
 
 
 cdef class Scanner:
-    cdef object _job, _fn, _init, _state, _credit, _helper, _should_stop, _location, _turn, _batch
+    cdef object _job, _fn, _size_of, _init, _state, _credit, _helper, _should_stop, _location, _turn, _batch
     cdef object _chain, _remainders, _limit
     cdef list _held
     cdef dict _poison

@@ -32,7 +32,7 @@ class Scanner:
     def __init__(self, job: Job, worker: int, pickles: bool) -> None:
         self._job = job
         self._worker = worker
-        self._fn = job.function
+        self._fn, self._size_of = job.function, job.scan.size_of
         self._init = job.init
         self._state: object = None
         self._batches = BatchReader(job.scan, job.batch_bytes, job.flow)
@@ -79,7 +79,7 @@ class Scanner:
         self._credit = Credit(round.backpressure, self._worker) if round.backpressure else None
         if round.queue:
             credit = self._credit if flow.ordered else None
-            self._helper = round.queue.helper(self._worker, credit, flow.backpressure)
+            self._helper = round.queue.helper(self._worker, credit, scan, flow.backpressure)
         claims = BlockClaims(scan, round.blocks, round.kept.get(self._worker, ()))
         self._batches.follow(claims, round.seek_points, round.blocks.bytes_per_worker)
         self._batches.recount()
@@ -240,7 +240,7 @@ class Scanner:
     def _carry_on(self, began: float) -> bool:
         """Share the earliest remainder, and scan a slice of it if this worker may."""
         if self._helper is not None and self._chain is not None:
-            self._remainders.share(self._helper, self._chain)
+            self._remainders.share(self._helper, self._job.scan, self._chain)
         queued, batch, _ = self._held[0]
         if self._credit is not None and not self._credit.allows(queued.part, queued.start):
             return False
@@ -281,7 +281,7 @@ class Scanner:
             return False
         helper.set_holding(self._chain is not None)
         if batch is not None:
-            self._batches.sizer.resume_from(len(batch.buffer))
+            self._batches.sizer.resume_from(self._size_of(batch))
         self._scan_queued(queued, batch, True, began)
         return True
 
@@ -317,7 +317,7 @@ class Scanner:
         outcome, rest = self._call_on_slice(self._chain, batch, queued.part), None
         if outcome.stop < batch.stop:
             (queued, batch), rest = split(queued, batch, outcome.stop)
-        now = self._observe(len(batch.buffer), called, shared)
+        now = self._observe(self._size_of(batch), called, shared)
         if rest is not None:
             self._remainders.keep(*rest, int((batch.stop - batch.start) * self._slice_seconds / (now - called)))
         if queued.start < queued.stop:
@@ -345,7 +345,7 @@ class Scanner:
         began: float = perf_counter()
         if batch is None:
             return began
-        nbytes = len(batch.buffer)
+        nbytes = self._size_of(batch)
         if self._control is not None:
             self._control.announce(index, batch.start, batch.stop, True)
         try:
