@@ -44,9 +44,13 @@ class LocalOptions(ShareOptions, total=False):
     retries: int
     """How many times a batch or record whose worker died is tried again."""
     timeout: float | None
-    """Seconds for one call of your function, after which its worker is killed. It needs worker processes."""
+    """Seconds for one call of your function, after which its worker is killed. It needs worker processes,
+    unless every step is an `async def`, whose call is cancelled.
+    """
     worker_memory: int | None
     """Bytes. A worker that outgrows this is replaced between batches."""
+    max_bad: int | None
+    """The scan raises once more than this many records have been set aside."""
     stats: ScanStats | None
     """A ScanStats for the scan to fill."""
 
@@ -61,6 +65,8 @@ class ReduceOptions(MapOptions, total=False):
     """A file in which progress is recorded, so that the same call carries on after a kill or an error."""
     checkpoint_key: str | int | bytes | None
     """Takes the place of comparing the functions, so that a job can resume after they have changed."""
+    keep_checkpoint: bool
+    """Keep it when the job is finished. The same call then returns at once, unless anything has changed since."""
 
 
 class WriteOptions(ReduceOptions, total=False):
@@ -72,7 +78,10 @@ _DEFAULTS = Settings()
 _LOCAL_ONLY = ("workers", "threads", "steal", "sync", "retries")
 
 
-def check_options(method: str, allowed: frozenset[str], options: Mapping[str, Any], ordered: bool = False) -> Settings:
+def check_options(
+    method: str, allowed: frozenset[str], options: Mapping[str, Any], ordered: bool = False, cancels: bool = False
+) -> Settings:
+    """`cancels` says that every step is an `async def`, whose calls can be stopped in any process."""
     for name, value in options.items():
         if name not in Settings._fields:
             raise TypeError(f"{method}() has no option {name!r}; its options are {', '.join(sorted(allowed))}")
@@ -83,6 +92,8 @@ def check_options(method: str, allowed: frozenset[str], options: Mapping[str, An
 
     if settings.checkpoint_key is not None and settings.checkpoint is None:
         raise ValueError("checkpoint_key has no effect without checkpoint; pass a path for that too")
+    if settings.keep_checkpoint and settings.checkpoint is None:
+        raise ValueError("keep_checkpoint has no effect without checkpoint; pass a path for that too")
     if ordered and settings.sync:
         raise ValueError("sync=True may start in the middle, so the output cannot be ordered; pass ordered=False")
     if ordered and settings.schedule is not None and is_static(settings.schedule):
@@ -95,7 +106,7 @@ def check_options(method: str, allowed: frozenset[str], options: Mapping[str, An
                 )
     if settings.in_caller or settings.client is not None:
         carrier = "`client`" if settings.client is not None else "threads=True" if settings.threads else "workers=0"
-        if settings.timeout is not None:
+        if settings.timeout is not None and not cancels:
             raise ValueError(
                 f"`timeout` cannot be used with {carrier}, because only a worker process of our own can be killed; "
                 "leave one of them out"
@@ -112,7 +123,7 @@ def _check_value(name: str, value: Any) -> Any:
             raise TypeError(f"{name} must be {expected}, not {value!r}")
 
     match name:
-        case "workers" | "retries":
+        case "workers" | "retries" | "max_bad":
             return check_int(name, value, 0)
         case "batch_bytes" | "worker_memory":
             return check_int(name, value, 1)
@@ -127,7 +138,7 @@ def _check_value(name: str, value: Any) -> Any:
             if isinstance(value, str) and value not in ("raise", "skip"):
                 raise ValueError(f"on_error must be {expected}, not {value!r}")
             require(not is_lazy(value), "a plain function, since what an `async def` or a generator gives is never run")
-        case "threads" | "steal" | "sync":
+        case "threads" | "steal" | "sync" | "keep_checkpoint":
             require(isinstance(value, bool), "True or False")
         case "init":
             check_callable(name, value)

@@ -19,7 +19,8 @@ from blockalloc.runtime.shared.blockmap import BlockMap
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.claims import BlockClaims
 from blockalloc.steps.badrecords import BadRecordPolicy
-from blockalloc.steps.chain import Chain, raise_if_fatal
+from blockalloc.steps.chain import Chain
+from blockalloc.steps.inline import run_inline
 from blockalloc.steps.tally import BadTally
 
 _NOTHING = Span(0, 0, 0)
@@ -35,6 +36,10 @@ class SharedSource(Generic[Record_co]):
     """
 
     def __init__(self, scan: Scan, chain: Chain | None, settings: Settings) -> None:
+        if chain and any(step.concurrency for step in chain.steps):
+            raise ValueError(
+                "share() cannot keep to `concurrency`, since your own workers make the calls; leave it out"
+            )
         self._warner = Warner()
         self._warner.warn(scan.notices())
         self._scan, self._chain = scan, chain
@@ -47,7 +52,9 @@ class SharedSource(Generic[Record_co]):
         batches, claims = BatchReader(self._scan, self._batch_bytes, _FLOW), BlockClaims(self._scan, self._blocks)
         batches.follow(claims, {}, self._blocks.bytes_per_worker)
         pass_number, pid = self._leftovers.current_pass(), os.getpid()
-        bad_records = BadRecordPolicy(self._scan, self._on_error, BadTally())
+        bad_records = BadRecordPolicy(
+            self._scan, self._chain.steps if self._chain else (), self._on_error, None, BadTally()
+        )
         try:
             # Leftovers first, so that they cannot pile up, and again at the end.
             inheriting = True
@@ -77,11 +84,11 @@ class SharedSource(Generic[Record_co]):
         if self._chain is None:
             yield batch
             return
-        made, tally = list[Batch[Record_co]](), BadTally()
-        tally.add(part, batch.start, outcome := self._chain.slice(part, batch).run(made.append))
-        bad_records.accept(tally, lambda: (0, 0))  # no one iterator can tell how the input begins
-        yield from made
-        raise_if_fatal(self._scan, outcome)
+        for _, start, made, outcome in run_inline(self._scan, self._chain, [(part, batch)]):
+            (tally := BadTally()).add(part, start, outcome)
+            bad_records.accept(tally, lambda: (0, 0))  # no one iterator can tell how the input begins
+            if made is not None:
+                yield made
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self._chain is None:

@@ -1,7 +1,7 @@
 """Source: files, their format and a chain of steps, with the methods that scan them."""
 
 import copy
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeGuard, TypeVar, Unpack, final, overload
 
 from blockalloc.api.options import LocalOptions, MapOptions, ReduceOptions, ShareOptions, WriteOptions, check_options
@@ -12,18 +12,18 @@ from blockalloc.formats.batch import Batch, Record_co
 from blockalloc.io.listing.inputs import Inputs, PathLike, Paths, StorageOptions, output_path
 from blockalloc.plan.pipeline import Pipeline
 from blockalloc.runtime.settings import Settings
-from blockalloc.steps.base import Each, Filter, Step
+from blockalloc.steps.base import MOST_EXPANSIONS, Each, EachBatch, Filter, FlatMap, Step
 
 if TYPE_CHECKING:
     from blockalloc.api.share import SharedSource
     from blockalloc.sinks.append import Output
-    from blockalloc.sinks.base import Sink
 
 Result = TypeVar("Result")
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 # Not in terms of Result: operator.add is typed with Any, which would then become the type of the result.
 Combine = Callable[[Any, Any], object]
+Several = Iterable[Result] | AsyncIterable[Result] | Awaitable[Iterable[Result] | None] | None
 
 _NO_INITIAL: Any = ...
 _THREADS_WILL_DO = ReduceOptions.__optional_keys__ - {"threads", "client", "init", "timeout", "worker_memory"}
@@ -40,17 +40,57 @@ class Source(Generic[Record_co]):
     def __init__(self, paths: Paths, format: Format, storage_options: StorageOptions = None) -> None:
         self._pipeline = Pipeline(Inputs(paths, format.structured, storage_options), format)
 
-    def each(self, fn: Callable[[Record_co], Result]) -> "Source[Result]":
-        """A Source whose records are `fn(record)`. Nothing runs until it is scanned, and then in the workers."""
-        return self._then(Each(fn))
+    @overload
+    def each(
+        self, fn: Callable[[Record_co], Awaitable[Result]], *, name: str | None = None, concurrency: int | None = None
+    ) -> "Source[Result]": ...
+    @overload
+    def each(
+        self, fn: Callable[[Record_co], Result], *, name: str | None = None, concurrency: int | None = None
+    ) -> "Source[Result]": ...
+    def each(
+        self, fn: Callable[[Record_co], Any], *, name: str | None = None, concurrency: int | None = None
+    ) -> "Source[Any]":
+        """A Source whose records are `fn(record)`. Nothing runs until it is scanned, and then in the workers.
+
+        As in every step, `fn` may be an `async def`; `name` is for statistics and bad records; and `concurrency` is for
+        a function that waits: that many of its calls run at once in the whole job, in threads or on an event loop.
+        """
+        return self._then(Each(fn, name, concurrency))
 
     @overload
-    def filter(self, fn: Callable[[Record_co], TypeGuard[Result]]) -> "Source[Result]": ...
+    def filter(
+        self, fn: Callable[[Record_co], TypeGuard[Result]], *, name: str | None = None, concurrency: int | None = None
+    ) -> "Source[Result]": ...
     @overload
-    def filter(self, fn: Callable[[Record_co], object]) -> "Source[Record_co]": ...
-    def filter(self, fn: Callable[[Record_co], object]) -> "Source[Any]":
+    def filter(
+        self, fn: Callable[[Record_co], object], *, name: str | None = None, concurrency: int | None = None
+    ) -> "Source[Record_co]": ...
+    def filter(
+        self, fn: Callable[[Record_co], object], *, name: str | None = None, concurrency: int | None = None
+    ) -> "Source[Any]":
         """A Source of the records for which `fn` is true."""
-        return self._then(Filter(fn))
+        return self._then(Filter(fn, name, concurrency))
+
+    def flat_map(
+        self, fn: Callable[[Record_co], Several[Result]], *, name: str | None = None, concurrency: int | None = None
+    ) -> "Source[Result]":
+        """A Source of the items of each `fn(record)`, which is a list, a generator of any length, or None."""
+        return self._then(FlatMap(fn, name, concurrency))
+
+    def each_batch(
+        self,
+        fn: Callable[[list[Record_co]], Iterable[Result] | Awaitable[Iterable[Result]]],
+        size: int = 256,
+        *,
+        name: str | None = None,
+        concurrency: int | None = None,
+    ) -> "Source[Result]":
+        """Like `each`, but `fn` takes a list of `size` records, and gives one result for each of them.
+
+        A list is shorter only where a worker's input ends, or where one that failed is divided to find its bad records.
+        """
+        return self._then(EachBatch(fn, size, name, concurrency))
 
     def shard(self, index: int, count: int) -> "Source[Record_co]":
         """One of `count` disjoint stretches of the input, from 0. In order and joined, they are this source's records.
@@ -111,8 +151,9 @@ class Source(Generic[Record_co]):
         check_callable("fn", fn)
         check_callable("combine", combine)
         initials = [] if initial is _NO_INITIAL else [copy.deepcopy(initial)]
+        pipeline, settings = self._prepare("reduce", ReduceOptions, options)
         with BriefTraceback():
-            result: Result = self._result(ReduceSink(fn, combine, initials), "reduce", ReduceOptions, options)
+            result: Result = pipeline.result(ReduceSink(fn, combine, initials), settings)
         return result
 
     def map(
@@ -216,7 +257,8 @@ class Source(Generic[Record_co]):
         return f"<Source {format.options}{''.join(calls)} of {inputs.paths[0]!r}{others}>"
 
     def _then(self, step: Step) -> "Source[Any]":
-        check_callable("fn", step.function)
+        if sum(step.expands for step in (*self._pipeline.steps, step)) > MOST_EXPANSIONS:
+            raise ValueError(f"a chain may have {MOST_EXPANSIONS} flat_map steps; join some of them in one function")
         return self._with(steps=(*self._pipeline.steps, step))
 
     def _with(self, **changes: Any) -> "Source[Any]":
@@ -224,13 +266,11 @@ class Source(Generic[Record_co]):
         source._pipeline = self._pipeline._replace(**changes)
         return source
 
-    def _result(self, sink: "Sink", method: str, allowed: Any, options: Mapping[str, Any]) -> Any:
-        pipeline, settings = self._prepare(method, allowed, options)
-        return pipeline.result(sink, settings)
-
     def _prepare(
         self, method: str, allowed: Any, options: Mapping[str, Any], ordered: bool = False
     ) -> tuple[Pipeline, Settings]:
         """Check a method's options against the TypedDict of those that it has."""
-        settings = check_options(method, allowed.__optional_keys__, options, ordered)
+        steps = self._pipeline.steps
+        cancels = bool(steps) and all(step.is_async for step in steps)
+        settings = check_options(method, allowed.__optional_keys__, options, ordered, cancels)
         return self._pipeline.using(settings), settings

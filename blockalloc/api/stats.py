@@ -7,10 +7,12 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, final
 
+from blockalloc.core.errors import printable
 from blockalloc.io.listing.inputs import output_path
 
 if TYPE_CHECKING:
     from blockalloc.runtime.messages import Interval, Metrics
+    from blockalloc.steps.counts import StepStats
 
 
 class WorkerStats(NamedTuple):
@@ -30,11 +32,13 @@ class WorkerStats(NamedTuple):
 
 @final
 class ScanStats:
-    """Pass one as `stats=` and the scan fills it. `print` gives a table, and `plot` a timeline."""
+    """Pass one as `stats=` and the scan fills it. `print` gives tables, and `plot` a timeline."""
 
     def __init__(self) -> None:
         self.workers: list[WorkerStats] = []
         """One row for each worker. A replacement carries on its predecessor's row."""
+        self.steps: list[StepStats] = []
+        """One row for each step, in order. The counts are of the whole job, and exact after any kill or resume."""
         self.elapsed = 0.0
         """Seconds from the start of the scan to its latest report."""
         self._began = 0.0
@@ -49,7 +53,16 @@ class ScanStats:
                 f"{name:>6} {row.bytes:>17,} {row.batches:>9,} {row.claims:>7,} {row.steals:>7,} {row.busy:>9.3f}"
             )
         rate = total.bytes / self.elapsed / 1e6 if self.elapsed else 0
-        return "\n".join([*lines, f"{total.bytes / 1e6:,.1f} MB in {self.elapsed:.3f} s: {rate:,.1f} MB/s"])
+        lines.append(f"{total.bytes / 1e6:,.1f} MB in {self.elapsed:.3f} s: {rate:,.1f} MB/s")
+        return "\n".join([*self._step_table(), *lines])
+
+    def _step_table(self) -> list[str]:
+        names = [printable(step.name) for step in self.steps]
+        width = max(map(len, ["step", *names]))
+        lines = [f"{'step':<{width}} {'records in':>14} {'records out':>14} {'bad':>9} {'seconds':>10}"]
+        for name, (_, taken, given, bad, seconds) in zip(names, self.steps, strict=True):
+            lines.append(f"{name:<{width}} {taken:>14,} {given:>14,} {bad:>9,} {seconds:>10.3f}")
+        return [*lines, ""] if self.steps else []
 
     def __fingerprint__(self) -> object:
         """What a checkpoint knows it by: nothing, since statistics are no part of what a function is."""
@@ -83,6 +96,9 @@ class StatsRecorder:
         stats.workers, stats._intervals, stats.elapsed, stats._began = [], [], 0.0, time.time()
         stats._offsets = list(itertools.accumulate(sizes, initial=0))
         self._ensure_rows(workers)
+
+    def set_steps(self, rows: "list[StepStats]") -> None:
+        self._stats.steps = rows
 
     def _ensure_rows(self, workers: int) -> None:
         for _ in range(workers - len(self._stats.workers)):

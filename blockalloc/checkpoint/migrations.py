@@ -25,12 +25,18 @@ _Quoting = collections.namedtuple("Quoting", "quote escape")  # type: ignore[nam
 
 def upgrade_header(stored: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
     """The header, with whatever its version lacked."""
-    stored = {"entries": [], "bad": _NOTHING_SKIPPED, "hash_seed": ours["hash_seed"]} | stored
+    lacking: dict[str, Any] = {"entries": [], "bad": _NOTHING_SKIPPED, "begun": [], "counts": None, "finished": False}
+    stored = lacking | {"hash_seed": ours["hash_seed"]} | stored
     if stored["version"] < 3:  # a file on the Hub had neither a time nor a digest
         for was, now in zip(stored["inputs"], ours["inputs"], strict=False):
             if was[2:] == [0, 0]:
                 was[3] = now[3]
     return stored
+
+
+def upgrade_state(pickled: Any, version: int) -> tuple[Any, list[Any]]:
+    """A sink's state, and the reports that were waiting for their turn."""
+    return (pickled, []) if version < 3 else pickled
 
 
 def released_state(value: Any) -> object:

@@ -3,15 +3,16 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import cloudpickle
 
-from blockalloc.checkpoint import migrations
+from blockalloc.checkpoint import migrations, parking
 from blockalloc.checkpoint.differences import STEPS, check_arguments, check_functions
 from blockalloc.checkpoint.file import CheckpointFile
 from blockalloc.checkpoint.fingerprint import fingerprint
+from blockalloc.core.errors import CheckpointRefusedError
 from blockalloc.core.machine import own_hash_seed
 from blockalloc.core.spans import Span
 from blockalloc.io.scan import Scan
@@ -19,6 +20,7 @@ from blockalloc.io.staging.file import folder_made
 from blockalloc.runtime.gaps import Gaps
 from blockalloc.runtime.messages import Report
 from blockalloc.runtime.settings import Settings
+from blockalloc.steps.counts import StepCounts, no_counts
 from blockalloc.steps.tally import BadTally
 
 if TYPE_CHECKING:
@@ -28,35 +30,49 @@ _SAVE_SECONDS = 1.0
 _SAVING_SHARE = 0.1  # of the caller's time at most, however large the partial result grows
 
 
-class Checkpoint:
-    """One stage's progress, as found on disk and then as committed. Leaving its `with` without an error removes it."""
+class Resumable(Protocol):
+    """What a checkpoint needs of a sink. sinks/base.py says what each means."""
 
-    def __init__(
-        self, scan: Scan, chain: "Chain | None", settings: Settings, operation: str, functions: dict[str, Any]
-    ) -> None:
-        """`operation` and `functions` are the sink's."""
+    operation: str
+    functions: dict[str, Any]
+
+    def snapshot(self) -> Any: ...
+    def still_stands(self, state: Any) -> bool: ...
+    def park(self, result: Any) -> Any: ...
+    def unpark(self, stored: Any) -> Any: ...
+
+
+class Checkpoint:
+    """One stage's progress, as found on disk and then as committed.
+
+    Leaving its `with` without an error removes it, unless it is to be kept.
+    """
+
+    def __init__(self, scan: Scan, chain: "Chain | None", sink: Resumable, settings: Settings) -> None:
         assert settings.checkpoint
         path, key, steps = settings.checkpoint, settings.checkpoint_key, chain.steps if chain else ()
-        numbered = {f"{step.method} {number}": step.function for number, step in enumerate(steps, 1)}
-        self._functions = (
-            functions | {"init": settings.init} | ({STEPS: " ".join(numbered)} if steps else {}) | numbered
-        )
-        self._scan = scan
+        numbered = {f"{step.method} {number}": step for number, step in enumerate(steps, 1)}
+        self._functions = sink.functions | {"init": settings.init} | ({STEPS: " ".join(numbered)} if steps else {})
+        for label, step in numbered.items():
+            self._functions |= {label: step.function} | {f"{label}.{k}": v for k, v in step.arguments().items()}
+        self._scan, self._sink, self._keeps = scan, sink, settings.keep_checkpoint
         self._unskipped_depths = 0 if chain and chain.skips else 1 + sum(step.drops for step in steps)
         self._header: dict[str, Any] = {
-            "operation": operation,
+            "operation": sink.operation,
             **scan.signature(),
             "key": None if key is None else repr(key),
             "functions": fingerprint(self._functions) if key is None else {},
             "hash_seed": own_hash_seed(),
         }
-        self.gaps, self.bad = Gaps(scan, scan.gaps()), BadTally()
+        self.gaps, self.bad, self.counts = Gaps(scan, scan.gaps()), BadTally(), no_counts(steps)
+        self.parked: list[Report] = []
+        self._held: list[Report] = []  # as they were last saved
         self.state: Any = None  # what the sink had made of the spans that are done
         with contextlib.ExitStack() as stack:
             stack.enter_context(folder_made(os.path.dirname(path)))
             self._file = stack.enter_context(contextlib.closing(CheckpointFile(path)))
             self.resumed = self._stored = self._load()
-            self._held = stack.pop_all()
+            self._cleanup = stack.pop_all()
         self._unsaved, self._next_save = False, time.monotonic() + _SAVE_SECONDS
 
     @property
@@ -64,60 +80,93 @@ class Checkpoint:
         """The one that the job's workers have had so far."""
         return int(self._header["hash_seed"])
 
-    def commit(self, report: Report, snapshot: Callable[[], Any]) -> None:
-        """Note a report that the sink has committed, and save if it is time."""
+    def commit(self, report: Report, held: Callable[[], list[Report]]) -> None:
+        """Note a report that the sink has committed, and save if it is time. Those that are `held` come later."""
         self.gaps.fill(report)
+        self.counts = self.counts.plus(report.counts)
         if report.bad:
             self.bad.merge(report.bad)
         elif report.spans:
             for depth in range(self._unskipped_depths):  # a later run may skip, and must not find it hopeless
                 self.bad.note_good(depth, min(report.spans)[:2])
         self._unsaved = self._unsaved or bool(report.spans)
-        if self._unsaved and (began := time.monotonic()) >= self._next_save:
-            self.save(snapshot())
+        if (began := time.monotonic()) >= self._next_save:
+            self._save_if_changed(held())
             now = time.monotonic()
             self._next_save = now + max(_SAVE_SECONDS, (now - began) / _SAVING_SHARE)
 
-    def rescue(self, snapshot: Callable[[], Any]) -> None:
+    def rescue(self, held: list[Report]) -> None:
         """Save what can be saved, after an error that came between two commits."""
         with contextlib.suppress(Exception):
-            if self._forget_changing_values() or self._unsaved:
-                self.save(snapshot())
+            self._unsaved |= self._forget_changing_values()
+            self._save_if_changed(held)
 
-    def save(self, state: Any) -> None:
+    def keep(self) -> None:
+        """Record that the job is finished, so that the same call has nothing left to do."""
+        self._forget_changing_values()
+        self._header["finished"] = True
+        self.save()
+
+    def save(self, held: Sequence[Report] = ()) -> None:
         gaps = list(self._scan.spans_of(self.gaps.remaining()))
         seek_points = [[*gap, *seek_point] for gap, seek_point in self.gaps.seek_points.items()]
-        progress = {"gaps": gaps, "entries": seek_points, "bad": self.bad.dump()}
-        self._file.save(self._header | progress, cloudpickle.dumps(state, 5))
-        self._stored, self._unsaved = True, False
+        begun = [[*position, *path] for position, path in self.gaps.begun.items()]
+        progress = {"gaps": gaps, "entries": seek_points, "begun": begun, "bad": self.bad.dump(), "counts": self.counts}
+        parked = [parking.park(report, list(map(self._sink.park, report.values()))) for report in held]
+        self._file.save(self._header | progress, cloudpickle.dumps((self._sink.snapshot(), parked), 5))
+        self._stored, self._unsaved, self._held = True, False, list(held)
+
+    def _save_if_changed(self, held: list[Report]) -> None:
+        held = list(parking.worth_parking(held))
+        if self._unsaved or len(held) != len(self._held):
+            self.save(held)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
         try:
-            if kind is None:
+            if kind is None and not self._keeps:
                 self._file.remove()
         finally:
-            self._held.__exit__(kind, *details)
+            self._cleanup.__exit__(kind, *details)
 
     def _load(self) -> bool:
         """Take up the stored progress, if there is any. It is refused unless it is this stage's."""
         if (found := self._file.load()) is None:
             return False
-        ours, path = self._header, self._file.path
-        stored = migrations.upgrade_header(found[0], ours)
-        check_arguments(path, stored, ours)
-        if ours["key"] is None:
-            is_old = stored["version"] < 3  # it is compared the way that it was made
-            digests = fingerprint(self._functions, lenient=True) if is_old else ours["functions"]
-            check_functions(path, stored["functions"], digests, self._functions)
-            ours["functions"] |= {label: None for label, digest in stored["functions"].items() if digest is None}
+        stored = migrations.upgrade_header(found[0], self._header)
+        try:
+            changing = self._compare(stored)
+        except CheckpointRefusedError:
+            if stored["finished"]:
+                return False
+            raise
+        state, parked = migrations.upgrade_state(migrations.load_state(found[1], self._file.path), stored["version"])
+        if stored["finished"] and not self._sink.still_stands(state):
+            return False
         seek_points = {(part, start): tuple(seek_point) for part, start, *seek_point in stored["entries"]}
-        self.gaps = Gaps(self._scan, self._scan.resume([Span(*gap) for gap in stored["gaps"]]), seek_points)
-        self.bad, ours["hash_seed"] = BadTally.load(stored["bad"]), stored["hash_seed"]
-        self.state = migrations.load_state(found[1], path)
+        begun = {(part, offset): tuple(path) for part, offset, *path in stored["begun"]}
+        self.gaps = Gaps(self._scan, self._scan.resume([Span(*gap) for gap in stored["gaps"]]), seek_points, begun)
+        self.bad, self.counts = (
+            BadTally.load(stored["bad"]),
+            self.counts.plus(stored["counts"] and StepCounts(*stored["counts"])),
+        )
+        self.state, self.parked = state, [parking.unpark(report, self._sink.unpark) for report in parked]
+        self._header["hash_seed"] = stored["hash_seed"]
+        self._header["functions"] |= dict.fromkeys(changing)
         return True
+
+    def _compare(self, stored: dict[str, Any]) -> list[str]:
+        """Raise unless that header is this stage's. Returns the labels of the values that the scan itself changes."""
+        ours, path = self._header, self._file.path
+        check_arguments(path, stored, ours)
+        if ours["key"] is not None:
+            return []
+        is_old = stored["version"] < 3  # it is compared the way that it was made
+        digests = fingerprint(self._functions, lenient=True) if is_old else ours["functions"]
+        check_functions(path, stored["functions"], digests, self._functions)
+        return [label for label, digest in stored["functions"].items() if digest is None]
 
     def _forget_changing_values(self) -> bool:
         """Leave out of the fingerprint what the scan itself changed, such as a cache. True if the file needs that."""

@@ -3,7 +3,6 @@
 import operator
 from typing import Any, NamedTuple
 
-ASYNC_REMEDY = "pass a plain function, which may call asyncio.run()"
 SLOW_START_REMEDY = "If a worker's first call loads a model or imports a library, do that in `init`, which is not timed"
 _GENERATOR_FLAG, _ASYNC_FLAGS = 0x20, 0x80 | 0x200  # inspect's CO_ constants; that module is slow to import
 
@@ -117,8 +116,12 @@ def is_lazy(function: object, flags: int = _GENERATOR_FLAG | _ASYNC_FLAGS) -> bo
     return bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & flags)
 
 
+def is_async(function: object) -> bool:
+    return is_lazy(function, _ASYNC_FLAGS)
+
+
 def check_callable(name: str, value: object) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}")
-    if is_lazy(value, _ASYNC_FLAGS):
-        raise TypeError(f"{name} is an `async def`, which a scan cannot await; {ASYNC_REMEDY}")
+    if is_async(value):
+        raise TypeError(f"{name} is an `async def`, which only a step can be; use each(), or call asyncio.run() in it")

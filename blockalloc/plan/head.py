@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from blockalloc.core.notices import Warner
@@ -9,22 +10,25 @@ from blockalloc.io.scan import Scan
 from blockalloc.runtime.settings import Flow
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.claims import Claims
-from blockalloc.steps.chain import Chain, ChainBatch, raise_if_fatal
+from blockalloc.steps.chain import Chain
+from blockalloc.steps.inline import run_inline
 
 
 def head(scan: Scan, chain: Chain, count: int) -> list[Any]:
     records: list[Any] = []
-
-    def take(batch: ChainBatch) -> None:
-        records.extend(itertools.islice(batch, count - len(records)))
-        batch.slice.loop.end_here()
-
     with contextlib.closing(scan), contextlib.closing(BatchReader(scan, None, Flow(backpressure=True))) as batches:
-        for span in itertools.takewhile(lambda _: len(records) < count, scan.spans_of(scan.gaps())):
-            batches.follow(Claims(scan, [span]), {})
-            while len(records) < count and batches.advance():
-                if (batch := batches.read()) is not None:
-                    raise_if_fatal(scan, chain.slice(span.part, batch).run(take))
-                    batches.sizer.observe(scan.size_of(batch), 0.01, 0)
+        for _, _, batch, _ in run_inline(scan, chain, _read(batches), lambda: count - len(records)) if count else ():
+            records.extend(itertools.islice(batch or (), count - len(records)))
+            if len(records) == count:
+                break
         Warner().warn(scan.notices() | batches.notices)
     return records
+
+
+def _read(batches: BatchReader) -> Iterator[tuple[int, Any]]:
+    for span in batches.scan.spans_of(batches.scan.gaps()):
+        batches.follow(Claims(batches.scan, [span]), {})
+        while batches.advance():
+            if (batch := batches.read()) is not None:
+                yield span.part, batch
+                batches.sizer.observe(batches.scan.size_of(batch), 0.01, 0)

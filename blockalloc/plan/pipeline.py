@@ -70,7 +70,7 @@ class Pipeline(NamedTuple):
             return None
         from blockalloc.steps.chain import Chain
 
-        return Chain(self.steps, skips, explains_all=callable(settings.on_error))
+        return Chain(self.steps, skips, explains_all=callable(settings.on_error), timed=settings.stats is not None)
 
     def refuse_pipes(self, feature: str) -> None:
         for pipe in self.inputs.pipes.values():

@@ -5,15 +5,23 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
 from blockalloc.core.errors import BlockallocError
-from blockalloc.core.spans import Gap, SeekPoints, Span, first_of
+from blockalloc.core.spans import Gap, Position, SeekPoints, Span, first_of
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.messages import Report
+from blockalloc.steps.base import Path
 
 _START = operator.attrgetter("start")
 
 
 class Gaps:
-    def __init__(self, scan: Scan, gaps: Iterable[Gap], seek_points: SeekPoints | None = None) -> None:
+    def __init__(
+        self,
+        scan: Scan,
+        gaps: Iterable[Gap],
+        seek_points: SeekPoints | None = None,
+        begun: dict[Position, Path] | None = None,
+    ) -> None:
+        self.begun = dict(begun or {})  # records that expand, of which all before that path has been reported
         self.seek_points = dict(seek_points or {})
         self._scan = scan
         self._spans: dict[int, list[Span]] = {}  # by part, in order
@@ -44,8 +52,14 @@ class Gaps:
         return any(span.start <= offset < span.stop for span in self._spans[part])
 
     def fill(self, report: Report) -> None:
+        if report.begun:
+            self.begun |= report.begun
         for span in report.spans:
             part, start, stop = span
+            if start == stop:
+                continue
+            if self.begun:
+                self.begun = {at: path for at, path in self.begun.items() if not (part, start) <= at < (part, stop)}
             gaps = self._spans.get(part) or self._touch(part)
             index = bisect_right(gaps, start, key=_START) - 1
             if index < 0 or stop > gaps[index].stop:

@@ -3,19 +3,20 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from blockalloc.core.spans import SeekPoints, Span
+from blockalloc.core.spans import Position, SeekPoints, Span
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.settings import Flow
 from blockalloc.runtime.shared.backpressure import Backpressure
 from blockalloc.runtime.shared.blockmap import BlockMap
 from blockalloc.runtime.shared.control import Control
 from blockalloc.runtime.sinkwriter import SinkWriter
+from blockalloc.steps.base import Path
+from blockalloc.steps.tally import Poison
 
 if TYPE_CHECKING:
     from blockalloc.runtime.shared.batchqueue import BatchQueue
+    from blockalloc.runtime.shared.permits import Permits
     from blockalloc.steps.chain import Chain
-
-PoisonRecords = dict[int, tuple[Exception, int]]  # by offset: the error, and the depth at which it hung or crashed
 
 
 class Job(NamedTuple):
@@ -31,6 +32,8 @@ class Job(NamedTuple):
     heartbeat: bool  # report metrics often, for a progress bar
     timeline: bool
     worker_memory: int | None
+    timeout: float | None
+    permits: "Permits | None" = None  # if a step has a `concurrency`
 
     @property
     def has_steps(self) -> bool:
@@ -48,7 +51,8 @@ class Round(NamedTuple):
     kept: dict[int, list[Span]]  # by worker: gaps ahead of where it stopped, which `blocks` leaves out
     seek_points: SeekPoints
     after_death: bool
-    poison: dict[int, PoisonRecords]  # by part: records that hung or kept killing workers
+    poison: dict[Position, list[Poison]]  # by record: its items that hung or kept killing workers
+    begun: dict[Position, Path]  # as in Gaps
 
     def close(self) -> None:
         self.blocks.allocator.close()

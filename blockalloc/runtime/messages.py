@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from blockalloc.core.notices import Notices
 from blockalloc.core.results import load_result
 from blockalloc.core.spans import Location, Position, SeekPoint, SeekPoints, Span
+from blockalloc.steps.base import Path
+from blockalloc.steps.counts import StepCounts
 from blockalloc.steps.tally import BadTally
 
 RETAINED_BYTES = 4 << 20  # a worker reports once the caller is keeping this much for it
@@ -49,6 +51,8 @@ class Report(NamedTuple):
     seek_points: SeekPoints | None = None  # for the gaps that may begin where its spans stop
     notices: Notices | None = None
     bad: BadTally | None = None
+    counts: StepCounts | None = None
+    begun: dict[Position, Path] | None = None  # as in Gaps. If that is all it has, its one span is empty
 
     def values(self) -> tuple[Any, ...]:
         return tuple(map(load_result, self.results)) if self.pickled else self.results
@@ -81,6 +85,7 @@ class RoundOver(NamedTuple):
     worker: int
     kept: Position | None = None  # from which it can carry on more cheaply than others
     outgrown: bool = False  # it left early, and must be replaced
+    stuck: bool = False  # not for its memory, but for calls that cannot be stopped
 
 
 class Lost(NamedTuple):

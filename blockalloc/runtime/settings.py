@@ -12,6 +12,7 @@ class Recorder(Protocol):
 
     def begin(self, sizes: Sequence[int], workers: int) -> None: ...
     def add(self, worker: int, metrics: Any) -> None: ...
+    def set_steps(self, rows: list[Any]) -> None: ...
 
 
 class Settings(NamedTuple):
@@ -33,6 +34,8 @@ class Settings(NamedTuple):
     on_error: OnError = "raise"
     timeout: float | None = None
     worker_memory: int | None = None
+    max_bad: int | None = None
+    keep_checkpoint: bool = False
     storage_options: Mapping[str, Any] | None = None
 
     @property

@@ -28,7 +28,8 @@ RunStage = Callable[[Stage], Generator[Any, None, None]]
 class Sink:
     """Where a stage's results go. Workers are sent `function`, `writer` and `flow`; the methods run in the caller.
 
-    They are called in the order below. Whatever `commit` and `finish` give is what the stage yields.
+    Only a sink with `snapshot` and `restore` can have a checkpoint.
+    Whatever `commit` and `finish` give is what the stage yields.
     """
 
     operation = ""  # a checkpoint knows the sink by this, which has its arguments, and by `functions`
@@ -38,7 +39,7 @@ class Sink:
         self.function = function  # of a batch
         self.writer: Callable[[], SinkWriter] = SinkWriter  # each worker makes one, for the function's results
         self.flow = flow
-        self.functions: dict[str, Any] = {}  # the user's, by the names of their parameters
+        self.functions: dict[str, Any] = {"fn": function}  # the user's, by the names of their parameters
 
     def restore(self, state: Any, complete: bool) -> None:
         """Carry on from what `snapshot` gave in an earlier run. If that was `complete`, nothing is left to commit."""
@@ -54,6 +55,17 @@ class Sink:
     def snapshot(self) -> Any:
         """Its state after all the commits so far, for a checkpoint."""
         raise NotImplementedError
+
+    def park(self, result: Any) -> Any:
+        """For an ordered flow: a result that is not yet due, as a checkpoint can store it."""
+        return result
+
+    def unpark(self, stored: Any) -> Any:
+        return stored
+
+    def still_stands(self, state: Any) -> bool:
+        """Whether a finished job's effects are as it left them. One that `publishes` has a snapshot from after that."""
+        return True
 
     def finish(self, run: RunStage) -> Iterable[Any]:
         """End the work, now that all is committed. `run` runs a further stage."""

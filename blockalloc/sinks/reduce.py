@@ -60,16 +60,17 @@ class ReduceSink(Sink):
     def _empty_batch(self) -> Any:
         batch = self._scan.empty_batch()
         if self._chain:
-            from blockalloc.steps.chain import ChainBatch
+            from blockalloc.steps.chain import Slice
+            from blockalloc.steps.chainbatch import ChainBatch
 
-            batch = ChainBatch(self._chain.slice(0, batch))
+            batch = ChainBatch(Slice(self._chain, 0, batch))
         batch.state = self._settings.init() if self._settings.init else None
         return batch
 
 
 class CountSink(ReduceSink):
     def __init__(self) -> None:
-        from blockalloc.steps.chain import count_records
+        from blockalloc.steps.chainbatch import count_records
 
         super().__init__(count_records, operator.add, [0])
         self.functions["fn"] = stable_id("count_records")

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from blockalloc.core.results import dump_result, load_results
+from blockalloc.core.weights import Scale
 from blockalloc.runtime.messages import Report
 from blockalloc.runtime.settings import Flow
-from blockalloc.runtime.worker.weights import Scale
 from blockalloc.sinks.base import Sink
 
 if TYPE_CHECKING:
-    from blockalloc.steps.chain import ChainBatch
+    from blockalloc.steps.chainbatch import ChainBatch
 
 # Records leave a worker a few at a time, so that each is freed while it is still in the CPU cache.
 _GROUP_BYTES, _MAX_GROUP = 64 << 10, 512
@@ -53,5 +53,5 @@ def _gather(scale: Scale | None, batch: "ChainBatch") -> bytes | _Groups:
         groups.nbytes += nbytes
         size = max(1, min(4 * size, len(group) * _GROUP_BYTES // nbytes, _MAX_GROUP))
         if groups.nbytes > _RESULT_BYTES:
-            batch.slice.loop.end_here()
+            batch.slice.end_here()
     return groups if scale else b"".join(groups)

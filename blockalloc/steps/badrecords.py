@@ -1,13 +1,14 @@
 """Bad records: counted by the workers, committed with their spans, and told to the user once."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, final
 
-from blockalloc.core.errors import SLOW_START_REMEDY, FormatWarning, is_timeout, shown
+from blockalloc.core.errors import SLOW_START_REMEDY, FormatError, FormatWarning, is_timeout, shown
 from blockalloc.core.notices import warn_user
 from blockalloc.core.spans import Position
 from blockalloc.io.scan import LINE_COUNT_SECONDS, Scan
+from blockalloc.steps.base import Step
 
 if TYPE_CHECKING:
     from blockalloc.steps.tally import BadTally, Rejected
@@ -17,9 +18,9 @@ OnError = str | Callable[["BadRecord"], object]
 
 @final
 class BadRecord:
-    """A record that did not decode or parse, or on which an `each` or `filter` function raised, hung or crashed."""
+    """A record that did not decode or parse, or on which a step raised, hung or crashed."""
 
-    __slots__ = ("_line", "data", "error", "offset", "path")
+    __slots__ = ("_line", "data", "error", "offset", "path", "step")
 
     path: str
     """The file that it is in."""
@@ -29,11 +30,19 @@ class BadRecord:
     """Its bytes, with their terminator if they have one; as UTF-8 if the file is in a converted encoding."""
     error: Exception
     """The exception, with the worker's traceback as its cause."""
+    step: str | None
+    """The name of the step that failed; None if the record did not parse."""
 
     def __init__(
-        self, path: str, offset: int, line: int | Callable[[], int | None] | None, data: bytes, error: Exception
+        self,
+        path: str,
+        offset: int,
+        line: int | Callable[[], int | None] | None,
+        data: bytes,
+        error: Exception,
+        step: str | None = None,
     ) -> None:
-        self.path, self.offset, self._line, self.data, self.error = path, offset, line, data, error
+        self.path, self.offset, self._line, self.data, self.error, self.step = path, offset, line, data, error, step
 
     @property
     def line(self) -> int | None:
@@ -46,40 +55,51 @@ class BadRecord:
         return f"<BadRecord at byte {self.offset} of {self.path!r}: {self.error!r:.200}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BadRecord, (self.path, self.offset, self.line, self.data, self.error)
+        return BadRecord, (self.path, self.offset, self.line, self.data, self.error, self.step)
 
 
 class BadRecordPolicy:
     """The caller's side of `on_error`."""
 
-    def __init__(self, scan: Scan, on_error: OnError, tally: "BadTally") -> None:
+    def __init__(
+        self, scan: Scan, steps: Sequence[Step], on_error: OnError, max_bad: int | None, tally: "BadTally"
+    ) -> None:
         """`tally` is added to. It begins with what the job met before it was resumed."""
-        self._scan, self._on_error, self._tally = scan, on_error, tally
+        self._scan, self._steps, self._on_error, self._max_bad, self._tally = scan, steps, on_error, max_bad, tally
 
     def accept(self, tally: "BadTally", first_gap: Callable[[], Position | None]) -> None:
         """Take the bad records of one report. All before `first_gap()` has been accepted."""
+        room = None if self._max_bad is None else max(0, self._max_bad + 1 - self._tally.count)
         self._tally.merge(tally)
         if callable(self._on_error):
-            for rejected in tally.explained:
+            for rejected in tally.explained[:room]:
                 self._on_error(self._bad_record(rejected))
         else:
-            self._tally.check_beginning(self._scan, first_gap)
+            self._tally.check_beginning(self._scan, any(step.expands for step in self._steps), first_gap)
+        if self._max_bad is not None and self._tally.count > self._max_bad:
+            raise FormatError(
+                f"more than max_bad={self._max_bad} records are bad. {self._describe_first()}. Mend the input or the "
+                "function, or raise `max_bad`"
+            )
 
     def warn(self) -> None:
         """Say what was skipped, if anything was."""
-        scan, count, first = self._scan, self._tally.count, self._tally.first
-        if first is None or callable(self._on_error):
-            return
+        count, first = self._tally.count, self._tally.first
+        if first is not None and not callable(self._on_error):
+            warn_user(
+                f"skipped {count} bad record{'s' * (count > 1)}. {self._describe_first()}. Pass a function as "
+                "`on_error` to get each" + f". {SLOW_START_REMEDY}" * is_timeout(first.error),
+                FormatWarning,
+            )
+
+    def _describe_first(self) -> str:
+        scan, first = self._scan, self._tally.first
+        assert first
         line = first.line or scan.line_number(first.part, first.offset, time.monotonic() + LINE_COUNT_SECONDS)
         where = f"line {line} (byte {first.offset})" if line else f"{scan.unit} {first.offset}"
-        warn_user(
-            f"skipped {count} bad record{'s' * (count > 1)}. The first is in {scan.parts[first.part].path}, at "
-            f"{where}: {shown(first.data)} ({first.cause()}). Pass a function as `on_error` to get each"
-            + f". {SLOW_START_REMEDY}"
-            * is_timeout(first.error),
-            FormatWarning,
-        )
+        return f"The first is in {scan.parts[first.part].path}, at {where}: {shown(first.data)} ({first.cause()})"
 
     def _bad_record(self, rejected: "Rejected") -> BadRecord:
-        scan, (part, offset, line, data, error, *_) = self._scan, rejected
-        return BadRecord(scan.parts[part].path, offset, line or (lambda: scan.line_number(part, offset)), data, error)
+        scan, (part, offset, line, data, error, _, _, step) = self._scan, rejected
+        path, name = scan.parts[part].path, self._steps[step].name if 0 <= step < len(self._steps) else None
+        return BadRecord(path, offset, line or (lambda: scan.line_number(part, offset)), data, error, name)

@@ -1,15 +1,19 @@
-"""A chain of steps at work on a batch. Workers, `head` and `share` all drive it through Slice.run."""
+"""A chain of steps at work on a batch. Workers, `head` and `share` all drive it through a Slice."""
 
-import io
+import itertools
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
-from blockalloc.formats.batch import Batch, Layout, bytes_between, layout_of, lines_at, narrow_batch
+from blockalloc.core.errors import fault_of, shown
+from blockalloc.formats.batch import Batch, bytes_between, layout_of, lines_at, narrow_batch
 from blockalloc.io.scan import Scan
-from blockalloc.steps.base import Step
+from blockalloc.steps.base import Path, Step
+from blockalloc.steps.chainbatch import ChainBatch, ChainLayout
+from blockalloc.steps.counts import StepCounts
 from blockalloc.steps.loop import RecordLoop
-from blockalloc.steps.tally import Outcome, Rejected
+from blockalloc.steps.runner import Account, Runner, Watch
+from blockalloc.steps.tally import Outcome, Poison, Rejected
 
 
 class Chain(NamedTuple):
@@ -18,47 +22,76 @@ class Chain(NamedTuple):
     steps: tuple[Step, ...] = ()
     skips: bool = False
     explains_all: bool = False  # else only the first bad record's error is wanted
+    timed: bool = False
 
-    def slice(self, part: int, batch: Batch[Any], explain: bool = True) -> "Slice":
-        """`explain` asks for the error of its first bad record."""
-        loop = _loop(batch, self.steps)
-        if self.skips:
-            loop.skip_bad(sys.maxsize if self.explains_all else explain)
-        return Slice(part, batch, self.steps, loop)
+    @property
+    def reads_ahead(self) -> bool:
+        return any(step.reads_ahead for step in self.steps)
+
+    def account(self, explain: bool = True) -> Account:
+        """`explain` asks for the error of the first bad record."""
+        return Account(self.steps, sys.maxsize if self.explains_all else explain)
 
     def record_after(self, batch: Batch[Any], length: int) -> int:
         """The first offset, at least `length` into the batch, at which it can be cut; else its stop."""
-        loop = _loop(batch, ())
-        loop.skip_bad(0)
+        loop = Slice(Chain(skips=True), 0, batch, explain=False).loop
         return next((loop.following for _ in loop if loop.following - batch.start >= length), batch.stop)
 
 
-def raise_if_fatal(scan: Scan, outcome: Outcome) -> None:
-    """For a slice that ran in the caller."""
-    if outcome.fatal:
-        scan.annotate(outcome.fatal.error, outcome.fatal.location())
-        raise outcome.fatal.error
+class Paused(NamedTuple):
+    """A record whose expansions are open, in the worker that began it."""
+
+    record_stop: int
+    following: int
+    stack: list[Any]
+    progress: Path
 
 
-def _loop(batch: Batch[Any], steps: tuple[Step, ...]) -> RecordLoop:
-    return RecordLoop(iter(batch), batch.start, batch.stop, layout_of(batch).record_bytes, steps)
+class History(NamedTuple):
+    """What is known of a part's records from earlier work, by their offsets."""
+
+    poison: dict[int, list[Poison]]
+    begun: dict[int, Path]  # all of the record before that path is done
+    paused: dict[int, Paused]
 
 
-class Slice(Layout):
+class Slice(ChainLayout):
     """The records of one batch from its start, for as long as its time lasts. Each is computed when asked for.
 
-    It is also the layout of the batch that it makes, since Batch.count asks that.
+    They go through the steps up to the first that reads ahead, where a Window takes over.
     """
 
-    def __init__(self, part: int, source: Batch[Any], steps: tuple[Step, ...], loop: RecordLoop) -> None:
-        self.source = source
-        self.loop = loop
-        self._part = part
-        self._steps = steps
-        self._begun = False
+    def __init__(
+        self,
+        chain: Chain,
+        part: int,
+        source: Batch[Any],
+        history: History | None = None,
+        watch: Watch | None = None,
+        explain: bool = True,
+    ) -> None:
+        self.source, self.start, self.part, self._chain = source, source.start, part, chain
+        self.history = history = history or History({}, {}, {})
+        steps, watch, paused = chain.steps, watch or Watch(), history.paused.pop(source.start, None)
+        last = next((index for index, step in enumerate(steps) if step.reads_ahead), len(steps))
+        unread = narrow_batch(source, paused.following, source.stop) if paused else source
+        runner, record_bytes = Runner(steps, 0, last, watch, chain.timed), layout_of(source).record_bytes
+        self.loop = loop = RecordLoop(
+            iter(unread), unread.start, unread.stop, record_bytes, runner, chain.account(explain)
+        )
+        self._begun_before = history.begun | {source.start: paused.progress} if paused else history.begun
+        loop.heed(history.poison, history.begun)
+        if any(step.expands for step in steps[:last]):
+            loop.expect_expansions(pauses_in_time=any(step.expands for step in steps[: last - 1]))
+        if paused:
+            loop.resume(source.start, paused.record_stop, paused.stack, paused.progress)
+        watch.point_at(part, runner.path())
+        if chain.skips and last == len(steps):
+            loop.skip_bad()
+        self._iterated = False
         self._all: list[Any] | None = None  # its records, if they had to be computed before anybody iterated
 
-    def run(self, function: Callable[["ChainBatch"], object], seconds: float | None = None) -> Outcome:
+    def run(self, function: Callable[[ChainBatch], object], seconds: float | None = None) -> Outcome:
         """Call the function with the batch of what the steps give, unless that is nothing."""
         loop = self.loop
         if seconds:
@@ -66,99 +99,94 @@ class Slice(Layout):
         if loop.peek():
             function(ChainBatch(self))
         self.settle()  # the function may have left some records
-        fatal = None if loop.error is None else self._rejected([(*loop.skipped[-1], 0, loop.error)])[0]
-        explained, skipped = self._rejected(loop.errors) if loop.errors else [], len(loop.skipped) - bool(fatal)
-        return Outcome(loop.stop, skipped, loop.leading, loop.first_good, explained, fatal, loop.met_poison)
+        self.keep_paused()
+        failed = [] if loop.error is None else [(loop.skipped[-1], 0, loop.step, loop.error)]
+        rejected = self._rejected([*loop.account.explained, *failed])
+        fatal = rejected.pop() if failed else None
+        return outcome_of(loop.account, loop.stop, loop.progress, loop.runner.take_seconds(), rejected, fatal)
+
+    def keep_paused(self) -> None:
+        """If the loop stopped in the middle of a record, leave that in the history for the next slice."""
+        loop = self.loop
+        if loop.runner.stack and loop.error is None:
+            self.history.paused[loop.offset] = Paused(
+                loop.record_stop, loop.following, loop.runner.stack, loop.progress
+            )
 
     def settle(self) -> int:
-        """Compute what is left, and return where the slice stops."""
         rest = self.loop.settle(True)
-        if not self._begun:
+        if not self._iterated:
             self._all = rest
         return self.loop.stop
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
         if self._all is not None:
             return iter(self._all)
-        if not self._begun:
-            self._begun = True
+        if not self._iterated:
+            self._iterated = True
             return self.loop
-        again = _loop(narrow_batch(self.source, self.source.start, self.settle()), self._steps)
+        self.settle()
+        source = narrow_batch(self.source, self.source.start, self.source.stop)
+        again = Slice(self._chain, self.part, source, History(self.history.poison, self._begun_before, {})).loop
         again.repeat({start for start, _ in self.loop.skipped})
-        return again
+        return itertools.islice(again, self.loop.account.given)
 
     def count(self, batch: Batch[Any]) -> int:
         self.settle()
-        return self.loop.given
+        return self.loop.account.given
 
-    def header(self) -> list[str] | None:
-        return self.source.header
+    def count_without_keeping(self) -> int:
+        self.loop.settle(False)
+        return self.loop.account.given
 
-    def sep(self) -> str:
-        return self.source.sep
+    def end_here(self) -> None:
+        self.loop.end_here()
+
+    def lines(self) -> tuple[Any, memoryview, int]:
+        return self.loop, self.source.buffer, self.source.start
 
     def good_bytes(self, name: str) -> memoryview:
-        if self._steps:
-            raise AttributeError(
-                f"a batch has no .{name} after each() or filter(), since its bytes are no longer its records; iterate "
-                "over it instead"
-            )
+        if self._chain.steps:
+            return super().good_bytes(name)
         source, stop = self.source, self.settle()
         edges = [source.start, *(edge for record in self.loop.skipped if record[0] < stop for edge in record), stop]
         pieces = [bytes_between(source, start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
         return pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
 
-    def _rejected(self, errors: list[tuple[int, int, int, Exception]]) -> list[Rejected]:
-        lines = lines_at(self.source, [start for start, *_ in errors])
+    def _rejected(self, errors: list[tuple[Any, int, int, Exception]]) -> list[Rejected]:
+        if not errors:
+            return []
+        lines, layout = lines_at(self.source, [start for (start, _), *_ in errors]), layout_of(self.source)
         return [
-            Rejected(
-                self._part, start, line, layout_of(self.source).data_of(self.source, start, stop), error, depth, stop
-            )
-            for (start, stop, depth, error), line in zip(errors, lines, strict=True)
+            Rejected(self.part, start, line, layout.data_of(self.source, start, stop), error, depth, stop, step)
+            for ((start, stop), depth, step, error), line in zip(errors, lines, strict=True)
         ]
 
 
-class ChainBatch(Batch[Any]):  # type: ignore[misc]
-    """The records that a slice gives. Whatever depends on where it stops computes them all first."""
-
-    __slots__ = ("slice",)
-
-    def __init__(self, slice: Slice) -> None:
-        self._layout = self.slice = slice
-        self.path, self.start, self.state = slice.source.path, slice.source.start, None
-
-    def __iter__(self) -> Iterator[Any]:
-        return self.slice.records(self)
-
-    @property
-    def stop(self) -> int:  # type: ignore[override]
-        return self.slice.settle()
-
-    @property
-    def buffer(self) -> memoryview:  # type: ignore[override]
-        return self.slice.good_bytes("buffer")
-
-    @property
-    def data(self) -> bytes:
-        return bytes(self.slice.good_bytes("data"))
-
-    @property
-    def array(self) -> Any:
-        return layout_of(self.slice.source).array(self.slice.good_bytes("array"))
-
-    def open(self) -> BinaryIO:
-        return io.BytesIO(layout_of(self.slice.source).preamble() + self.slice.good_bytes("open()"))
-
-    def __repr__(self) -> str:
-        return f"<Batch of {self.path!r}, from byte {self.start}>"
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Batch cannot leave its process; send list(batch)")
+def outcome_of(
+    account: Account,
+    stop: int,
+    progress: Path,
+    seconds: list[float] | None,
+    explained: list[Rejected],
+    fatal: Rejected | None,
+) -> Outcome:
+    explained, fatal = list(map(with_excerpt, explained)), fatal and with_excerpt(fatal)
+    ended = account.take_ended()
+    counts = StepCounts(account.given, account.skipped, ended, account.bad, seconds or [0.0] * len(ended))
+    progress = progress if any(progress) else ()
+    return Outcome(stop, progress, counts, account.leading, account.first_good, explained, fatal, account.urgent)
 
 
-def count_records(batch: Batch[Any]) -> int:
-    """Batch.count, but it keeps no record."""
-    if not isinstance(batch, ChainBatch):
-        return batch.count()
-    batch.slice.loop.settle(False)
-    return batch.slice.loop.given
+def with_excerpt(rejected: Rejected) -> Rejected:
+    """Add the record's text to the error for a hang or a crash, which was made without it."""
+    if rejected.step >= 0 and (fault := fault_of(rejected.error)) and not fault.rest:
+        fault._replace(rest=f": {shown(rejected.data)}").attach_to(rejected.error)
+    return rejected
+
+
+def raise_if_fatal(scan: Scan, fatal: Rejected | None) -> None:
+    """Raise the error that ended a slice which ran in the caller."""
+    if fatal:
+        scan.annotate(fatal.error, fatal.location())
+        raise fatal.error

@@ -1,7 +1,7 @@
 """The count of bad records, and the rule that the first 1,000 records may not all be bad.
 
-A record's depth is the number of filters that have kept it. One that a filter drops says nothing of the steps behind
-that filter, so the rule holds at each depth by itself.
+A record's depth is the number of filters and expansions that it has come through. One that a filter drops says
+nothing of the steps behind that filter, so the rule holds at each depth by itself.
 """
 
 import contextlib
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Self
 from blockalloc.core.errors import FormatError, fault_of, shown
 from blockalloc.core.spans import ANYWHERE, Location, Position, Span
 from blockalloc.io.scan import Scan
+from blockalloc.steps.base import Path
+from blockalloc.steps.counts import StepCounts
 
 _HOPELESS = 1000
 
@@ -25,6 +27,7 @@ class Rejected(NamedTuple):
     error: Any  # an Exception, one that is packed for another process, or a checkpoint's words for one
     depth: int = 0
     stop: int = 0
+    step: int = -1  # -1 if it did not parse
 
     def location(self) -> Location:
         span = Span(self.part, self.offset, self.stop or self.offset + len(self.data))
@@ -41,12 +44,21 @@ class Rejected(NamedTuple):
         return shown(text.encode(errors="backslashreplace"), 400)
 
 
+class Poison(NamedTuple):
+    """An item that hung in a step, or kept killing workers there."""
+
+    step: int
+    path: Path
+    error: Exception | None  # None if it was only one of several suspects, which are now to be tried one at a time
+
+
 class Outcome(NamedTuple):
     """How far a slice went, and what it met."""
 
     stop: int
-    skipped: int
-    leading: list[int]  # by depth: how many of those reached it before any good one
+    progress: Path  # how far it came in the record at `stop`, if it began that
+    counts: StepCounts
+    leading: list[int]  # by depth: how many bad records reached it before any good one
     first_good: list[int]  # by depth, as far as a good record came: its offset
     explained: list[Rejected]
     fatal: Rejected | None  # the record at `stop`, if it is bad and was not to be skipped
@@ -103,7 +115,7 @@ class BadTally:
 
     def add(self, part: int, start: int, outcome: Outcome) -> None:
         """Count what the slice that begins there met."""
-        self.count += outcome.skipped
+        self.count += outcome.counts.skipped
         self.explained += outcome.explained
         for depth, leading in enumerate(outcome.leading):
             if leading:
@@ -120,13 +132,14 @@ class BadTally:
         for depth, beginning in enumerate(other._depths):
             self._at(depth).merge(beginning, (rejected for rejected in other.explained if rejected.depth >= depth))
 
-    def check_beginning(self, scan: Scan, first_gap: Callable[[], Position | None]) -> None:
+    def check_beginning(self, scan: Scan, expands: bool, first_gap: Callable[[], Position | None]) -> None:
         """Raise the first record's error if too many are bad before any good one. All before `first_gap()` is known."""
         for depth, beginning in enumerate(self._depths):
             if beginning.is_hopeless(first_gap) and (first := beginning.first_bad):
                 error = FormatError(first.error) if isinstance(first.error, str) else first.error
                 scan.annotate(error, first.location())
                 which, suspect = (" that `filter` keeps", "a") if depth else ("", "the format or the")
+                which = " that reach this step" if depth and expands else which
                 error.add_note(
                     f"The first {_HOPELESS} records{which} are all bad, so {suspect} function is probably wrong. To "
                     "skip them all the same, pass a function as `on_error`"

@@ -30,7 +30,8 @@ def repeat(source, fn):
 
 
 def largest(source, n, **options):
-    return source._result(toys.Largest(n), "largest", ReduceOptions, options)
+    pipeline, settings = source._prepare("largest", ReduceOptions, options)
+    return pipeline.result(toys.Largest(n), settings, by_record=True)
 
 
 def frames(items):

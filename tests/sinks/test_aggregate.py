@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import blockalloc as ba
-from blockalloc.runtime.worker.weights import Scale
+from blockalloc.core.weights import Scale
 from blockalloc.sinks.exchange import partitions
 from blockalloc.sinks.exchange.table import Table
 

@@ -110,6 +110,13 @@ class Template:
         depth = None if "input" in self.fields else str(self).count("/")
         return filter(self.pattern().fullmatch, _files_below(self.root, "", depth, ()))
 
+    def stamp(self, name: str) -> object:
+        """What tells one state of an output from another; None if there is no such file."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            found = os.stat(os.path.join(self.root, name))
+            return found.st_size, found.st_mtime_ns
+        return None
+
     def read_note(self, name: str) -> str | None:
         """The text of a small file in the root, if there is one."""
         with contextlib.suppress(FileNotFoundError), open(os.path.join(self.root, name), errors="replace") as file:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from blockalloc.io.remote.objects import version_of
 from blockalloc.io.remote.requests import GENERIC_MOVE, Store
 from blockalloc.io.staging.folder import Entry, Staging
 from blockalloc.io.staging.template import Template
@@ -64,6 +65,15 @@ class RemoteTemplate(Template):
 
         names = (key.lstrip("/").removeprefix(root.lstrip("/")) for key in self.store.call(find, self.shown_root))
         return filter(self.pattern().fullmatch, [name for name in names if ".blockalloc-" not in name])
+
+    def stamp(self, name: str) -> object:
+        def look() -> object:
+            self.store.fs.invalidate_cache()
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                return (details := self.store.fs.info(self.key(name)))["size"], version_of(details)
+            return None
+
+        return self.store.call(look, self.shown_root)
 
     def read_note(self, name: str) -> str | None:
         def read() -> str | None:

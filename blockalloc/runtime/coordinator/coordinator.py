@@ -3,7 +3,8 @@
 import contextlib
 import os
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
+from typing import NamedTuple
 
 from blockalloc.core.errors import SLOW_START_REMEDY, BlockallocError, is_timeout
 from blockalloc.core.notices import Warner, warn_user
@@ -18,23 +19,37 @@ from blockalloc.runtime.gaps import Gaps
 from blockalloc.runtime.job import Job
 from blockalloc.runtime.messages import Failure, Lost, Message, Report, RoundOver, Suspended
 from blockalloc.runtime.settings import Settings
+from blockalloc.steps.counts import StepCounts
 
 _DRAIN_SECONDS = 0.25  # after a failure, for finished work that is on its way
 # How long an ordered scan's failure waits for the results before it, until they are handed out anew.
 _TURN_SECONDS = 1.0
 
 
-class Coordinator:
-    """Runs one job's workers over some gaps. `hash_seed` is the one that its workers have had so far."""
+class Start(NamedTuple):
+    """Where a job stands: at its beginning, or where a checkpoint left it."""
 
-    def __init__(self, job: Job, settings: Settings, gaps: Gaps, hash_seed: int | None) -> None:
+    gaps: Gaps
+    hash_seed: int | None = None  # that its workers have had so far
+    deepest_good: int = -1  # the greatest depth that a record has reached
+    counts: StepCounts | None = None
+    parked: Sequence[Report] = ()  # reports for some of the gaps, which were waiting for their turn
+
+
+class Coordinator:
+    """Runs one job's workers over some gaps."""
+
+    def __init__(self, job: Job, settings: Settings, start: Start) -> None:
+        gaps = start.gaps
         self._job = job
         self._scan = job.scan
         self._settings = settings
         self._gaps = gaps
-        self._hash_seed = hash_seed
+        self._start = start
         self._warner = Warner()
         self._reorder = ReorderBuffer(job.scan, gaps.remaining()) if job.flow.ordered else None
+        for report in start.parked:
+            gaps.fill(report)
         self._retries = RetryPolicy(job.scan, settings.retries)
         self._workers = 0 if gaps.done else count_workers(job.scan, gaps.remaining(), settings, job.has_steps)
         self._pid = os.getpid()
@@ -45,21 +60,25 @@ class Coordinator:
         self._failure: Failure | None = None
         self._deadline = self._reminder = float("inf")
 
-    def reports(self, deepest_good: int) -> Generator[Report, None, None]:
+    def reports(self) -> Generator[Report, None, None]:
         """Reports that tile the gaps: in order, if the flow asks for that.
 
         While nothing arrives, an empty report comes now and then. Closing the generator stops the workers.
-        `deepest_good` is the greatest depth that a record reached in an earlier run.
         """
         settings = self._settings
         if settings.stats:
             settings.stats.begin(self._scan.sizes(), self._workers)
         with contextlib.closing(Progress(self._scan, settings.progress)) as self._progress:
             self._warner.warn(self._scan.notices())
+            self._progress.count(self._start.counts)
+            for report in self._start.parked:
+                assert self._reorder
+                self._progress.count(report.counts)
+                yield from self._reorder.accept(report, None)
             if not self._gaps.done:
                 try:
                     reports, timeout = self._run(), settings.timeout
-                    yield from guard_slow_start(reports, timeout, deepest_good) if timeout else reports
+                    yield from guard_slow_start(reports, timeout, self._start.deepest_good) if timeout else reports
                 finally:
                     self._stop_workers()
                 self._raise_failure()
@@ -68,12 +87,21 @@ class Coordinator:
     def first_undelivered(self) -> Position | None:
         return self._reorder.due() if self._reorder else self._gaps.first()
 
+    def held(self) -> list[Report]:
+        """The reports that wait for their turn, in order."""
+        return self._reorder.held() if self._reorder else []
+
     def _run(self) -> Iterator[Report]:
         settings = self._settings
-        executor = start_executor(self._job, self._workers, settings, self._hash_seed)
+        steps = self._job.chain.steps if self._job.chain else ()
+        if settings.client is None and any(step.concurrency for step in steps):
+            from blockalloc.runtime.shared.permits import SharedPermits
+
+            self._job = self._job._replace(permits=SharedPermits(steps, self._workers))
+        executor = start_executor(self._job, self._workers, settings, self._start.hash_seed)
         rounds = Rounds(self._job, settings, executor, self._gaps, self._retries, self._progress, self._reorder)
         self._executor, self._rounds = executor, rounds
-        if settings.timeout:
+        if settings.timeout and executor.has_rounds:
             self._timer = CallTimer(rounds.activity, self._workers, settings.timeout)
 
         for message in executor.run(rounds.begin()):
@@ -108,6 +136,8 @@ class Coordinator:
         if self._executor is None:
             return
         with contextlib.ExitStack() as stack:
+            if self._job.permits:
+                stack.callback(self._job.permits.close)
             stack.callback(self._rounds.close)
             stack.callback(self._executor.close, finished=self._gaps.done)
             self._rounds.stop(finished=self._gaps.done)
@@ -128,7 +158,8 @@ class Coordinator:
                 if kept:
                     rounds.relieve(kept)
                 rounds.leave(worker, None)
-                if self._retries.record_outgrowing(worker):
+                self._release_permits(worker)
+                if not message.stuck and self._retries.record_outgrowing(worker):
                     warn_user(
                         "workers outgrow `worker_memory` with their first batch, so the scan is slow; raise it",
                         RuntimeWarning,
@@ -140,6 +171,7 @@ class Coordinator:
             case Lost(worker):
                 rounds.end()
                 self._judge(message)
+                self._release_permits(worker)
                 rounds.leave(worker, None)
             case Suspended(worker) if rounds.of(worker) is rounds.latest:
                 rounds.end()  # so that the others get whatever it has claimed and not begun
@@ -148,6 +180,10 @@ class Coordinator:
                     self._reminder = float("inf")
                     rounds.end()  # a worker that failed may have dropped an earlier batch
                 yield Report()
+
+    def _release_permits(self, worker: int) -> None:
+        if self._job.permits:
+            self._job.permits.release(worker)
 
     def _judge(self, lost: Lost) -> None:
         error: Exception | None
@@ -165,6 +201,7 @@ class Coordinator:
         """The one place where work comes to count."""
         if self._settings.stats:
             self._settings.stats.add(report.worker, report.metrics)
+        self._progress.count(report.counts)
         self._progress.advance(report.metrics.bytes)
         if not report.spans:
             return
@@ -177,7 +214,10 @@ class Coordinator:
         self._retries.record_progress(report.worker, report.metrics.batches)
         backpressure = self._rounds.of(report.worker).backpressure
         if self._reorder:
+            due = self._reorder.due()
             yield from self._reorder.accept(report, backpressure)
+            if self._settings.checkpoint and due == self._reorder.due():
+                yield Report()  # so that it gets the chance to store those that are held
         else:
             if backpressure:
                 backpressure.release_input(report)

@@ -5,6 +5,7 @@ from typing import Any
 
 from blockalloc.core.spans import Gap
 from blockalloc.io.scan import Scan
+from blockalloc.steps.counts import StepCounts
 
 
 class Progress:
@@ -14,15 +15,16 @@ class Progress:
         self._scan = scan
         self._wanted = bool(display)
         self._total = scan.total_bytes() if display else 0
-        self._done = 0
+        self._done = self._given = self._skipped = 0
         self._shown = -1
         self._callback = display if callable(display) else None
         self._bar = None
         if display is True:
             from tqdm.auto import tqdm
 
+            units: Any = {"unit": "B", "unit_divisor": 1024} if scan.unit == "byte" else {}
             total = self._total if scan.size_is_known else None
-            self._bar = tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024)
+            self._bar = tqdm(total=total, unit_scale=True, **units)
 
     def recount(self, gaps: list[Gap]) -> None:
         if not self._wanted:
@@ -44,6 +46,12 @@ class Progress:
             self._show(min(self._done, self._total - 1), self._total)  # only the gaps can say that all is done
         else:
             self._show(self._done, None)
+
+    def count(self, counts: StepCounts | None) -> None:
+        """Add to the records that have come out, and to the bad ones."""
+        if self._bar is not None and counts:
+            self._given, self._skipped = self._given + counts.given, self._skipped + counts.skipped
+            self._bar.set_postfix_str(f"{self._given:,} out, {self._skipped:,} bad", refresh=False)
 
     def close(self) -> None:
         if self._bar is not None:

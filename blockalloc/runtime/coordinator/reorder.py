@@ -17,7 +17,7 @@ class ReorderBuffer:
         self._scan = scan
         self._later = scan.spans_of(gaps)
         self._due = next(self._later, None)
-        self._held: dict[tuple[int, int], tuple[Report, Backpressure | None]] = {}
+        self._held: dict[tuple[int, int], list[tuple[Report, Backpressure | None]]] = {}
 
     def start_round(self, backpressure: Backpressure) -> None:
         self._backpressure = backpressure
@@ -36,10 +36,12 @@ class ReorderBuffer:
         if is_ahead and charged and charged is self._backpressure:
             charged.release_input(report)  # so that only the size of its results holds its worker back
             report = report._replace(input_bytes=0)
-        self._held[part, start] = report, charged
+        self._held.setdefault((part, start), []).append((report, charged))  # the pieces of one record come in order
 
-        while self._due and (held := self._held.pop(self._due[:2], None)):
-            report, charged = held
+        while self._due and (waiting := self._held.get(position := self._due[:2])):
+            report, charged = waiting.pop(0)
+            if not waiting:
+                del self._held[position]
             part, stop = self._due.part, report.spans[0].stop
             self._due = Span(part, stop, self._due.stop) if stop < self._due.stop else next(self._later, None)
             if charged and charged is self._backpressure:
@@ -47,6 +49,10 @@ class ReorderBuffer:
                 charged.release_result(report)
             self._publish_due()
             yield report
+
+    def held(self) -> list[Report]:
+        """Those that wait for their turn, in order."""
+        return [report for position in sorted(self._held) for report, _ in self._held[position]]
 
     def _publish_due(self) -> None:
         if self._due and self._backpressure:

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable
 
 from blockalloc.core.errors import SLOW_START_REMEDY, Fault, WorkerLostError
-from blockalloc.core.spans import Location, Span
+from blockalloc.core.spans import Location, Position, Span
 from blockalloc.io.scan import Scan
-from blockalloc.runtime.job import PoisonRecords
 from blockalloc.runtime.messages import Lost
-from blockalloc.runtime.shared.control import Activity
+from blockalloc.runtime.shared.control import Activity, Mark
+from blockalloc.steps.tally import Poison
 
 _DEATHS_PER_RETRY = 3  # deaths that no span explains may be bad luck, so they get more leeway
 _FUTILE_REPLACEMENTS = 5
@@ -21,8 +21,9 @@ class RetryPolicy:
         self._retries = retries
         self._suspects: list[tuple[Span, int]] = []  # bytes that were in hand at that many deaths
         self._in_a_row: Counter[int] = Counter()  # by worker: its deaths since it last reported a span
-        self._record_deaths: Counter[tuple[int, int]] = Counter()
-        self._poison: dict[tuple[int, int], tuple[Exception, int]] = {}
+        self._record_deaths: Counter[Mark] = Counter()
+        self._poison: dict[Position, list[Poison]] = {}
+        self._has_suspects = False
         self._batches: Counter[int] = Counter()  # by worker: since it last outgrew its memory
         self._futile = 0
         self._reports = 0
@@ -41,8 +42,8 @@ class RetryPolicy:
     def record_timeout(self, activity: Activity, seconds: float) -> TimeoutError | None:
         """The error to raise, unless a record is to blame."""
         cause = f"took longer than the `timeout` of {seconds:g} s"
-        if activity.record is not None:
-            self._mark_poison(activity, TimeoutError, cause)
+        if mark := activity.item or activity.background:
+            self._mark_poison(mark, TimeoutError, cause)
             return None
         return TimeoutError(
             f"the function {cause} {self._scan.describe(Location(activity.span))}. Raise that, or lower `batch_bytes`; "
@@ -52,11 +53,12 @@ class RetryPolicy:
     def record_death(self, lost: Lost, activity: Activity | None, was_reading: bool) -> WorkerLostError | None:
         """The error to raise, if this death is one too many. One that `was_reading` shares in the others' progress."""
         cause, span = _cause(lost.exit_code), activity and activity.span
-        if activity and activity.record is not None:
-            place = activity.span.part, activity.record
-            self._record_deaths[place] += 1
-            if (deaths := self._record_deaths[place]) > self._retries:
-                self._mark_poison(activity, WorkerLostError, f"was in hand when a worker {cause}, {deaths} time(s)")
+        if activity and (mark := activity.background or activity.item):
+            self._record_deaths[mark] += 1
+            if (deaths := self._record_deaths[mark]) > self._retries:
+                self._mark_poison(mark, WorkerLostError, f"was in hand when a worker {cause}, {deaths} time(s)")
+            elif self._has_suspects and not mark.several:  # so that it is alone on its next try too
+                self._mark_poison(mark._replace(several=True), WorkerLostError, cause)
             return None
         if was_reading and self._reports > self._reports_at_death[lost.worker]:
             self._in_a_row.pop(lost.worker, None)
@@ -75,19 +77,17 @@ class RetryPolicy:
             )
         return None
 
-    def poison(self, is_pending: Callable[[int, int], bool]) -> dict[int, PoisonRecords]:
-        """By part and offset: the records that are bad without another try, and have yet to be reported."""
-        self._poison = {place: error for place, error in self._poison.items() if is_pending(*place)}
-        by_part: dict[int, PoisonRecords] = {}
-        for (part, offset), error in self._poison.items():
-            by_part.setdefault(part, {})[offset] = error
-        return by_part
+    def poison(self, is_pending: Callable[[int, int], bool]) -> dict[Position, list[Poison]]:
+        """By record: the items that are bad without another try, or are suspects, and have yet to be reported."""
+        self._poison = {position: entries for position, entries in self._poison.items() if is_pending(*position)}
+        return dict(self._poison)
 
-    def _mark_poison(self, activity: Activity, kind: type[Exception], cause: str) -> None:
-        """Make it a poison record. The next worker to reach it finds its text, and treats it as any bad record."""
-        part, offset = activity.span.part, activity.record or 0
-        fault = Fault(self._scan.parts[part].path, offset, cause, unit=self._scan.unit)
-        self._poison[part, offset] = fault.error(kind), activity.depth
+    def _mark_poison(self, mark: Mark, kind: type[Exception], cause: str) -> None:
+        """The next worker to reach it treats it as any bad record; or, if it stands for several, tries each alone."""
+        fault = Fault(self._scan.parts[mark.part].path, mark.offset, cause, unit=self._scan.unit)
+        known = [entry for entry in self._poison.get(mark[:2], ()) if entry.error]
+        self._poison[mark[:2]] = [*known, Poison(mark.step, mark.path, None if mark.several else fault.error(kind))]
+        self._has_suspects |= mark.several
 
     def _suspect(self, span: Span) -> int:
         """Count a death against a span. Batches are cut differently on each try, so their common bytes count."""

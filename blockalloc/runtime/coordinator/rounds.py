@@ -93,7 +93,7 @@ class Rounds:
         self._stopped, self._next_at = True, None
         for round in self._open:
             if not (finished and len(self._open) == 1):
-                round.control.stop()
+                round.control.stop(for_good=True)
 
     def leave(self, worker: int, kept: Position | None) -> None:
         """Take out a worker that has finished or died. It can carry on from `kept` more cheaply than others."""
@@ -158,7 +158,10 @@ class Rounds:
         """Let a straggler join, with what it held and did not finish; not if others are idle and could share that."""
         unfinished = divide(self._scan, self._wanted(), holdings.stretches)[0]
         unfinished = divide(self._scan, unfinished, self._held())[1]
-        if unfinished and len(self._members) < self._workers - 1:
+        has_moved = any(
+            self.latest.begun.get(at) != path for at, path in self._gaps.begun.items() if _is_in(at, holdings)
+        )
+        if has_moved or (unfinished and len(self._members) < self._workers - 1):
             self.end()
             return False
         if self.feeder:
@@ -192,7 +195,10 @@ class Rounds:
             helping = flow.ordered and bool(queue)
             backpressure = Backpressure(workers, blocks.claim_bytes, helping, flow.batch_scale, flow.result_bytes)
         seek_points, poison = dict(self._gaps.seek_points), self._retries.poison(self._gaps.holds)
-        self.latest = Round(blocks, Control(workers), backpressure, queue, kept, seek_points, after_death, poison)
+        begun = dict(self._gaps.begun)
+        self.latest = Round(
+            blocks, Control(workers), backpressure, queue, kept, seek_points, after_death, poison, begun
+        )
         self._open.append(self.latest)
         if self._reorder and backpressure:
             self._reorder.start_round(backpressure)
@@ -230,3 +236,7 @@ class Rounds:
                 return None  # each part's reader can scan it alone
             error.add_note("while setting aside memory for a pipe's batches, which `ulimit -f` limits too")
             raise
+
+
+def _is_in(position: Position, holdings: Holdings) -> bool:
+    return any(start <= position < stop for start, stop in holdings.stretches)

@@ -34,15 +34,21 @@ class CallTimer:
         self._polled, late = now, []
         for worker, (before, lasted) in enumerate(self._seen):
             activity = self._activity_of(worker)
-            if activity != before:
+            if _moment(activity) != _moment(before):
                 lasted = 0.0
             elif step < _AWAY_SECONDS or not is_backlogged(worker):  # else it may have been waiting to log
                 lasted += min(step, _LONGEST_STEP_SECONDS)
             self._seen[worker] = activity, lasted
-            if activity and activity.call and lasted >= self._seconds and worker not in self._overdue:
+            is_timed = activity and (activity.call or (activity.background and not is_backlogged(worker)))
+            if activity and is_timed and lasted >= self._seconds and worker not in self._overdue:
                 self._overdue[worker] = activity
                 late.append(worker)
         return late
+
+
+def _moment(activity: Activity | None) -> object:
+    """What stands still while a call hangs. The steps between two filters share their time."""
+    return activity and (*activity[:3], activity.item and (activity.item.path, activity.item.depth))
 
 
 def guard_slow_start(reports: Iterator[Report], seconds: float, passed: int) -> Iterator[Report]:

@@ -13,7 +13,7 @@ import distributed
 
 from blockalloc.allocator.schedule import MAX_BLOCKS, Schedule
 from blockalloc.core.errors import WorkerLostError
-from blockalloc.core.spans import Gap, Location, SeekPoints, Span
+from blockalloc.core.spans import Gap, Location, Position, SeekPoints, Span
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.executors import dask_tasks as tasks
 from blockalloc.runtime.executors.base import TICK_SECONDS, Executor
@@ -22,6 +22,8 @@ from blockalloc.runtime.job import Job, Round
 from blockalloc.runtime.messages import Failure, Message, Report
 from blockalloc.runtime.settings import Settings
 from blockalloc.runtime.shared.blockmap import BlockMap
+from blockalloc.runtime.shared.permits import Permits
+from blockalloc.steps.base import Path
 
 # In flight. An adaptive cluster grows only while it has about five seconds of work queued for each thread.
 _FOLDING_TASKS_PER_THREAD, _MAPPING_TASKS_PER_THREAD = 12, 3
@@ -38,6 +40,10 @@ _MAX_MAPPED_BYTES = 8 << 20  # a mapping task's results arrive together
 class DaskExecutor(Executor):
     def __init__(self, job: Job, size: int, client: Any) -> None:
         self._scan = job.scan
+        limits = [step.concurrency for step in job.chain.steps if step.concurrency] if job.chain else []
+        self._most_tasks = min(size, *limits) if limits else MAX_BLOCKS  # each has an equal share of every limit
+        if job.chain and limits:
+            job = job._replace(permits=Permits(job.chain.steps, self._most_tasks))
         super().__init__(job._replace(scan=job.scan.excerpt([], {})), size)  # each task brings its own excerpt
         self._client = client
         self._name = f"blockalloc-{uuid.uuid4().hex}"
@@ -50,6 +56,7 @@ class DaskExecutor(Executor):
         self._prepassed: dict[Any, Any] = {}
         self._gaps: list[Gap] = []
         self._seek_points: SeekPoints = {}
+        self._begun: dict[Position, Path] = {}
         self._numbers = itertools.count()
         self._changed = threading.Event()
         self._cluster_threads, self._counted = size, time.monotonic()
@@ -66,7 +73,7 @@ class DaskExecutor(Executor):
         return BlockMap(self._scan, gaps, settings, self.size, flow)
 
     def run(self, round: Round) -> Iterator[Message | None]:
-        self._seek_points = round.seek_points
+        self._seek_points, self._begun = round.seek_points, round.begun
         least = min(_MIN_TASK_BYTES, self._scan.total_bytes() // (4 * self._expected_threads))
         try:
             yield from self._run_prepasses(self._gaps)
@@ -97,7 +104,7 @@ class DaskExecutor(Executor):
         if time.monotonic() - self._counted > _RECOUNT_SECONDS:
             self._cluster_threads, self._counted = sum(self._client.nthreads().values()), time.monotonic()
         each = _MAPPING_TASKS_PER_THREAD if self.job.flow.backpressure else _FOLDING_TASKS_PER_THREAD
-        return each * max(self._cluster_threads, 3) - len(self._pending)
+        return min(each * max(self._cluster_threads, 3), self._most_tasks) - len(self._pending)
 
     def _submit(self, task: Callable[..., object], *arguments: Any, spans: list[Span], **placement: Any) -> None:
         future = self._client.submit(task, *arguments, key=(self._name, next(self._numbers)), **placement)
@@ -106,8 +113,9 @@ class DaskExecutor(Executor):
 
     def _submit_scan(self, spans: list[Span], counted: int = 0, **placement: Any) -> None:
         seek_points = {span[:2]: seek_point for span in spans if (seek_point := self._seek_points.pop(span[:2], None))}
+        begun = {at: path for at, path in self._begun.items() if any(s[:2] <= at < (s.part, s.stop) for s in spans)}
         task = functools.partial(
-            tasks.run_task, self._name, self._scan.excerpt(spans, self._prepassed), spans, seek_points, counted
+            tasks.run_task, self._name, self._scan.excerpt(spans, self._prepassed), spans, seek_points, begun, counted
         )
         self._submit(task, self._job, spans=spans, **placement)
 
@@ -125,6 +133,7 @@ class DaskExecutor(Executor):
             return
         if outcome.rest:
             self._seek_points.update(outcome.seek_points or {})
+            self._begun.update(outcome.begun or {})
             placement: dict[str, Any] = (
                 {}
                 if outcome.kept is None

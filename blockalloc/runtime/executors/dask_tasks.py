@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import distributed
 
-from blockalloc.core.spans import SeekPoints, Span
+from blockalloc.core.spans import Position, SeekPoints, Span
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.executors.transport import load_job, to_wire
 from blockalloc.runtime.gaps import Gaps
@@ -15,6 +15,7 @@ from blockalloc.runtime.job import Job
 from blockalloc.runtime.messages import Failure, Message, Report
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.scanner import Scanner
+from blockalloc.steps.base import Path
 
 # A task says nothing until it returns, so it returns early, and the rest becomes another task.
 _FOLDING_SECONDS = 1.0  # about what a death or a restart costs
@@ -28,6 +29,7 @@ class Outcome(NamedTuple):
     rest: list[Span]
     seek_points: SeekPoints | None = None
     kept: int | None = None  # if the first of `rest` is open on this worker: the stored bytes that were read of it
+    begun: dict[Position, Path] | None = None
 
 
 class _JobState:
@@ -48,7 +50,13 @@ _forgotten: deque[str] = deque(maxlen=1000)  # a cancelled task can still start 
 
 
 def run_task(
-    name: str, scan: Scan, spans: list[Span], seek_points: SeekPoints, counted: int, pickled_job: bytes
+    name: str,
+    scan: Scan,
+    spans: list[Span],
+    seek_points: SeekPoints,
+    begun: dict[Position, Path],
+    counted: int,
+    pickled_job: bytes,
 ) -> Outcome:
     state, thread = _states.setdefault(name, _JobState()), threading.get_ident()
     if name in _forgotten:
@@ -57,7 +65,7 @@ def run_task(
     job, scanner = state.scanners.pop(thread) if thread in state.scanners else _start(pickled_job)
     batches = state.readers.pop(spans[0], None) or BatchReader(scan, job.batch_bytes, job.flow)
     batches.counted = spans[0].part, counted
-    gaps, messages = Gaps(scan, spans, seek_points), list[Message]()
+    gaps, messages = Gaps(scan, spans, seek_points, begun), list[Message]()
     result_bytes, deadline = 0, None
 
     def should_stop() -> bool:
@@ -67,7 +75,7 @@ def run_task(
             result_bytes > _MAX_RESULT_BYTES if job.flow.backpressure else time.monotonic() > deadline
         )
 
-    for message in scanner.run_spans(spans, seek_points, batches, should_stop):
+    for message in scanner.run_spans(spans, seek_points, begun, batches, should_stop):
         messages.append(message)
         if isinstance(message, Report):
             gaps.fill(message)
@@ -83,7 +91,7 @@ def run_task(
     else:
         batches.close()
     address, read = distributed.get_worker().address, batches.stored_stop if kept else None
-    return Outcome(address, thread, list(map(to_wire, messages)), rest, gaps.seek_points, read)
+    return Outcome(address, thread, list(map(to_wire, messages)), rest, gaps.seek_points, read, gaps.begun)
 
 
 def _start(pickled_job: bytes) -> tuple[Job, Scanner]:

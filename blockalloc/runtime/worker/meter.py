@@ -21,7 +21,7 @@ class Meter:
         self._bytes += stop - start
         self._batches += batches
         self._busy += ended - began
-        if not self._timeline:
+        if not self._timeline or start == stop == 0:
             return
         interval = Interval(part, start, stop, self._epoch + began, self._epoch + ended)
         if self._intervals:

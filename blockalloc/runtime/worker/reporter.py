@@ -5,13 +5,15 @@ from time import perf_counter
 from typing import Any
 
 from blockalloc.core.results import PLAIN_TYPES, dump_result
-from blockalloc.core.spans import ANYWHERE, SeekPoint, SeekPoints, Span
+from blockalloc.core.spans import ANYWHERE, Position, SeekPoint, SeekPoints, Span
+from blockalloc.core.weights import Scale
 from blockalloc.runtime.job import Job
 from blockalloc.runtime.messages import RETAINED_BYTES, QueuedBatch, Report
 from blockalloc.runtime.shared.backpressure import Credit
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.meter import Meter
-from blockalloc.runtime.worker.weights import Scale
+from blockalloc.steps.base import Path
+from blockalloc.steps.counts import StepCounts
 from blockalloc.steps.tally import BadTally, Outcome
 
 _FIRST_SECONDS = 0.05  # doubles with each report, so that a worker which dies young has still made progress
@@ -37,6 +39,9 @@ class Reporter:
         self._index = self._start = self._stop = 0  # one more span, which is still growing
         self._seek_point: SeekPoint | None = None
         self._input_bytes = self._retained_bytes = 0
+        self._has_work = False
+        self._counts: StepCounts | None = None
+        self._begun: dict[Position, Path] = {}
         self._bad: BadTally | None = None
         self._bad_bytes = 0
         self._first_explained = ANYWHERE
@@ -76,6 +81,10 @@ class Reporter:
     def add(self, index: int, start: int, stop: int, input_bytes: int, seek_point: SeekPoint | None) -> None:
         """Add a span whose result has been collected."""
         self._input_bytes += max(self._block_bytes, input_bytes)
+        self._add_span(index, start, stop, seek_point)
+
+    def _add_span(self, index: int, start: int, stop: int, seek_point: SeekPoint | None) -> None:
+        self._has_work = True
         if index != self._index or start != self._stop or self._start == self._stop:
             self._close_span()
             self._index, self._start = index, start
@@ -87,12 +96,29 @@ class Reporter:
         self.add(queued.part, queued.start, queued.stop, nbytes, queued.seek_point)
         self._retained_bytes += queued.retention_charge(nbytes)
 
+    def add_finished(self, finished: Any, began: float, ended: float) -> None:
+        """Add a run that has left a window. Its receipts are each a QueuedBatch, and its size."""
+        part, stop, seek_point = finished.part, finished.outcome.stop, None
+        self.meter.count(part, 0, 0, len(finished.outputs) > 0, began, ended)
+        for queued, nbytes in finished.receipts:
+            self.meter.count(part, queued.stored_start, queued.stored_stop, 0, ended, ended)
+            self._retained_bytes += queued.retention_charge(nbytes)
+            self._input_bytes += nbytes * (len(finished.outputs) > 0)  # a list that is filling may need much of it
+            seek_point = queued.seek_point or seek_point
+        self._add_span(part, finished.start, stop, seek_point)
+        self.add_outcome(part, finished.start, finished.outcome)
+
     def wants_explained(self, part: int, start: int) -> bool:
         """Whether a bad record of the batch that begins there would be the earliest that this worker has met."""
         return (part, start) < self._first_explained
 
-    def add_bad(self, part: int, start: int, outcome: Outcome) -> None:
+    def add_outcome(self, part: int, start: int, outcome: Outcome) -> None:
         """Add what the slice that begins there met."""
+        self._counts = outcome.counts.plus(self._counts)
+        if outcome.progress:
+            self._begun[part, outcome.stop] = outcome.progress
+        if not self._job.chain.skips:  # type: ignore[union-attr]
+            return
         self._bad = self._bad or BadTally()
         self._bad.add(part, start, outcome)
         for rejected in outcome.explained:
@@ -106,12 +132,10 @@ class Reporter:
         self._next_report = 0
 
     def can_report(self) -> bool:
-        return self._start < self._stop and not self._unsound
+        return self._has_work and not self._unsound
 
     def report_if_due(self, now: float, batches: BatchReader, credit: Credit | None) -> Report | None:
-        if self._start < self._stop and (
-            self.writer.full or now >= self._next_report or self._retained_bytes >= RETAINED_BYTES
-        ):
+        if self._has_work and (self.writer.full or now >= self._next_report or self._retained_bytes >= RETAINED_BYTES):
             return self.report(batches, credit)
         if self._heartbeat and now >= self._next_heartbeat and self.meter.has_bytes():
             self._next_heartbeat = now + _HEARTBEAT_SECONDS
@@ -129,11 +153,14 @@ class Reporter:
         result_bytes = self._scale.weigh(results[0], self._most_bytes) if results and self._most_bytes else 0
         seek_points, notices = self._seek_points or None, batches.take_notices()
         sizes = self._input_bytes, result_bytes + held_bytes + self._bad_bytes
-        report = Report(self._worker, self._spans, results, pickled, *sizes, metrics, seek_points, notices, self._bad)
+        spans = self._spans or [Span(self._index, self._stop, self._stop)]
+        met = self._bad, self._counts, self._begun or None
+        report = Report(self._worker, spans, results, pickled, *sizes, metrics, seek_points, notices, *met)
         if credit is not None:
             credit.charge(report)
         self._spans, self._seek_points, self._input_bytes, self._retained_bytes = [], {}, 0, 0
         self._bad, self._bad_bytes, self._unsound = None, 0, False
+        self._counts, self._begun, self._has_work = None, {}, False
         self._packing_seconds = perf_counter() - began
         return report
 

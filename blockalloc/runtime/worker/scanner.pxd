@@ -7,13 +7,12 @@ from blockalloc.runtime.worker.reporter cimport Reporter
 
 cdef class Scanner:
     cdef object _job, _fn, _size_of, _init, _state, _credit, _helper, _should_stop, _location, _turn, _batch
-    cdef object _chain, _remainders, _limit
+    cdef object _chain, _steps, _window, _remainders, _limit, _interruption
     cdef list _held
-    cdef dict _poison
     cdef long long _worker_memory
     cdef double _slice_seconds
     cdef int _worker
-    cdef bint _holding, _claiming, _outgrown
+    cdef bint _holding, _claiming, _outgrown, _stuck, _pickles
     cdef BatchReader _batches
     cdef WorkerControl _control
     cdef Reporter _reporter

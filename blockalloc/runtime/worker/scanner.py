@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from blockalloc.core.errors import ExitInFunctionError
 from blockalloc.core.machine import resident_memory
-from blockalloc.core.spans import ANYWHERE, Location, SeekPoints, Span
-from blockalloc.runtime.job import Job, PoisonRecords, Round
+from blockalloc.core.spans import ANYWHERE, Location, Position, SeekPoints, Span
+from blockalloc.runtime.job import Job, Round
 from blockalloc.runtime.messages import Failure, Message, QueuedBatch, RoundOver
 from blockalloc.runtime.shared.backpressure import Credit
 from blockalloc.runtime.shared.control import WorkerControl
@@ -16,14 +16,16 @@ from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.claims import BlockClaims, Claims
 from blockalloc.runtime.worker.remainders import Remainders, split
 from blockalloc.runtime.worker.reporter import Reporter
+from blockalloc.steps.base import Path
 from blockalloc.steps.tally import Outcome
 
 if TYPE_CHECKING:
     from blockalloc.runtime.shared.batchqueue import Helper
-    from blockalloc.steps.chain import Chain
 
 _LONGEST_PAUSE_SECONDS = 0.02
 _SLICE_SECONDS = 0.05  # after this a chain's batch ends, and the rest of it can go to other workers
+_FLUSH_SECONDS = 0.25  # without input, after which a list that is short is called all the same
+_POLL_SECONDS = 0.002  # for permits and for input, while calls are running
 
 
 class Scanner:
@@ -42,12 +44,20 @@ class Scanner:
         self._helper: Helper | None = None
         self._should_stop: Callable[[], bool] | None = None
         self._chain = job.chain
+        self._steps: Any = None  # a StepWork, if there is a chain
+        self._window: Any = None
+        if job.chain is not None:
+            from blockalloc.runtime.worker.stepwork import StepWork
+
+            self._steps = StepWork(job, worker)
+            self._window = self._steps.window
+        self._pickles = pickles
+        self._interruption: Failure | None = None  # of reading, which waits until the window has been emptied
         self._slice_seconds = _SLICE_SECONDS * job.flow.batch_scale
         self._remainders = Remainders()
         self._held = self._remainders.held
-        self._poison: dict[int, PoisonRecords] = {}
         self._worker_memory = job.worker_memory or 0
-        self._claiming = self._holding = self._outgrown = False
+        self._claiming = self._holding = self._outgrown = self._stuck = False
         self._batch: Any = None  # while holding: the latest read's batch, which has not been dealt with
         self._location: Location | None = None  # these two are for a failure
         self._turn: tuple[int, int] | None = None
@@ -58,24 +68,40 @@ class Scanner:
         self._reporter.start_round(round.after_death)
         yield from self._run(functools.partial(self._join, round))
         self._control = self._credit = self._helper = None
-        yield RoundOver(self._worker, self._batches.kept(), self._outgrown)
+        yield RoundOver(self._worker, self._batches.kept(), self._outgrown or self._stuck, self._stuck)
 
     def run_spans(
-        self, spans: list[Span], seek_points: SeekPoints, batches: BatchReader, should_stop: Callable[[], bool]
+        self,
+        spans: list[Span],
+        seek_points: SeekPoints,
+        begun: dict[Position, Path],
+        batches: BatchReader,
+        should_stop: Callable[[], bool],
     ) -> Iterator[Message]:
         """Scan these in order, for a scheduler that hands out the work itself. The caller closes `batches`."""
         self._batches, self._should_stop = batches, should_stop
         self._reporter.report_only_at_end()
         nbytes = sum([span.stop - span.start for span in spans])
-        return self._run(lambda: batches.follow(Claims(batches.scan, spans), seek_points, nbytes))
+        if self._steps is not None:
+            self._steps.begin({}, begun, None)
+        try:
+            yield from self._run(lambda: batches.follow(Claims(batches.scan, spans), seek_points, nbytes))
+        finally:
+            if self._steps is not None:
+                self._steps.close()
 
     def close(self) -> None:
+        if self._steps is not None:
+            self._steps.close()
         self._batches.close()
 
     def _join(self, round: Round) -> None:
         scan, flow = self._job.scan, self._job.flow
         self._control = WorkerControl(round.control, self._worker, scan)
-        self._poison = round.poison
+        if self._steps is not None:
+            self._steps.begin(round.poison, round.begun, self._control.watches())
+        if self._window is not None:
+            self._window.is_replaceable = self._pickles
         self._credit = Credit(round.backpressure, self._worker) if round.backpressure else None
         if round.queue:
             credit = self._credit if flow.ordered else None
@@ -94,6 +120,8 @@ class Scanner:
         finally:
             self._holding, self._batch, self._limit = False, None, None
             self._held.clear()
+            if self._window is not None:
+                self._window.reset()
             if self._helper is not None:
                 self._helper.retire()
 
@@ -109,7 +137,7 @@ class Scanner:
                 yield report
                 if report.spans:
                     if self._control is not None:
-                        self._control.reported()
+                        self._control.reported([] if self._window is None else self._window.positions())
                     reporter.postpone(perf_counter() - began)
                 del report
         except GeneratorExit:
@@ -127,6 +155,8 @@ class Scanner:
     def _retreat(self, failure: Failure) -> bool:
         """Whether to go on with what comes before a failure: an ordered scan's pipe may have no other worker left."""
         self._reporter, self._location, self._turn = self._reporter.renewed(), None, None
+        if self._window is not None:
+            self._window.reset()
         if not (self._job.flow.ordered and failure.turn and isinstance(failure.error, Exception)):
             return False
         self._limit = limit = min(self._limit or ANYWHERE, (failure.turn[0], failure.turn[1] - 1))
@@ -148,7 +178,7 @@ class Scanner:
 
     def _scan_or_locate(self) -> Any:
         try:
-            return self._scan_until_report()
+            return self._scan_until_report() if self._window is None else self._tend_window_until_report()
         except BaseException as error:
             batches = self._batches
             self._turn = self._turn or (batches.index, batches.start)
@@ -192,6 +222,111 @@ class Scanner:
             if (report := reporter.report_if_due(now, batches, self._credit)) is not None:
                 return report
             self._turn, began = None, now
+
+    def _tend_window_until_report(self) -> Any:
+        """The same, for a chain that reads ahead. What is in its window is finished even once the round has ended."""
+        window, idle = self._window, 0.0
+        while True:
+            began, control, credit = perf_counter(), self._control, self._credit
+            self._stuck = self._stuck or self._steps.is_stuck()
+            if stopped := self._stuck or self._interruption is not None or self._is_stopped():
+                self._put_back()
+                self._holding = self._claiming = False
+                self._held.clear()
+            fed = not stopped and self._feed_window(began)
+            has_input = self._holding or len(self._held) > 0 or self._claiming
+            has_input = has_input or (self._helper is not None and not self._helper.slots.is_over())
+            over = stopped or (not fed and (not has_input or self._has_failed_for_good()))
+            is_held_back = credit is not None and not credit.has_room() and not window.holds(credit.due())
+            flush = over or (idle > _FLUSH_SECONDS and not is_held_back) or (control is not None and control.full)
+
+            aborted = control is not None and control.aborted()
+            if control is not None:
+                control.announce(0, 0, 1, True)  # each turn is a sign of life
+            moved = not aborted and window.advance(flush)
+            if control is not None:
+                control.announce(0, 0, 0, False)
+            last = aborted or (over and not (moved or window.is_working or (window.is_gated and not stopped)))
+            may_send = (lambda cell: False) if stopped else functools.partial(self._steps.has_credit, credit)
+            if (finished := window.take_finished(may_send, last)) is not None:
+                self._turn = finished.part, finished.start
+                self._scan_finished(finished, began)
+            elif last:
+                return self._leave_window()
+            elif fed or moved:
+                self._reporter.meter.count_time(perf_counter() - began)
+            else:
+                hopes = window.wants_permits or (has_input and not over and window.wants())
+                self._wait_for_calls(
+                    min(_POLL_SECONDS + idle / 8, _LONGEST_PAUSE_SECONDS) if hopes else _LONGEST_PAUSE_SECONDS
+                )
+                idle += perf_counter() - began
+            idle, self._turn = idle * (not fed), None
+            if (report := self._reporter.report_if_due(perf_counter(), self._batches, credit)) is not None:
+                return report
+
+    def _feed_window(self, began: float) -> bool:
+        """Give the window some input, if it has room and this worker may."""
+        window, batches = self._window, self._batches
+        if self._control is not None and self._control.full:
+            return False
+        try:
+            busy = self._holding or len(self._held) > 0
+            if self._claiming and not self._holding and not (busy and self._has_own_remainder()) and window.wants():
+                self._read()
+            return (
+                (len(self._held) > 0 and window.wants(self._held[0][0][:2]) and self._carry_on(began))
+                or (self._holding and window.wants((batches.index, batches.start)) and self._deal_with_batch(began))
+                or (
+                    self._helper is not None
+                    and window.wants()
+                    and self._help(self._helper, busy or self._holding, began)
+                )
+            )
+        except Exception as error:
+            turn = self._turn or (batches.index, batches.start)
+            self._interruption = Failure(error, self._location or Location(Span(*turn, batches.span_stop)), turn)
+            return True
+
+    def _has_failed_for_good(self) -> bool:
+        """Whether the window has met a fatal record, and this worker holds nothing that comes before it."""
+        window, batches = self._window, self._batches
+        if not window.has_failed or (len(self._held) > 0 and window.precedes_failure(self._held[0][0][:2])):
+            return False
+        return not (self._holding and window.precedes_failure((batches.index, batches.start)))
+
+    def _wait_for_calls(self, seconds: float) -> None:
+        if self._control is not None and self._window.is_calling:
+            self._control.announce(0, 0, 1, True)  # a call that holds the GIL stops these from coming
+        self._window.wait(seconds)
+        if self._control is not None:
+            self._control.announce(0, 0, 0, False)
+
+    def _scan_finished(self, finished: Any, began: float) -> None:
+        if finished.outputs:
+            stop = max(finished.outcome.stop, finished.start + 1)
+            if self._control is not None:
+                self._control.announce(finished.part, finished.start, stop, True)
+            self._location = Location(Span(finished.part, finished.start, stop))
+            self._collect(self._steps.batch_of(finished))
+            self._location = None
+            self._observe(0, began, False)
+        self._reporter.add_finished(finished, began, perf_counter())
+
+    def _leave_window(self) -> None:
+        """Raise the earliest error that has waited for the window to empty, if any has."""
+        failure, self._interruption = self._interruption, None
+        self._stuck = self._stuck or self._steps.is_stuck()
+        if self._window.has_failed:
+            fatal, turn = self._window.failure()
+            failure = (
+                failure
+                if failure and failure.turn and failure.turn < turn
+                else Failure(fatal.error, fatal.location(), turn)
+            )
+        if failure is not None:
+            _, self._location, self._turn = failure
+            raise failure.error
 
     def _has_own_remainder(self) -> bool:
         """False if all that it holds is later work that it took from others, while its own claim may be due."""
@@ -239,7 +374,7 @@ class Scanner:
 
     def _carry_on(self, began: float) -> bool:
         """Share the earliest remainder, and scan a slice of it if this worker may."""
-        if self._helper is not None and self._chain is not None:
+        if self._helper is not None and self._chain is not None and not self._steps.is_paused_at(*self._held[0][0][:2]):
             self._remainders.share(self._helper, self._job.scan, self._chain)
         queued, batch, _ = self._held[0]
         if self._credit is not None and not self._credit.allows(queued.part, queued.start):
@@ -310,31 +445,47 @@ class Scanner:
 
     def _scan_queued(self, queued: QueuedBatch, batch: Any, shared: bool, began: float) -> None:
         self._turn = queued.part, queued.start
+        if self._window is not None:
+            return self._feed_queued(queued, batch, shared)
         if self._chain is None or batch is None:
             self._reporter.add_queued(queued, batch, began, self._call(batch, queued.part, shared))
             return
         called = perf_counter()
-        outcome, rest = self._call_on_slice(self._chain, batch, queued.part), None
+        outcome, rest = self._call_on_slice(batch, queued.part), None
         if outcome.stop < batch.stop:
             (queued, batch), rest = split(queued, batch, outcome.stop)
         now = self._observe(self._size_of(batch), called, shared)
         if rest is not None:
             self._remainders.keep(*rest, int((batch.stop - batch.start) * self._slice_seconds / (now - called)))
-        if queued.start < queued.stop:
+        if queued.start < queued.stop or outcome.progress:
             self._reporter.add_queued(queued, batch, began, now)
-        if self._chain.skips:
-            self._reporter.add_bad(queued.part, queued.start, outcome)
+            self._reporter.add_outcome(queued.part, queued.start, outcome)
         if outcome.fatal:
             self._turn, self._location = outcome.fatal[:2], outcome.fatal.location()
             raise outcome.fatal.error
 
-    def _call_on_slice(self, chain: "Chain", batch: Any, index: int) -> Outcome:
-        slice = chain.slice(index, batch, self._reporter.wants_explained(index, batch.start))
+    def _feed_queued(self, queued: QueuedBatch, batch: Any, shared: bool) -> None:
+        nbytes = 0
+        if batch is not None:
+            called, slice = perf_counter(), self._begin_slice(batch, queued.part)
+            count = self._window.feed(slice, queued.start, self._slice_seconds)
+            if slice.loop.stop < batch.stop:
+                (queued, batch), rest = split(queued, batch, slice.loop.stop)
+                self._remainders.keep(*rest, (batch.stop - batch.start) * self._window.appetite // max(1, count))
+            self._observe(nbytes := self._size_of(batch), called, shared)
+        self._window.end_span(queued.part, queued.start, queued.stop, (queued, nbytes))
+
+    def _begin_slice(self, batch: Any, index: int) -> Any:
         if self._control is not None:
             self._control.announce(index, batch.start, batch.stop, True)
-            self._control.watch(slice.loop, self._poison.get(index))
+        return self._steps.slice(index, batch, self._reporter.wants_explained(index, batch.start))
+
+    def _call_on_slice(self, batch: Any, index: int) -> Outcome:
+        slice = self._begin_slice(batch, index)
         try:
-            return slice.run(self._collect, self._slice_seconds if chain.steps and not self._job.batch_bytes else None)
+            timed = self._job.has_steps and not self._job.batch_bytes
+            outcome: Outcome = slice.run(self._collect, self._slice_seconds if timed else None)
+            return outcome
         except BaseException as error:
             location = self._batches.scan.locate(index, batch, error)
             self._location = location if slice.loop.in_hand else Location(location.span)
@@ -365,7 +516,8 @@ class Scanner:
         sizer = self._batches.sizer
         if self._control is not None:
             self._control.end_call()
-        sizer.observe(nbytes, now - began, self._reporter.writer.load)
+        if nbytes or self._window is None:
+            sizer.observe(nbytes, now - began, self._reporter.writer.load)
         if shared and self._helper is not None and nbytes:
             self._helper.advertise(sizer.run_bytes, nbytes, now - began)
         if self._worker_memory:

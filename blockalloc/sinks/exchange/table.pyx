@@ -3,7 +3,7 @@
 cimport cython
 from cpython.dict cimport PyDict_SetDefault
 
-from blockalloc.runtime.worker.weights cimport Scale
+from blockalloc.core.weights cimport Scale
 from blockalloc.sinks.exchange.keyhash cimport partition_of
 
 from collections.abc import Iterable

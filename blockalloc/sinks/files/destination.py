@@ -32,8 +32,10 @@ def open_destination(
         check_file_system(template.path, template.root)
         finished = _finish_abandoned(template)
         staging = _staging_for(template)(template, checkpoint)
+        may_resume = bool(checkpoint)
         try:
-            yield Destination(template, staging, inputs, finished, saves, bool(checkpoint))
+            yield Destination(template, staging, inputs, finished, saves, may_resume)
+            may_resume = False
         except BaseException as error:
             if staging.half_published:
                 error.add_note(
@@ -42,7 +44,7 @@ def open_destination(
                 )
             raise
         finally:
-            staging.close(staging.half_published or bool(checkpoint and os.path.exists(checkpoint)))
+            staging.close(staging.half_published or (may_resume and os.path.exists(checkpoint or "")))
 
 
 class Destination:

@@ -6,7 +6,8 @@ from typing import Any
 from blockalloc.formats.pieces import Copier, Whole, partition
 from blockalloc.formats.writer import Writer, terminator_of
 from blockalloc.io.staging.keys import KeyNames
-from blockalloc.steps.chain import Chain, ChainBatch
+from blockalloc.steps.chain import Chain, Slice
+from blockalloc.steps.chainbatch import ChainBatch
 
 
 def encode(
@@ -28,5 +29,6 @@ def encode(
     if batch is read:
         if by is None and len(batch.buffer) <= limit and batch.buffer[-len(terminator) :] == terminator:
             return [Whole(batch.buffer, batch.count(), heading)]
-        batch = ChainBatch(Chain().slice(0, batch))
-    return partition(batch, Copier(batch.slice.loop, read.buffer, read.start, terminator, heading), by, names, limit)
+        batch = ChainBatch(Slice(Chain(), 0, batch))
+    cursor, buffer, start = batch.slice.lines()
+    return partition(batch, Copier(cursor, buffer, start, terminator, heading), by, names, limit)

@@ -17,7 +17,7 @@ from blockalloc.runtime.settings import Flow
 from blockalloc.sinks.base import RunStage, Sink, Stage
 from blockalloc.sinks.files.destination import Destination
 from blockalloc.sinks.files.manifest import MAX_FILES, OutputFile, OutputManifest
-from blockalloc.sinks.files.packer import Packer
+from blockalloc.sinks.files.packer import Packed, Packer
 
 _PIECES_IN_A_SHARD = 8
 _BATCH_OUTPUT_BYTES = 8 << 20
@@ -53,6 +53,9 @@ class FileSink(Sink):
         scan, settings, destination, staging = stage.scan, stage.settings, self._destination, self._staging
         assert isinstance(scan, FileScan)
         self._scan, self._settings = scan, settings
+        if "published" in self._state:
+            self.publishes, self._published = False, [Entry(*entry) for entry, _ in self._state["published"]]
+            return
         if self._complete and destination.journal is not None:
             with staging.turn_to_publish():
                 staging.finish(destination.journal)
@@ -65,7 +68,7 @@ class FileSink(Sink):
             return
         self._token = staging.token(self._state.get("token")) if settings.checkpoint else None
         self._spooling = cleanup.enter_context(contextlib.ExitStack())
-        spools = self._spooling.enter_context(contextlib.closing(Spools(staging.folder, staging.lock)))
+        self._spools = spools = self._spooling.enter_context(contextlib.closing(Spools(staging.folder, staging.lock)))
         most_files = MAX_FILES + len(destination.input_names) - 1
         self._manifest = OutputManifest(
             staging, spools, files, self._headers, self._codec, self._shard_bytes, most_files
@@ -81,9 +84,20 @@ class FileSink(Sink):
         return ()
 
     def snapshot(self) -> dict[str, Any]:
+        if not self.publishes:
+            return {"published": [(tuple(entry), self._template.stamp(entry.name)) for entry in self._published]}
         with self._writing():
             self._manifest.sync()
         return {"files": list(map(_FIELDS_OF, self._manifest.files)), "token": self._token}
+
+    def park(self, result: Packed) -> tuple[Any, ...]:
+        return *result[:-1], self._spools.read(result.data, result.lengths)
+
+    def unpark(self, stored: tuple[Any, ...]) -> Packed:
+        return Packed(*stored)
+
+    def still_stands(self, state: dict[str, Any]) -> bool:
+        return all(self._template.stamp(Entry(*entry).name) == stamp for entry, stamp in state["published"])
 
     def finish(self, run: RunStage) -> Iterable[Any]:
         if self.publishes:
@@ -96,7 +110,7 @@ class FileSink(Sink):
                     from blockalloc.sinks.files.repack import repack
 
                     repack(run, self._staging, files, self._codec, self._settings)
-                self._published = self._destination.publish(files, names)
+                self.publishes, self._published = False, self._destination.publish(files, names)
         entries = sorted(self._published, key=lambda entry: entry.name)
         return [{self._template.shown(entry.name): entry.records for entry in entries}]
 

@@ -49,6 +49,8 @@ class ProcessExecutor(Executor):
             if isinstance(message, RoundOver):
                 self._working.remove(index)
                 if message.outgrown:
+                    if message.stuck:
+                        self.kill(index)
                     self._workers.pop(index).kill()
             self._sound = True
             yield from_wire(message)
@@ -98,6 +100,8 @@ class ProcessExecutor(Executor):
         for index, message in self._listen(leaving):
             if isinstance(message, RoundOver):
                 self._working.discard(index)
+                if message.stuck:
+                    self.kill(index)
             if isinstance(message, child.EndJob | Suspended):
                 leaving.discard(index)
             if isinstance(message, child.EndJob) and message.may_be_kept:

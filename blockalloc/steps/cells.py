@@ -1,0 +1,198 @@
+"""The records that are in a Window, in input order, and the batches that are made of those that are finished."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from blockalloc.formats.batch import Batch, layout_of
+from blockalloc.steps.base import Path
+from blockalloc.steps.chain import Chain, outcome_of
+from blockalloc.steps.chainbatch import ChainLayout
+from blockalloc.steps.tally import Outcome, Poison, Rejected
+
+RUN_BYTES = 2 << 20  # of output, about, for one call of the sink's function
+
+# What an item is. Below OUTPUT it is unfinished, and its value is a record, a Runner's stack or a call's generator.
+RECORD, STACK, GENERATOR, FATAL, OUTPUT, ENDED, BAD, DROPS = range(8)
+
+
+class Item:
+    """One link of a cell's chain. When an item expands, what comes of it is put in just before it."""
+
+    __slots__ = ("base", "cell", "kind", "next", "path", "step", "value", "weight")
+
+    def __init__(self, cell: "Cell", kind: int, step: int, path: Path, value: Any) -> None:
+        self.cell, self.kind, self.step, self.path, self.value = cell, kind, step, path, value
+        self.next: Item | None = None
+        self.base: Path = path  # of the record that a STACK or a GENERATOR came of; `path` is that of its next item
+        self.weight = 0
+
+    def split(self) -> "Item":
+        """Make room for an item that comes of this one: this link is to be that item, and the new one carries on."""
+        rest = Item(self.cell, self.kind, self.step, self.path, self.value)
+        rest.base, rest.next, self.next = self.base, self.next, rest
+        self.cell.unfinished += 1
+        if self.cell.last is self:
+            self.cell.last = rest
+        return rest
+
+    def position(self) -> tuple[int, int, Path]:
+        return self.cell.part, self.cell.offset, self.path
+
+
+class Cell:
+    """One input record that has reached a window, and a span that also holds those that were dropped before it."""
+
+    __slots__ = (
+        *("data", "first", "last", "line", "offset", "open_at", "part", "poison", "progress", "receipts"),
+        *("record_stop", "seen", "source", "start", "stop", "unfinished", "weight"),
+    )
+
+    def __init__(self, part: int, source: Batch[Any], start: int, offset: int, record_stop: int, stop: int) -> None:
+        self.part, self.source = part, source
+        self.start, self.offset, self.record_stop, self.stop = start, offset, record_stop, stop
+        self.data: bytes | None = None  # the record's own, if `source` no longer holds it
+        self.line: int | None = None
+        self.progress: Path = ()  # how far earlier work has come in the record
+        self.poison: list[Poison] | None = None
+        self.open_at: Path | None = None  # while the steps before the window have more to give: its path
+        self.receipts: list[Any] | None = None  # whatever the worker wants back with this span
+        self.first: Item | None = None
+        self.last: Item | None = None
+        self.unfinished = self.weight = 0
+        self.seen = False  # it was there, and finished or with a finished front, when the cells were last gone through
+
+    def append(self, kind: int, step: int, path: Path, value: Any) -> Item:
+        item = Item(self, kind, step, path, value)
+        if self.last is None:
+            self.first = item
+        else:
+            self.last.next = item
+        self.last = item
+        self.unfinished += kind < OUTPUT
+        return item
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.unfinished and self.open_at is None
+
+    @property
+    def has_finished_front(self) -> bool:
+        return self.first is not None and self.first.kind >= OUTPUT
+
+    def rejected(self, error: BaseException, depth: int, step: int) -> Rejected:
+        data = (
+            layout_of(self.source).data_of(self.source, self.offset, self.record_stop)
+            if self.data is None
+            else self.data
+        )
+        return Rejected(self.part, self.offset, self.line, data, error, depth, self.record_stop, step)
+
+
+class Finished(ChainLayout):
+    """What came of consecutive cells. Of the last, it may be only the finished front."""
+
+    def __init__(self, chain: Chain, cells: list[Cell], seconds: list[float]) -> None:
+        self.source = next((cell.source for cell in cells if cell.source is not None), cells[0].source)
+        self.part, self.start = cells[0].part, cells[0].start
+        self.receipts = [receipt for cell in cells if cell.is_finished for receipt in cell.receipts or ()]
+        self.outputs: list[Any] = []
+        self._origins: list[Cell] = []
+        self.offset = self.following = 0  # in `lines`
+        account, last = chain.account(), len(chain.steps)
+        for cell in cells:
+            item, offset = cell.first, cell.offset
+            while item is not None and (kind := item.kind) >= OUTPUT:
+                if kind == OUTPUT:
+                    self.outputs.append(item.value)
+                    self._origins.append(cell)
+                    cell.weight -= item.weight
+                    account.end(offset, last, 1)
+                elif kind == ENDED:
+                    account.end(offset, item.step, 1)
+                elif kind == BAD:
+                    account.reject(cell, item.step, *item.value)
+                else:
+                    for step, count in enumerate(item.value):
+                        if count:
+                            account.end(cell.start, step, count)
+                item = item.next
+            cell.first, cell.last, cell.seen = item, item and cell.last, False
+        stop = cell.stop
+        if not cell.is_finished:
+            stop = cell.start = cell.offset
+            cell.progress = max(cell.progress, item.path if item else cell.open_at or ())
+        explained = [cell.rejected(error, depth, step) for cell, depth, step, error in account.explained]
+        progress = () if cell.is_finished else cell.progress
+        self.outcome: Outcome = outcome_of(account, stop, progress, seconds, explained, None)
+
+    def settle(self) -> int:
+        return self.outcome.stop
+
+    def records(self, batch: Batch[Any]) -> Iterator[Any]:
+        return self._with_lines() if self.following else iter(self.outputs)
+
+    def count(self, batch: Batch[Any]) -> int:
+        return len(self.outputs)
+
+    def count_without_keeping(self) -> int:
+        return len(self.outputs)
+
+    def lines(self) -> tuple[Any, memoryview, int]:
+        self.following = -1
+        return self, memoryview(b"".join(cell.data or b"" for cell in self._origins)), 0
+
+    def _with_lines(self) -> Iterator[Any]:
+        self.following = 0
+        for cell, record in zip(self._origins, self.outputs, strict=True):
+            self.offset, self.following = self.following, self.following + len(cell.data or b"")
+            yield record
+
+
+class Cells:
+    """A window's cells, in the order in which they came."""
+
+    def __init__(self) -> None:
+        self.all: list[Cell] = []
+
+    def holds(self, position: tuple[int, int]) -> bool:
+        return any(cell.part == position[0] and cell.start <= position[1] < cell.stop for cell in self.all)
+
+    def take_runs(self, everything: bool, aged: bool, takes_front: Callable[[Cell], bool]) -> list[list[Cell]]:
+        """Remove the runs of finished cells that nothing unfinished precedes; `everything` takes all the others too.
+
+        `aged` takes those that were finished when it was last asked. A run may end with an unfinished cell, if
+        `takes_front(cell)`.
+        """
+        runs: list[list[Cell]] = []
+        kept: list[Cell] = []
+        run: list[Cell] = []
+        weight = 0
+
+        def end_run() -> None:
+            if run and (everything or not kept or any(cell.seen for cell in run)):
+                runs.append(run)
+            elif run:
+                kept.extend(run)
+                for cell in run:
+                    cell.seen = aged
+
+        for index, cell in enumerate(self.all):
+            if run and (run[-1].stop != cell.start or run[-1].part != cell.part or weight > RUN_BYTES):
+                end_run()
+                run, weight = [], 0
+            if cell.is_finished:
+                run.append(cell)
+                weight += cell.weight
+                continue
+            end_run()
+            run, weight = [], 0
+            if cell.has_finished_front and takes_front(cell):
+                runs.append([cell])
+            cell.seen = cell.seen or (aged and cell.has_finished_front)
+            kept.append(cell)
+            if not (everything or aged):
+                kept += self.all[index + 1 :]
+                break
+        end_run()
+        self.all = kept
+        return runs

@@ -1,0 +1,84 @@
+"""The batch that a sink's function gets after steps, or with its bad records left out."""
+
+import io
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NoReturn
+
+from blockalloc.formats.batch import Batch, Layout, layout_of
+
+
+class ChainLayout(Layout):
+    """What a chain gave for some of a `source` batch. It is its batch's layout, since Batch.count asks that."""
+
+    source: Batch[Any]
+
+    def settle(self) -> int:
+        """Compute what is left, and return the offset at which it stops."""
+        raise NotImplementedError
+
+    def count_without_keeping(self) -> int:
+        raise NotImplementedError
+
+    def end_here(self) -> None:
+        """Give as little more as can be, and leave the rest for another batch."""
+
+    def lines(self) -> tuple[Any, memoryview, int]:
+        """For unchanged lines: what has the `offset` and `following` of the latest, their bytes, and the first's."""
+        raise NotImplementedError
+
+    def good_bytes(self, name: str) -> memoryview:
+        raise AttributeError(
+            f"a batch has no .{name} after a step such as each() or filter(), since its bytes are no longer its "
+            "records; iterate over it instead"
+        )
+
+    def header(self) -> list[str] | None:
+        return self.source.header
+
+    def sep(self) -> str:
+        return self.source.sep
+
+
+class ChainBatch(Batch[Any]):  # type: ignore[misc]
+    """The records that a slice gives. Whatever depends on where it stops computes them all first."""
+
+    __slots__ = ("slice",)
+
+    def __init__(self, slice: ChainLayout) -> None:
+        self._layout = self.slice = slice
+        self.path, self.start, self.state = slice.source.path, slice.start, None
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.slice.records(self)
+
+    @property
+    def stop(self) -> int:  # type: ignore[override]
+        return self.slice.settle()
+
+    @property
+    def buffer(self) -> memoryview:  # type: ignore[override]
+        return self.slice.good_bytes("buffer")
+
+    @property
+    def data(self) -> bytes:
+        return bytes(self.slice.good_bytes("data"))
+
+    @property
+    def array(self) -> Any:
+        return layout_of(self.slice.source).array(self.slice.good_bytes("array"))
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(layout_of(self.slice.source).preamble() + self.slice.good_bytes("open()"))
+
+    def __repr__(self) -> str:
+        return f"<Batch of {self.path!r}, from byte {self.start}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Batch cannot leave its process; send list(batch)")
+
+
+def count_records(batch: Batch[Any]) -> int:
+    """Batch.count, but it keeps no record."""
+    if not isinstance(batch, ChainBatch):
+        return batch.count()
+    return batch.slice.count_without_keeping()
