@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Record_co = TypeVar("Record_co", covariant=True)
 
 _EXCERPT_BYTES = 201  # one more than is shown
-_COMPLAINT = re.compile(r"(?:'|\"|not |type |got )(?:Chain)?Batch\b")
+_COMPLAINT = re.compile(r"(?:'|\"|not |type |got )(?:Chain|Item)?Batch\b")
 
 
 class Layout:
@@ -28,6 +28,12 @@ class Layout:
     def index_of(self, batch: "Batch[Any]", offset: int) -> int:
         """Where in the batch's buffer an offset lies."""
         return offset - batch.start
+
+    def narrow(self, batch: "Batch[Any]", start: int, stop: int) -> "Batch[Any]":
+        narrowed: Batch[Any] = Batch(self, bytes_between(batch, start, stop), batch.path, start, batch._notices)
+        narrowed.stop = stop
+        narrowed._line = lines_at(batch, [start])[0] if start > batch.start else batch._line
+        return narrowed
 
     def data_of(self, batch: "Batch[Any]", start: int, stop: int) -> bytes:
         """What stands for the record at those offsets in a BadRecord, or in a message."""
@@ -65,11 +71,11 @@ class Batch(Generic[Record_co]):
     buffer: memoryview
     """The records' bytes, read-only and not copied. What you keep of it never changes."""
     path: str
-    """The file that it is from."""
+    """The file that it is from, or `<items>`."""
     start: int
-    """Offset of the first byte in the file, or in the decoded stream of a compressed or UTF-16 file."""
+    """Offset of the first byte in the file, or in the decoded stream of a compressed or UTF-16 file; or an index."""
     stop: int
-    """Offset just past its last byte."""
+    """Offset just past its last byte or item."""
     state: Any
     """What `init` returned in this worker."""
 
@@ -135,7 +141,8 @@ def explain_misuse(error: BaseException) -> None:
     """Add the remedy to Python's complaint about a Batch that was taken for a record, or for a list."""
     if type(error) in (TypeError, AttributeError) and _COMPLAINT.search(text := str(error)):
         remedy = "batch.count() is its length" if "len()" in text else "for a function of one record, use each()"
-        error.args = (f"{text.replace('ChainBatch', 'Batch')}. A Batch is many records, to iterate over; {remedy}",)
+        text = text.replace("ChainBatch", "Batch").replace("ItemBatch", "Batch")
+        error.args = (f"{text}. A Batch is many records, to iterate over; {remedy}",)
 
 
 def record_in_hand(batch: Batch[Any]) -> tuple[int | None, bytes, int | None]:
@@ -178,10 +185,7 @@ def bytes_between(batch: Batch[Any], start: int, stop: int) -> memoryview:
 
 def narrow_batch(batch: Batch[Any], start: int, stop: int) -> Batch[Any]:
     """The batch of some of its records."""
-    narrowed: Batch[Any] = Batch(batch._layout, bytes_between(batch, start, stop), batch.path, start, batch._notices)
-    narrowed.stop = stop
-    narrowed._line = lines_at(batch, [start])[0] if start > batch.start else batch._line
-    return narrowed
+    return batch._layout.narrow(batch, start, stop)
 
 
 def layout_of(batch: Batch[Any]) -> Layout:

@@ -1,6 +1,6 @@
 """A stage's input, as the engine sees it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from blockalloc.core.errors import printable
@@ -27,9 +27,10 @@ class Scan:
     is_remote = False  # whether some of its bytes take so long to come that they must be asked for ahead of time
     look_back_bytes = 1  # a span that begins at a multiple of this is the cheapest to start on another host
     unit = "byte"  # what its offsets count
+    stored_unit = "byte"  # what its sizes, and so progress and statistics, count
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
-        """A reader of one part. Each batch that it gives has a `start`, a `stop` and a `buffer`."""
+        """A reader of one part. Each batch that it gives has a `start` and a `stop`."""
         raise NotImplementedError
 
     def request(self, buffer: ReadBuffer, span: Span) -> None:
@@ -118,6 +119,16 @@ class Scan:
 
     def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Any:
         raise NotImplementedError
+
+    # For a sink that writes files.
+
+    def first_among(self, inodes: Container[tuple[int, int]]) -> tuple[int, int] | None:
+        """The device and inode of an input, if one is among these."""
+        return None
+
+    def has_nothing_of(self, part: int) -> bool:
+        """Whether it is a shard that only touches that part, whose records are all another's."""
+        return False
 
     # For a checkpoint.
 

@@ -33,6 +33,8 @@ _PER_PROCESS = ("/dev/", "/proc/self/")  # /dev/stdin is another file in a worke
 class Inputs:
     """Files and pipes, in order. Globs and folders expand in sorted order. There may be millions."""
 
+    sequence: Any = None  # what is scanned, if that is not files
+
     def __init__(self, paths: Paths, structured: bool = False, storage_options: StorageOptions = None) -> None:
         """List the inputs. For a `structured` format, a README in a folder is not data."""
         if not isinstance(storage_options, Mapping | None):

@@ -190,5 +190,7 @@ def _divided(scan: Scan, spans: list[Span], most: int) -> list[list[Span]]:
         by_part = [list(group) for _, group in itertools.groupby(spans, lambda span: span.part)]
         step = -(-len(by_part) // max(1, most))
         return [list(itertools.chain(*by_part[at : at + step])) for at in range(0, len(by_part), step)]
-    step = max(_MIN_SHARED_BYTES, -(-sum(stop - start for _, start, stop in spans) // most))
+    length = sum(stop - start for _, start, stop in spans)  # offsets need not count bytes
+    nbytes = sum(scan.parts[part].known_bytes(start, stop) for part, start, stop in spans)
+    step = max(_MIN_SHARED_BYTES * length // max(1, nbytes), -(-length // most))
     return [[Span(part, at, min(at + step, stop))] for part, start, stop in spans for at in range(start, stop, step)]

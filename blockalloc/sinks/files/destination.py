@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from blockalloc.core.errors import printable
 from blockalloc.formats.filescan import FileScan
 from blockalloc.io.listing.inputs import Inputs
+from blockalloc.io.scan import Scan
 from blockalloc.io.staging.file import check_file_system, folder_made, mode_to_keep, sweep_beside
 from blockalloc.io.staging.folder import Entry, Staging
 from blockalloc.io.staging.template import Place, Template, input_names
@@ -20,6 +21,8 @@ def open_destination(
     template: Template, inputs: Inputs, checkpoint: str | None, saves: bool
 ) -> Iterator["Destination"]:
     """It is opened before the scan is made, since it decides which of the `inputs` are this job's earlier outputs."""
+    if "input" in template.fields and inputs.sequence is not None:
+        raise ValueError("{input} stands for a file's name, and items() reads none; use {shard}, or {key} and `by`")
     root = template.root.rstrip("/") + "/"
     is_below = checkpoint and checkpoint.startswith(root) and not template.url
     if checkpoint and is_below and template.pattern().fullmatch(checkpoint.removeprefix(root)):
@@ -60,14 +63,14 @@ class Destination:
         self.by_input = "input" in template.fields
         self._all_names = self.input_names = [""]  # what {input} stands for: in all shards, and in this one
 
-    def check(self, scan: FileScan) -> None:
+    def check(self, scan: Scan) -> None:
         """Refuse, before any work, what could not be published."""
         self._scan, template = scan, self.template
-        if self.by_input:
+        if self.by_input and isinstance(scan, FileScan):
             self._all_names = input_names(list(map(self.inputs.location, self.inputs.paths)))
             self.input_names = self._all_names[scan.first_input :][: len(scan.parts)]
         existing = self._check_existing()
-        if self.by_input and scan.cuts_a_file():
+        if self.by_input and isinstance(scan, FileScan) and scan.cuts_a_file():
             raise ValueError(
                 "this shard has only some of a file, whose other shards would write the same {input}; leave that out, "
                 "and put the shard's index in the path"

@@ -47,6 +47,8 @@ def own_input(path: str) -> ValueError:
 
 def _matching_inputs(template: Template, inputs: Inputs) -> tuple[dict[int, str], bool]:
     """By index, the name that the template has for each; and whether an output could come to lie among the inputs."""
+    if inputs.sequence is not None:
+        return {}, False
     pattern, root = template.pattern(), template.root.rstrip("/") + "/"
     matching, folders = {}, dict[str, str]()
     if template.url:
