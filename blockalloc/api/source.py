@@ -37,8 +37,9 @@ class Source(Generic[Record_co]):
     and may run twice for a batch whose worker died.
     """
 
-    def __init__(self, paths: Paths, format: Format, storage_options: StorageOptions = None) -> None:
-        self._pipeline = Pipeline(Inputs(paths, format.structured, storage_options), format)
+    def __init__(self, paths: Paths | Inputs, format: Format, storage_options: StorageOptions = None) -> None:
+        inputs = paths if isinstance(paths, Inputs) else Inputs(paths, format.structured, storage_options)
+        self._pipeline = Pipeline(inputs, format)
 
     def each(self, fn: Callable[[Record_co], Result]) -> "Source[Result]":
         """A Source whose records are `fn(record)`. Nothing runs until it is scanned, and then in the workers."""
@@ -206,7 +207,7 @@ class Source(Generic[Record_co]):
     def __fingerprint__(self) -> object:
         """What a checkpoint knows it by, if a function holds it."""
         inputs, format, steps = self._pipeline
-        paths = [(path, inputs.location(path)) for path in inputs.paths]
+        paths = [(path, inputs.location(path)) for path in inputs.paths] if inputs.sequence is None else inputs.sequence
         return format.options, paths, [(step.method, step.function) for step in steps], inputs.shards
 
     def __repr__(self) -> str:

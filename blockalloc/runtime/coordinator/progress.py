@@ -22,7 +22,8 @@ class Progress:
             from tqdm.auto import tqdm
 
             total = self._total if scan.size_is_known else None
-            self._bar = tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024)
+            in_bytes = scan.stored_unit == "byte"
+            self._bar = tqdm(total=total, unit="B" if in_bytes else "item", unit_scale=in_bytes, unit_divisor=1024)
 
     def recount(self, gaps: list[Gap]) -> None:
         if not self._wanted:

@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from blockalloc.core.errors import fault_of
 from blockalloc.core.pickling import dumps
 from blockalloc.runtime.executors.exceptions import PackedError, pack_error
 from blockalloc.runtime.job import Job
@@ -15,6 +16,8 @@ def dump_job(job: Job) -> bytes:
     try:
         return dumps(job)
     except Exception as error:
+        if fault_of(error):  # an item's, which says so itself
+            raise
         error.add_note(
             "The scan's functions cannot be sent to other processes. Create connections, locks and open files in "
             "`init` and use them as batch.state, or pass threads=True."

@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from blockalloc.formats.filescan import FileScan
 from blockalloc.formats.writer import HeaderPolicy
 from blockalloc.io.scan import Scan
 from blockalloc.io.staging.folder import Entry
@@ -51,7 +50,6 @@ class FileSink(Sink):
 
     def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
         scan, settings, destination, staging = stage.scan, stage.settings, self._destination, self._staging
-        assert isinstance(scan, FileScan)
         self._scan, self._settings = scan, settings
         if self._complete and destination.journal is not None:
             with staging.turn_to_publish():
