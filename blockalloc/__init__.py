@@ -37,9 +37,14 @@ from blockalloc.formats.batch import Batch
 from blockalloc.sinks.merge import merge
 from blockalloc.steps.badrecords import BadRecord
 
-_LAZY = {"ParallelWriter": "blockalloc.io.append.writer", "TapeSet": "blockalloc.io.spill.tapes"}  # no scan needs them
+_LAZY = {  # no scan of files needs them
+    "ParallelWriter": "blockalloc.io.append.writer",
+    "TapeSet": "blockalloc.io.spill.tapes",
+    "items": "blockalloc.api.items",
+}
 
 if _typing.TYPE_CHECKING:
+    from blockalloc.api.items import items
     from blockalloc.io.append.writer import ParallelWriter
     from blockalloc.io.spill.tapes import TapeSet
 else:
@@ -76,6 +81,7 @@ __all__ = [
     "blocks",
     "csv",
     "evict",
+    "items",
     "jsonl",
     "lines",
     "merge",

@@ -76,6 +76,10 @@ def _other_input(stored: list[list[Any]], ours: list[list[Any]]) -> str:
         if now and all(found[0] != now[0] for found in stored):
             return f"{now[0]} is new"
         return f"the files are others, or in another order, from {(now or before)[0]} on"
+    if now[2] is None:  # a sequence has no time
+        if before[1] != now[1]:
+            return f"there were {before[1]:,} items, and now there are {now[1]:,}"
+        return "the items are others, or in another order"
     if before[1] != now[1]:
         return f"{now[0]} had {before[1]:,} bytes, and now has {now[1]:,}"
     if before[3] != now[3]:

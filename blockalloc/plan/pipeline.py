@@ -9,7 +9,7 @@ from blockalloc.runtime.settings import Settings
 from blockalloc.steps.base import Step
 
 if TYPE_CHECKING:
-    from blockalloc.formats.filescan import FileScan
+    from blockalloc.io.scan import Scan
     from blockalloc.sinks.base import Sink
     from blockalloc.steps.chain import Chain
 
@@ -52,7 +52,9 @@ class Pipeline(NamedTuple):
                 inputs = unfiltered if count_stored_inputs(settings.checkpoint) == len(unfiltered.paths) else inputs
         return self._replace(inputs=inputs)
 
-    def scan(self, settings: Settings, ordered: bool = False) -> "FileScan":
+    def scan(self, settings: Settings, ordered: bool = False) -> "Scan":
+        if self.inputs.sequence is not None:
+            return self._scan_of_items(settings)
         from blockalloc.formats.filescan import FileScan
 
         inputs = self.inputs
@@ -78,3 +80,13 @@ class Pipeline(NamedTuple):
                 f"{feature} cannot be used with {pipe.name}, a pipe, an open file or a URL without ranges, which only "
                 "this process can read, and only once in a scan; save it to a file and pass that path"
             )
+
+    def _scan_of_items(self, settings: Settings) -> "Scan":
+        from blockalloc.formats.sequence import SequenceScan
+
+        scan = SequenceScan(self.inputs, settings.batch_bytes)
+        if settings.checkpoint:
+            from blockalloc.checkpoint.contents import digest_items
+
+            scan.digest = digest_items(scan.held.items)
+        return scan
