@@ -19,7 +19,7 @@ class WorkerStats(NamedTuple):
     """One worker's share of a scan."""
 
     bytes: int = 0
-    """As stored."""
+    """As stored; for items(), their number."""
     batches: int = 0
     """Calls of the function."""
     claims: int = 0
@@ -41,19 +41,20 @@ class ScanStats:
         """One row for each step, in order. The counts are of the whole job, and exact after any kill or resume."""
         self.elapsed = 0.0
         """Seconds from the start of the scan to its latest report."""
-        self._began = 0.0
+        self._began, self._unit = 0.0, "byte"
         self._offsets = [0]  # of each part, were the files laid end to end
         self._intervals: list[list[Interval]] = []
 
     def __str__(self) -> str:
         total = WorkerStats(*map(sum, zip(*self.workers, strict=True)))
-        lines = [f"{'worker':>6} {'bytes':>17} {'batches':>9} {'claims':>7} {'steals':>7} {'busy s':>9}"]
+        lines = [f"{'worker':>6} {self._unit + 's':>17} {'batches':>9} {'claims':>7} {'steals':>7} {'busy s':>9}"]
         for name, row in [*enumerate(self.workers), ("total", total)]:
             lines.append(
                 f"{name:>6} {row.bytes:>17,} {row.batches:>9,} {row.claims:>7,} {row.steals:>7,} {row.busy:>9.3f}"
             )
         rate = total.bytes / self.elapsed / 1e6 if self.elapsed else 0
-        lines.append(f"{total.bytes / 1e6:,.1f} MB in {self.elapsed:.3f} s: {rate:,.1f} MB/s")
+        mega = "MB" if self._unit == "byte" else f"million {self._unit}s"
+        lines.append(f"{total.bytes / 1e6:,.1f} {mega} in {self.elapsed:.3f} s: {rate:,.1f} {mega}/s")
         return "\n".join([*self._step_table(), *lines])
 
     def _step_table(self) -> list[str]:
@@ -91,10 +92,10 @@ class StatsRecorder:
     def __init__(self, stats: ScanStats) -> None:
         self._stats = stats
 
-    def begin(self, sizes: Sequence[int], workers: int) -> None:
+    def begin(self, sizes: Sequence[int], unit: str, workers: int) -> None:
         stats = self._stats
         stats.workers, stats._intervals, stats.elapsed, stats._began = [], [], 0.0, time.time()
-        stats._offsets = list(itertools.accumulate(sizes, initial=0))
+        stats._unit, stats._offsets = unit, list(itertools.accumulate(sizes, initial=0))
         self._ensure_rows(workers)
 
     def set_steps(self, rows: "list[StepStats]") -> None:

@@ -25,7 +25,7 @@ class BadRecord:
     path: str
     """The file that it is in."""
     offset: int
-    """Of its first byte in the file, or in the decoded stream of a compressed or UTF-16 file."""
+    """Of its first byte in the file, or the decoded stream of a compressed or UTF-16 file; an item's index."""
     data: bytes
     """Its bytes, with their terminator if they have one; as UTF-8 if the file is in a converted encoding."""
     error: Exception
@@ -52,7 +52,7 @@ class BadRecord:
         return self._line
 
     def __repr__(self) -> str:
-        return f"<BadRecord at byte {self.offset} of {self.path!r}: {self.error!r:.200}>"
+        return f"<BadRecord at offset {self.offset} of {self.path!r}: {self.error!r:.200}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BadRecord, (self.path, self.offset, self.line, self.data, self.error, self.step)

@@ -71,7 +71,7 @@ class ChainBatch(Batch[Any]):  # type: ignore[misc]
         return io.BytesIO(layout_of(self.slice.source).preamble() + self.slice.good_bytes("open()"))
 
     def __repr__(self) -> str:
-        return f"<Batch of {self.path!r}, from byte {self.start}>"
+        return f"<Batch of {self.path!r}, from offset {self.start}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Batch cannot leave its process; send list(batch)")

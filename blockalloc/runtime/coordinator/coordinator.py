@@ -67,7 +67,7 @@ class Coordinator:
         """
         settings = self._settings
         if settings.stats:
-            settings.stats.begin(self._scan.sizes(), self._workers)
+            settings.stats.begin(self._scan.sizes(), self._scan.stored_unit, self._workers)
         with contextlib.closing(Progress(self._scan, settings.progress)) as self._progress:
             self._warner.warn(self._scan.notices())
             self._progress.count(self._start.counts)

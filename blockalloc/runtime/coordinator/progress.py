@@ -22,9 +22,9 @@ class Progress:
         if display is True:
             from tqdm.auto import tqdm
 
-            units: Any = {"unit": "B", "unit_divisor": 1024} if scan.unit == "byte" else {}
             total = self._total if scan.size_is_known else None
-            self._bar = tqdm(total=total, unit_scale=True, **units)
+            in_bytes = scan.stored_unit == "byte"
+            self._bar = tqdm(total=total, unit="B" if in_bytes else "item", unit_scale=in_bytes, unit_divisor=1024)
 
     def recount(self, gaps: list[Gap]) -> None:
         if not self._wanted:

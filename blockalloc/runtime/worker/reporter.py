@@ -154,8 +154,8 @@ class Reporter:
         seek_points, notices = self._seek_points or None, batches.take_notices()
         sizes = self._input_bytes, result_bytes + held_bytes + self._bad_bytes
         spans = self._spans or [Span(self._index, self._stop, self._stop)]
-        met = self._bad, self._counts, self._begun or None
-        report = Report(self._worker, spans, results, pickled, *sizes, metrics, seek_points, notices, *met)
+        met: tuple[Any, ...] = seek_points, notices, self._bad, self._counts, self._begun or None
+        report = Report(self._worker, spans, results, pickled, *sizes, metrics, *met)
         if credit is not None:
             credit.charge(report)
         self._spans, self._seek_points, self._input_bytes, self._retained_bytes = [], {}, 0, 0
