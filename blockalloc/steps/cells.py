@@ -95,6 +95,7 @@ class Finished(ChainLayout):
         self.source = next((cell.source for cell in cells if cell.source is not None), cells[0].source)
         self.part, self.start = cells[0].part, cells[0].start
         self.receipts = [receipt for cell in cells if cell.is_finished for receipt in cell.receipts or ()]
+        self.records_fed = sum(cell.offset < cell.record_stop for cell in cells)
         self.outputs: list[Any] = []
         self._origins: list[Cell] = []
         self.offset = self.following = 0  # in `lines`

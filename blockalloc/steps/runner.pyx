@@ -71,7 +71,9 @@ cdef class Watch:
 
     def __cinit__(self, Mapping mapping=None, size_t index=0):
         self.mapping = mapping
-        self.words = self.unshared if mapping is None else mapping.word(index + 19) - 19
+        self.words = &self.unshared[0]
+        if mapping is not None:
+            self.words = mapping.word(index + 19) - 19
 
     cpdef point_at(self, long long part, tuple path):
         cdef Py_ssize_t level

@@ -174,7 +174,7 @@ class Window:
     def _detach(self, new: list[Cell], source: Batch[Any]) -> None:
         """Let go of the batch's memory: a few records that wait for a list to fill would keep much of it."""
         layout, lines = layout_of(source), lines_at(source, [cell.offset for cell in new])
-        if len(source.buffer):
+        if hasattr(source, "buffer"):
             empty: Batch[Any] = Batch(layout, memoryview(b""), source.path, source.start, notices_of(source))
             for cell, line in zip(new, lines, strict=True):
                 cell.data, cell.line, cell.source = layout.data_of(source, cell.offset, cell.record_stop), line, empty

@@ -147,7 +147,8 @@ class WorkerControl:
             self._words.store(self._row + _TABLE + self._table * _TABLE_WORDS + index, word)
         if not kept or kept[-1] != (*held[-1][0], *held[-1][1]):
             self._part = self._part_end = -2  # so that nothing joins it
-        self._held, self.full = len(kept), len(kept) >= _MAX_HELD
+        self._held = len(kept)
+        self.full = self._held >= _MAX_HELD
         self._words.store(self._row + _HELD, 2 * self._held + self._table)
 
     def announce(self, part: int, start: int, stop: int, calling: bool) -> None:

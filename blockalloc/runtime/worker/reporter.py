@@ -96,15 +96,18 @@ class Reporter:
         self.add(queued.part, queued.start, queued.stop, nbytes, queued.seek_point)
         self._retained_bytes += queued.retention_charge(nbytes)
 
-    def add_finished(self, finished: Any, began: float, ended: float) -> None:
-        """Add a run that has left a window. Its receipts are each a QueuedBatch, and its size."""
+    def add_finished(self, finished: Any, most_bytes: int, began: float, ended: float) -> None:
+        """Add a run that has left a window. Its receipts are each a QueuedBatch, and its size.
+
+        Its input is charged only up to `most_bytes` for each of its records, so that a slow call does not stop others.
+        """
         part, stop, seek_point = finished.part, finished.outcome.stop, None
         self.meter.count(part, 0, 0, len(finished.outputs) > 0, began, ended)
         for queued, nbytes in finished.receipts:
             self.meter.count(part, queued.stored_start, queued.stored_stop, 0, ended, ended)
             self._retained_bytes += queued.retention_charge(nbytes)
-            self._input_bytes += nbytes * (len(finished.outputs) > 0)  # a list that is filling may need much of it
             seek_point = queued.seek_point or seek_point
+        self._input_bytes += min(sum([nbytes for _, nbytes in finished.receipts]), most_bytes * finished.records_fed)
         self._add_span(part, finished.start, stop, seek_point)
         self.add_outcome(part, finished.start, finished.outcome)
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _LONGEST_PAUSE_SECONDS = 0.02
 _SLICE_SECONDS = 0.05  # after this a chain's batch ends, and the rest of it can go to other workers
 _FLUSH_SECONDS = 0.25  # without input, after which a list that is short is called all the same
+_WINDOW_BYTES = 32 << 10  # what a full window counts as, so that a worker may be 64 of them ahead, and later 400
 _POLL_SECONDS = 0.002  # for permits and for input, while calls are running
 
 
@@ -311,7 +312,7 @@ class Scanner:
             self._collect(self._steps.batch_of(finished))
             self._location = None
             self._observe(0, began, False)
-        self._reporter.add_finished(finished, began, perf_counter())
+        self._reporter.add_finished(finished, _WINDOW_BYTES // self._window.appetite, began, perf_counter())
 
     def _leave_window(self) -> None:
         """Raise the earliest error that has waited for the window to empty, if any has."""
