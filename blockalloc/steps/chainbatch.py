@@ -28,7 +28,7 @@ class ChainLayout(Layout):
 
     def good_bytes(self, name: str) -> memoryview:
         raise AttributeError(
-            f"a batch has no .{name} after a step such as each() or filter(), since its bytes are no longer its "
+            f"a batch has no .{name} after each() or filter(), or any other step, since its bytes are no longer its "
             "records; iterate over it instead"
         )
 

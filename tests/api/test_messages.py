@@ -46,13 +46,18 @@ class Asks:
         return False
 
 
-@pytest.mark.parametrize("fn", [accepts, functools.partial(accepts), Asks(), yields, lambda record: yields(record)])
+@pytest.mark.parametrize("fn", [lambda record: accepts(record), yields, lambda record: yields(record)])
 def test_a_predicate_that_is_never_run_is_refused(make, fn):
     with pytest.raises(TypeError, match=r"`async def`|generator"):
         ba.lines(make(b"a\n")).filter(fn).count(on_error="skip", workers=0)
 
 
-def test_no_function_may_be_async(make):
+@pytest.mark.parametrize("fn", [accepts, functools.partial(accepts), Asks()])
+def test_an_async_predicate_is_awaited(make, fn):
+    assert ba.lines(make(b"a\n")).filter(fn).count(workers=0) == 0
+
+
+def test_only_a_step_may_be_async(make):
     source = ba.lines(make(b"a\n"))
     for attempt in (lambda: source.each(lambda r: accepts(r)).count(workers=0), lambda: source.count(init=accepts)):
         with pytest.raises(TypeError, match="`async def`"):

@@ -140,6 +140,22 @@ def test_a_sink_has_bad_records_and_is_resumed(make, tmp_path, options):
     assert sum(worker.bytes for worker in stats.workers) == 4
 
 
+def test_a_steps_arguments_and_a_sinks_function_are_fingerprinted(make, tmp_path):
+    source, options = ba.lines(make(b"1\n" * 900 + b"x\n")).each(int), {"checkpoint": tmp_path / "job", "workers": 0}
+
+    def run(times, n):
+        (step := toys.Repeat(int)).times, sink = times, toys.Largest(n)
+        sink.operation = "largest"
+        pipeline, settings = source._then(step)._prepare("largest", ReduceOptions, options)
+        pipeline.result(sink, settings)
+
+    with pytest.raises(ValueError, match="invalid literal"):
+        run(1, 1)
+    for changed in ((2, 1), (1, 2)):
+        with pytest.raises(ba.CheckpointRefusedError, match="was 1 and is now 2"):
+            run(*changed)
+
+
 def test_the_manual_shows_these_toys():
     shown = re.findall(r"^class .*?(?=\n\n\n|\n```)", (ROOT / "docs/architecture.md").read_text(), re.M | re.S)
     assert len(shown) == 5
@@ -150,6 +166,7 @@ LAYERS = ["api", "plan", "sinks", "checkpoint", "runtime", "steps", "formats", "
 INTERFACES = {  # a lower layer may call these on what it was given
     *("encode", "_repack", "Packer.__init__", "Packer.add", "Packer.take"),  # a Sink's function and its SinkWriter
     *("_Parts.__getitem__", "_GroupScan.open", "_GroupReader.read"),  # a Scan and its Reader
+    "FileSink.snapshot",  # what a checkpoint asks of a Sink
     "run_stage",  # as Sink.finish is given it
 }
 

@@ -16,6 +16,7 @@ RELEASES = {
     name: json.loads((DATA / f"release-{name}" / "surface.json").read_text()) for name in ("05df1b5", "f031abd")
 }
 ADDED_SINCE = {
+    *("items", "Source.flat_map", "Source.each_batch", "ScanStats.steps", "BadRecord.step"),
     "CheckpointRefusedError",
     *(
         f"CheckpointRefusedError is a {base}"

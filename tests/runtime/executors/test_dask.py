@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import itertools
 import operator
 import os
 import signal
@@ -12,6 +13,7 @@ import pytest
 
 import blockalloc as ba
 
+from chains import Serial, build, random_specs
 from packings import read_saved
 from support import die, first_time, log_call, numbered, total, wait_until
 
@@ -214,6 +216,28 @@ def test_csv_without_quotes_is_read_twice(make, client):
     before = bytes_read()
     assert source.reduce(ba.Batch.count, operator.add, client=client) == 2 << 20
     assert bytes_read() - before < 2.1 * path.stat().st_size
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_chains(client, seed):
+    specs, bad, stats = random_specs(seed), [], ba.ScanStats()
+    serial, source = Serial(range(600), specs), build(ba.items(range(600)), specs)
+    assert list(source.iter(client=client, on_error=bad.append, stats=stats)) == serial.records
+    assert [(record.offset, record.step, str(record.error)) for record in bad] == serial.bad
+    assert [list(row[:4]) for row in stats.steps] == serial.rows
+
+
+def test_concurrency_is_bounded_across_the_cluster(client, tmp_path):
+    def fn(number):
+        log_call(tmp_path / "log", "+"), time.sleep(0.02), log_call(tmp_path / "log", "-")
+
+    assert ba.items(range(60)).each(fn, concurrency=3).count(client=client) == 60
+    assert 2 <= max(itertools.accumulate(1 if sign == "+" else -1 for sign in (tmp_path / "log").read_text())) <= 3
+
+
+def test_a_record_that_gives_more_than_a_task_returns(client):
+    source = ba.items([400, 2]).flat_map(lambda count: ((index, bytes(100_000)) for index in range(count)))
+    assert [index for index, _ in source.iter(client=client)] == [*range(400), 0, 1]
 
 
 def test_a_shard(make, client):
