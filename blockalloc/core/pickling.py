@@ -1,19 +1,27 @@
-"""Pickling by cloudpickle, mended for a script's or notebook's cached functions and classes with slots."""
+"""Pickling by cloudpickle, mended for a script's or notebook's cached functions, and its classes of records."""
 
 import abc
+import contextlib
+import dataclasses
 import functools
+import inspect
 import io
 import marshal
 import pickle
 import sys
 import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 
 _CACHED = type(functools.cache(len))
-_SPECIAL = (types.FunctionType, types.CodeType, _CACHED, functools.cached_property)
+_SPECIAL = (types.FunctionType, types.CodeType, _CACHED, functools.cached_property, type(dataclasses.MISSING))
+_STRUCT_OPTIONS = (
+    *("frozen", "eq", "order", "repr_omit_defaults", "omit_defaults", "forbid_unknown_fields", "array_like"),
+    *("gc", "weakref", "dict", "cache_hash", "tag_field"),
+)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -26,10 +34,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if type(value) is functools.cached_property:  # it holds a lock before Python 3.12
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is type(dataclasses.MISSING):  # a copy would be taken for a field's default
+            return getattr, (dataclasses, "MISSING")
         reduced = super().reducer_override(value)
-        if type(reduced) is tuple and reduced[0].__name__ == "_make_skeleton_class":
-            _complete_skeleton(value, reduced[1][3])
+        if type(reduced) is tuple and reduced[0].__name__.startswith("_make_skeleton_"):
+            make, arguments, state, *rest = reduced
+            state[0].pop("__msgspec_cache__", None)
+            if make.__name__ == "_make_skeleton_class":
+                arguments = (*_complete_skeleton(value, state[0], *arguments[:4]), *arguments[4:])
+            return make, arguments, state, *rest
         return reduced
+
+
+class _Call(functools.partial[Any]):
+    """It is unpickled as its result."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(self.func, *self.args, **self.keywords), ()
 
 
 def dumps(value: object) -> bytes:
@@ -38,14 +59,75 @@ def dumps(value: object) -> bytes:
         return file.getvalue()
 
 
-def _complete_skeleton(kind: type, namespace: dict[str, Any]) -> None:
-    """Give slots to the empty class that cloudpickle makes of a copied one. It fills that too late for its layout."""
-    if getattr(kind, "__struct_fields__", None):
-        raise pickle.PicklingError(
-            f"a copy of the msgspec.Struct {kind.__name__} would have no fields; define it in a module, and import it"
-        )
-    if type(kind) in (type, abc.ABCMeta) and (slots := vars(kind).get("__slots__")):  # other metaclasses make their own
+def settle_annotations(kind: Any, seen: set[int] | None = None) -> None:
+    """Evaluate, in place, the annotations of each class in this type that cannot be imported.
+
+    As text they name what only the script has, or only the function that defines the class.
+    """
+    seen = set() if seen is None else seen
+    inner = [*typing.get_args(kind), typing.get_origin(kind), getattr(kind, "__supertype__", None)]
+    if isinstance(kind, type):
+        if id(kind) in seen:
+            return
+        seen.add(id(kind))
+        for base in kind.__mro__:
+            if not _is_importable(base) and (hints := _evaluated_annotations(base)):
+                base.__annotations__ = hints
+                inner += hints.values()
+    for other in inner:
+        if other is not None:
+            settle_annotations(other, seen)
+
+
+def _evaluated_annotations(kind: type) -> dict[str, Any]:
+    names = {kind.__name__: kind} | {item.__name__: item for item in getattr(kind, "__type_params__", ())}
+    frame: types.FrameType | None = sys._getframe()
+    while frame:
+        is_around = kind.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>.")
+        if is_around and frame.f_globals.get("__name__") == kind.__module__:
+            names = {**frame.f_locals, **names}
+        frame = frame.f_back
+    module = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+    nested = {name: member for name, member in vars(kind).items() if isinstance(member, type)}
+    alone = type(kind.__name__, (), {"__annotations__": inspect.get_annotations(kind)})
+    return typing.get_type_hints(alone, {}, nested | module | names, include_extras=True)
+
+
+def _complete_skeleton(
+    kind: Any, state: dict[str, Any], metaclass: Any, name: str, bases: tuple[Any, ...], namespace: dict[str, Any]
+) -> tuple[Any, ...]:
+    """cloudpickle makes an empty class of a copied one, and fills it from `state`: too late for its layout."""
+    if hasattr(metaclass, "__struct_fields__"):
+        metaclass = functools.partial(metaclass, **_declare_struct(kind, state, namespace))
+    elif issubclass(kind, dict) and hasattr(kind, "__required_keys__"):  # a TypedDict, which may not name dict
+        bases = tuple(base for base in bases if typing.get_origin(base) is typing.Generic)
+    elif metaclass in (type, abc.ABCMeta) and (slots := vars(kind).get("__slots__")):  # others make their own
         namespace["__slots__"] = slots
+    return metaclass, name, bases, namespace
+
+
+def _declare_struct(kind: Any, state: dict[str, Any], namespace: dict[str, Any]) -> dict[str, Any]:
+    """Put the fields of a msgspec.Struct in the namespace, and return the keywords of its class statement."""
+    import msgspec
+
+    fields, config = kind.__struct_fields__, kind.__struct_config__
+    defaults = dict(zip(reversed(fields), reversed(kind.__struct_defaults__), strict=False))
+    keys = dict(zip(fields, kind.__struct_encode_fields__, strict=True))
+    own = [field for field in inspect.get_annotations(kind) if field in fields]
+    namespace["__annotations__"] = dict.fromkeys(own, Any)
+    for field in own:
+        default = defaults.get(field, msgspec.NODEFAULT)
+        is_made = type(default).__module__ == "msgspec._core" and hasattr(default, "factory")
+        given = {"default_factory": default.factory} if is_made else {"default": default}
+        namespace[field] = _Call(msgspec.field, name=keys[field], **given)
+        state.pop(field, None)
+    if hasattr(kind, "__post_init__"):  # it is looked up only once
+        namespace["__post_init__"] = kind.__post_init__
+    with contextlib.suppress(Exception):  # they matter only if it is decoded
+        state["__annotations__"] = _evaluated_annotations(kind)
+    options = {option: getattr(config, option) for option in _STRUCT_OPTIONS}
+    kw_only = any(field not in kind.__match_args__ for field in own)
+    return options | {"kw_only": kw_only, "tag": False if config.tag is None else config.tag}
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:

@@ -6,7 +6,6 @@ import io
 import logging
 import operator
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -395,10 +394,10 @@ def test_a_scripts_classes_come_back(make):
     assert run_python(code, make(b"1\n2\n")) == ""
 
 
-def test_a_struct_that_cannot_be_imported_is_refused(make):
+def test_a_struct_that_cannot_be_imported_is_copied(make):
     event = msgspec.defstruct("Event", [("level", int, 0)])
-    with pytest.raises(pickle.PicklingError, match=r"Event .* define it in a module"):
-        list(ba.lines(make(b'{"level": 3}')).each(lambda line: msgspec.json.decode(line, type=event)))
+    source = ba.lines(make(b'{"level": 3}')).each(lambda line: msgspec.json.decode(line, type=event))
+    assert list(source) == [event(3)]
 
 
 def test_a_touched_module_is_not_said_to_be_surely_edited(make, tmp_path, monkeypatch):
