@@ -5,6 +5,7 @@ import functools
 import operator
 import re
 
+import msgspec
 import pytest
 
 import blockalloc as ba
@@ -46,6 +47,34 @@ def test_jsonl(figures, pool, size):
     figures.at_least("speed / a Pool with orjson", seconds[fastest(seconds, "Pool")] / seconds["blockalloc"], 1)
     same_parser = seconds[fastest(seconds, "msgspec")]
     figures.note(f"speed / a Pool with msgspec, which we use: {same_parser / seconds['blockalloc']:.2f}")
+
+
+def test_count_by_a_field(figures):
+    duckdb = pytest.importorskip("duckdb")
+
+    class Event(msgspec.Struct):
+        level: str
+
+    def query():
+        with duckdb.connect(config={"threads": WORKERS}) as connection:
+            sql = "SELECT level, count(*) FROM read_json(?, format = 'newline_delimited') GROUP BY level"
+            return dict(connection.execute(sql, [str(path)]).fetchall())
+
+    def count(fn, **shape):
+        return lambda: dict(ba.jsonl(path, **shape).reduce(fn, ba.merge, workers=WORKERS))
+
+    path = inputs.short_lines()
+    contenders = {
+        "type": count(work.count_by_level_attribute, type=Event),
+        "columns": count(work.count_by_level, columns=["level"]),
+        "neither": count(work.count_by_level),
+        "DuckDB": query,
+    }
+    seconds = race(contenders)
+    figures.at_most("time with `type` / DuckDB", seconds["type"] / seconds["DuckDB"], 1.3)
+    figures.at_most("time with `columns` / DuckDB", seconds["columns"] / seconds["DuckDB"], 1.7)
+    figures.note(f"time with neither / DuckDB: {seconds['neither'] / seconds['DuckDB']:.2f}")
+    figures.seconds(seconds)
 
 
 def test_stack_traces(figures):

@@ -31,6 +31,10 @@ def count_by_level(events: Iterable[Any]) -> Counter[str]:
     return Counter(event["level"] for event in events)
 
 
+def count_by_level_attribute(events: Iterable[Any]) -> Counter[str]:
+    return Counter(event.level for event in events)
+
+
 def ponder(event: Any) -> Any:
     """Uses 100 microseconds of the CPU."""
     until = time.thread_time() + 100e-6

@@ -1,7 +1,8 @@
 """The functions that make a Source: lines(), csv(), jsonl(), records(), npy() and blocks()."""
 
+from collections.abc import Iterable
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from blockalloc.api.source import Source
 from blockalloc.formats.text.lines import LinesFormat, Pattern
@@ -28,6 +29,14 @@ if TYPE_CHECKING:
         escape: str | EllipsisType | None
         comment: str | None
         skipinitialspace: bool
+
+    class _JsonlOptions(TypedDict, total=False):
+        encoding: str | None
+        errors: str
+        storage_options: StorageOptions
+
+
+_Record = TypeVar("_Record")
 
 
 @overload
@@ -91,16 +100,45 @@ def csv(
     return Source(paths, format, storage_options)
 
 
+@overload
 def jsonl(
-    paths: Paths, *, encoding: str | None = None, errors: str = "strict", storage_options: StorageOptions = None
+    paths: Paths, *, columns: Iterable[str], type: None = None, **options: "Unpack[_JsonlOptions]"
+) -> Source[dict[str, Any]]: ...
+@overload
+def jsonl(
+    paths: Paths, *, columns: None = None, type: type[_Record], **options: "Unpack[_JsonlOptions]"
+) -> Source[_Record]: ...
+@overload
+def jsonl(
+    paths: Paths, *, columns: Iterable[str] | None = None, type: object = None, **options: "Unpack[_JsonlOptions]"
+) -> Source[Any]: ...
+def jsonl(
+    paths: Paths,
+    *,
+    columns: Iterable[str] | None = None,
+    type: object = None,
+    encoding: str | None = None,
+    errors: str = "strict",
+    storage_options: StorageOptions = None,
 ) -> Source[Any]:
     """The value that json.loads gives for each line that is not blank. Files may be compressed.
+
+    With `columns`, a record is a dict of only those keys, as far as the line's object has them. With `type`, it is an
+    instance of that: a dataclass, a msgspec.Struct, or anything else that msgspec decodes. Both are quicker, and a line
+    that does not fit is a bad record.
 
     `encoding` is UTF-8 unless given, or named by a byte-order mark. `errors` is as for bytes.decode.
     """
     from blockalloc.formats.json.format import JsonlFormat
 
-    return Source(paths, JsonlFormat(encoding, errors), storage_options)
+    if columns is None and type is None:
+        return Source(paths, JsonlFormat(encoding, errors), storage_options)
+    if columns is not None and type is not None:
+        raise ValueError("pass `columns` or `type`, not both: a type's fields already say which keys are kept")
+    from blockalloc.formats.json.shapes import Columns, Typed
+
+    shape = Typed(type) if columns is None else Columns(columns)
+    return Source(paths, JsonlFormat(encoding, errors, shape), storage_options)
 
 
 def records(

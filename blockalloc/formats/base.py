@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from blockalloc.core.spans import Span
-from blockalloc.formats.batch import Layout
+from blockalloc.formats.batch import Batch, Layout
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.local import InputFile
 from blockalloc.io.parts import Part
@@ -45,6 +45,10 @@ class Format:
     def cursor(self, buffer: ReadBuffer, layout: Any, part: int) -> Cursor:
         """What finds the records for the usual readers, whose offsets are bytes."""
         raise NotImplementedError
+
+    def adopt(self, batch: Batch[Any]) -> Batch[Any]:
+        """A batch that came from another worker, with whatever its layout left out of its pickle."""
+        return batch
 
     def check_pipe(self, name: str) -> None:
         """Raise if this format cannot be read from one."""

@@ -253,7 +253,7 @@ class FileScan(Scan):
         return pack_batch(batch), batch.buffer
 
     def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
-        return unpack_batch(description, data, notices)
+        return self.format.adopt(unpack_batch(description, data, notices))
 
     def prepasses(self, gaps: list[Gap]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
         for index in sorted({gap.part for gap in gaps if isinstance(gap, Span)}):

@@ -30,7 +30,9 @@ class Copier(Encoder):
 
 @disjoint_base
 class JsonEncoder(Encoder):
-    def __init__(self, fast: Callable[[Any], bytes], checks_scalars: bool) -> None: ...
+    def __init__(
+        self, fast: Callable[[Any], bytes], check_for: Callable[[type], Any], unset: object, checks_scalars: bool
+    ) -> None: ...
     def encode_scalar(self, record: str | None) -> bytes | None: ...
 
 def partition(

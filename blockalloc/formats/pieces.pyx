@@ -96,13 +96,17 @@ cdef class Copier(Encoder):
 
 
 cdef class JsonEncoder(Encoder):
-    """Gives `fast` the values that it writes exactly, and `encode` the rest."""
+    """Gives `fast` the values that it writes exactly, and `encode` the rest.
 
-    cdef object fast
+    For a class that is not JSON's own, `check_for(kind)` is whether `fast` writes it exactly, or a function of the value
+    that says so, or a tuple of the attributes on which that depends. Those that are `unset` are not written.
+    """
+
+    cdef object fast, check_for, unset
     cdef bint checks_scalars
 
-    def __init__(self, fast, bint checks_scalars):
-        self.fast, self.checks_scalars = fast, checks_scalars
+    def __init__(self, fast, check_for, unset, bint checks_scalars):
+        self.fast, self.check_for, self.unset, self.checks_scalars = fast, check_for, unset, checks_scalars
 
     def encode_scalar(self, record):
         """The bytes of a record that is a str or None, unless it is to be written as any other value."""
@@ -112,7 +116,7 @@ cdef class JsonEncoder(Encoder):
         if self.checks_scalars and (record is None or type(record) is str):
             if (encoded := self.encode_scalar(record)) is not None:
                 return piece.add_bytes(encoded)
-        if is_plain(record, 0):
+        if is_plain(self, record, 0):
             try:
                 encoded = self.fast(record)
             except ValueError:  # a lone surrogate, or an integer that is too long
@@ -123,7 +127,7 @@ cdef class JsonEncoder(Encoder):
         return Encoder.add(self, record, piece)
 
 
-cdef bint is_plain(value, int depth) except -1:
+cdef bint is_plain(JsonEncoder encoder, value, int depth) except -1:
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
         return True
@@ -133,15 +137,22 @@ cdef bint is_plain(value, int depth) except -1:
         return False
     if kind is dict:
         for key, item in (<dict>value).items():
-            if type(key) is not str or not is_plain(item, depth + 1):
+            if type(key) is not str or not is_plain(encoder, item, depth + 1):
                 return False
         return True
     if kind is list or kind is tuple:
         for item in value:
-            if not is_plain(item, depth + 1):
+            if not is_plain(encoder, item, depth + 1):
                 return False
         return True
-    return False
+    check = encoder.check_for(kind)
+    if type(check) is not tuple:
+        return check if type(check) is bool else check(value)
+    for name in <tuple>check:
+        item = getattr(value, name, encoder.unset)
+        if item is not encoder.unset and not is_plain(encoder, item, depth + 1):
+            return False
+    return True
 
 
 def partition(records, Encoder encoder not None, by, names, Py_ssize_t limit):

@@ -1,5 +1,6 @@
 """What a format must say for `save` to write it. Reading the output gives equal records, or encoding fails."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -86,6 +87,18 @@ def utf8(text: str, errors: str) -> bytes:
         raise FormatError(
             f"save() cannot write {text[error.start]!a}, which UTF-8 does not have; replace it, or save as .jsonl"
         ) from None
+
+
+@functools.lru_cache(256)
+def fields_of(kind: Any) -> dict[str, str] | None:
+    """The key of each attribute of a dataclass or a msgspec.Struct. None for any other class."""
+    if hasattr(type(kind), "__struct_fields__"):
+        return dict(zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True))
+    if hasattr(kind, "__dataclass_fields__"):
+        import dataclasses
+
+        return {field.name: field.name for field in dataclasses.fields(kind)}
+    return None
 
 
 def from_numpy(value: Any) -> Any:

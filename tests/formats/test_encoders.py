@@ -148,7 +148,7 @@ LOOP.append(LOOP)
 @pytest.mark.parametrize(
     ("records", "name", "options", "words"),
     [
-        *(([value], "o.jsonl", {}, "as JSON") for value in ({1}, [b"a"], {1: 2}, datetime.date.min, "\ud83d\ude00")),
+        *(([value], "o.jsonl", {}, "as JSON") for value in ({1}, [b"a"], {1: 2}, 1j, "\ud83d\ude00")),
         ([LOOP], "o.jsonl", {}, "holds itself"),
         (["a\nb"], "o.txt", {}, "as one line"),
         (["\udc80"], "o.txt", {}, "UTF-8"),

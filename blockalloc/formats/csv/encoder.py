@@ -3,6 +3,7 @@
 import csv
 import datetime
 import decimal
+import enum
 import numbers
 import os
 import re
@@ -14,7 +15,7 @@ from blockalloc.core.errors import FormatError
 from blockalloc.core.notices import Notices
 from blockalloc.formats.csv.quoted import Dialect, Rows
 from blockalloc.formats.pieces import Encoder, terminated
-from blockalloc.formats.writer import BYTE_ORDER_MARK, from_numpy, utf8
+from blockalloc.formats.writer import BYTE_ORDER_MARK, fields_of, from_numpy, utf8
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -54,7 +55,7 @@ class CsvEncoder(Encoder):
         self._lines.append(line)
 
     def begin(self, record: Any) -> tuple[Any, ...]:
-        if self._given or not isinstance(record, Mapping):
+        if self._given or not isinstance(record := _as_dict(record), Mapping):
             return tuple(self._of_rows)
         if (names := tuple(record)) not in self._headings:
             if not all(isinstance(name, str) for name in names):
@@ -100,7 +101,7 @@ class CsvEncoder(Encoder):
         return utf8(self._lines.pop()[:-2] + self._ending, self._errors)
 
     def _fields(self, record: Any, names: tuple[str, ...], by_name: bool) -> Any:
-        if type(record) is not dict and not isinstance(record, Mapping):
+        if type(record) is not dict and not isinstance(record := _as_dict(record), Mapping):
             if isinstance(row := from_numpy(record), list | tuple) and not by_name:
                 return row
             among = " among dicts" if by_name else ""
@@ -122,11 +123,25 @@ def other_columns(header: tuple[str, ...] | None, found: tuple[str, ...] | None,
     )
 
 
+def _as_dict(record: Any) -> Any:
+    """The fields of a dataclass or a Struct, after its tag. Any other record is left as it is."""
+    kind: Any = type(record)
+    if (fields := fields_of(kind)) is None or isinstance(record, Mapping | list | tuple):
+        return record
+    config = getattr(kind, "__struct_config__", None)
+    tag = {config.tag_field: config.tag} if config and config.tag_field else {}
+    return tag | {key: getattr(record, name) for name, key in fields.items()}
+
+
 def _csv_field(value: Any) -> Any:
     if type(value).__module__ == "numpy" and value.ndim == 0 and value.dtype.kind in "biufcmMU":
         return str(value)
     if value is None or isinstance(value, (*_PRINTABLE_FIELDS, uuid.UUID, os.PathLike)):
         return value
+    if (type(value).__module__, type(value).__name__) == ("msgspec", "UnsetType"):
+        return None
+    if isinstance(value, enum.Enum):
+        return _csv_field(value.value)
     raise TypeError(f"save() cannot write {type(value).__name__} as a CSV field; make it a str, or save as .jsonl")
 
 

@@ -1,5 +1,6 @@
 """JSON Lines, with the values that json.loads gives. msgspec is exact or raises, so json gets only what it refuses."""
 
+import copy
 import functools
 import json
 import re
@@ -7,10 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from blockalloc.core.errors import Fault, FormatError, shown
-from blockalloc.formats.batch import Batch
-from blockalloc.formats.json.values import NESTING_LIMIT, JsonLines, Values, count_values, nests_too_deeply
+from blockalloc.formats.batch import Batch, layout_of, lines_at, notices_of, set_first_line
+from blockalloc.formats.json.values import NESTING_LIMIT, JsonLines, Values, count_values, is_utf8, nests_too_deeply
 from blockalloc.formats.text.base import TextFormat, TextLayout, delimiter_of
-from blockalloc.formats.text.cursor import RECORD_LIMIT, detect_newline
+from blockalloc.formats.text.cursor import RECORD_LIMIT, TextCursor, detect_newline
 from blockalloc.formats.text.encodings import Text, check_encoding
 from blockalloc.io.buffer import ReadBuffer
 
@@ -19,6 +20,28 @@ _NOT_BLANK = re.compile(rb"\S")
 _OPEN_FIRST_LINE = re.compile(rb"\s*+(?:[\[{]|[\[{][^\r\n]*[\[{,}])[ \t]*[\r\n]")
 _ARRAY_OF_OBJECTS = re.compile(rb"\s*\[[ \t]*\{")
 _CONVERT = "write one value on each line, as `jq -c '.[]'` does with an array"
+
+
+class MisfitError(ValueError):
+    """A line is JSON, but does not have the shape. The arguments are the problem and the remedy."""
+
+
+class Shape:
+    """What `columns` or `type` makes of a line."""
+
+    option: str  # as a checkpoint knows it
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "decode"}
+
+    @functools.cached_property
+    def decode(self) -> Callable[[bytes | str], Any]:
+        """msgspec's parser, which is right or raises."""
+        raise NotImplementedError
+
+    def fit(self, text: str, refusal: Exception) -> Any:
+        """The record of a line that `decode` refused."""
+        raise NotImplementedError
 
 
 @functools.cache
@@ -31,12 +54,18 @@ def _fast_parser() -> tuple[Callable[[bytes | str], Any], type[Exception]]:
 class JsonlLayout(TextLayout):
     splitter: JsonLines
     encoding: str
+    shape: Shape | None = None  # the format lends it, and it is never pickled: it may hold the user's class
     too_long = "if it is a run of NULs, remove them with `tr -d '\\0'`. If not, " + _CONVERT
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "shape"}
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
         values = Values(self.splitter, batch.buffer, None, None, "strict", batch.path, batch.start)
         (fast, malformed), exact = _fast_parser(), functools.partial(self._parse_exactly, batch.path)
-        if self.encoding != "utf-8":
+        if self.shape:
+            fast = self.shape.decode
+        if self.encoding != "utf-8" or (self.shape and not is_utf8(batch.buffer)):  # msgspec checks only what it keeps
             values.use_parsers(lambda line: fast(self._decode(line)), None, exact)
         else:
             values.use_parsers(fast, malformed if self.errors == "surrogatepass" else None, exact)
@@ -54,12 +83,12 @@ class JsonlLayout(TextLayout):
     def _decode(self, line: bytes) -> str:
         return line.decode(self.encoding, self.errors).removeprefix("\ufeff")
 
-    def _parse_exactly(self, path: str, line: bytes, offset: int, terse: bool) -> Any:
-        if nests_too_deeply(line):
+    def _parse_exactly(self, path: str, line: bytes, offset: int, terse: bool, refusal: Exception | None) -> Any:
+        if refusal is None or nests_too_deeply(line):
             problem = f"nests more than {NESTING_LIMIT} deep, which is the limit"
             raise Fault(path, offset, problem, f": {shown(line)}").error()
         try:
-            return json.loads(self._decode(line))
+            return self.shape.fit(self._decode(line), refusal) if self.shape else json.loads(self._decode(line))
         except RecursionError:
             problem = "nests too deeply for Python's recursion limit"
             raise Fault(path, offset, problem, f": {shown(line)}").error() from None
@@ -77,7 +106,10 @@ class JsonlFormat(TextFormat):
     structured = True
     fallible = True
 
-    def __init__(self, encoding: str | None, errors: str) -> None:
+    def __init__(self, encoding: str | None, errors: str, shape: Shape | None = None) -> None:
+        self.shape = shape
+        if shape:
+            self.options = f"jsonl({shape.option})"
         self.set_option("encoding", check_encoding(encoding))
         self.set_errors(errors)
 
@@ -91,9 +123,30 @@ class JsonlFormat(TextFormat):
         errors = "surrogatepass" if text.errors == "strict" else text.errors  # as json.loads decodes bytes
         return JsonlLayout(text.start, JsonLines(newline), newline, text.encoding, errors)
 
+    def cursor(self, buffer: ReadBuffer, layout: TextLayout | None, part: int) -> TextCursor:
+        layout = layout or self.find_layout(buffer, self._open_text(buffer, whole=True))
+        return super().cursor(buffer, self._shaped(layout) if self.shape else layout, part)
+
+    def adopt(self, batch: Batch[Any]) -> Batch[Any]:
+        if self.shape is None:
+            return batch
+        own: Batch[Any] = Batch(
+            self._shaped(layout_of(batch)), batch.buffer, batch.path, batch.start, notices_of(batch)
+        )
+        if line := lines_at(batch, [batch.start])[0]:
+            set_first_line(own, line)
+        return own
+
+    def _shaped(self, layout: Any) -> JsonlLayout:
+        shaped: JsonlLayout = copy.copy(layout)  # scans of other shapes may have the same one
+        shaped.shape = self.shape
+        return shaped
+
 
 def _explain(line: bytes, encoding: str, error: ValueError) -> tuple[str, str]:
     """What is wrong with a line, and the rest of the message."""
+    if isinstance(error, MisfitError):
+        return error.args[0], f": {shown(line)}. {error.args[1]}"
     if nuls := line.count(0):
         text = line.strip(b"\0")
         what = f"holds {nuls} NUL byte(s) with the text {shown(text)}" if text else f"is a run of {nuls} NUL byte(s)"

@@ -114,6 +114,25 @@ def nests_too_deeply(bytes data not None):
     return too_deep(data, <byte_ptr>data + len(data))
 
 
+def is_utf8(const unsigned char[::1] data not None):
+    """Whether it surely is; False too if either end is not ASCII. It builds nothing, and compiles to vectors."""
+    cdef byte_ptr at = &data[0] if data.shape[0] else <byte_ptr>b""
+    cdef Py_ssize_t size = data.shape[0], index
+    cdef uint8_t bits = 0, wrong = 0, byte, last
+    for index in range(size):
+        bits |= at[index]
+    if bits < 0x80 or size < 3 or (at[0] | at[1] | at[2] | at[size - 1]) >= 0x80:
+        return bits < 0x80
+    with nogil:
+        for index in range(3, size):
+            byte, last = at[index], at[index - 1]
+            wrong |= (byte & 0xC0 == 0x80) ^ ((last >= 0xC0) | (at[index - 2] >= 0xE0) | (at[index - 3] >= 0xF0))
+            wrong |= (byte > 0xF4) | (byte & 0xFE == 0xC0)
+            wrong |= ((last == 0xE0) & (byte < 0xA0)) | ((last == 0xED) & (byte >= 0xA0))  # too long; a surrogate
+            wrong |= ((last == 0xF0) & (byte < 0x90)) | ((last == 0xF4) & (byte >= 0x90))  # too long; too high
+    return not wrong
+
+
 def count_values(JsonLines splitter not None, const unsigned char[::1] data not None):
     cdef byte_ptr at = &data[0] if data.shape[0] else <byte_ptr>b"", end = at + data.shape[0], stop
     cdef Splitter lines = splitter.quickest_for(at, end)
@@ -135,7 +154,7 @@ cdef class Values(Records):
         self.lines = splitter.quickest_for(self.at, self.end)
 
     def use_parsers(self, fast, malformed, exact):
-        """`fast(line)` is right or raises. `exact(line, offset, terse)` gets the lines that it cannot take.
+        """`fast(line)` is right or raises. `exact(line, offset, terse, error)` gets the lines that it cannot take.
 
         `malformed` is the type of its error for what is not standard JSON; None if `exact` may take any such line.
         """
@@ -150,11 +169,13 @@ cdef class Values(Records):
         while is_blank(start, self.at):
             start = self.begin_record()
             self.at = self.lines.skip(start, self.end)
+        refusal = None
         line = PyBytes_FromStringAndSize(<char *>start, self.at - start)
         if self.at - start <= 2 * MAX_DEPTH or not too_deep(start, self.at):  # a shorter line cannot close as many
             try:
                 return self.fast(line)
-            except (ValueError, RecursionError) as error:
+            except (ValueError, RecursionError, StopIteration) as error:  # the last from a type's own checks
                 if self.terse and type(error) is self.malformed and not is_irregular(start, self.at):
                     raise
-        return self.exact(line, self.origin + self.current, self.terse)
+                refusal = error
+        return self.exact(line, self.origin + self.current, self.terse, refusal)
