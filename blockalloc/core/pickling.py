@@ -16,8 +16,19 @@ from typing import Any
 
 import cloudpickle
 
+
+class Portable:
+    """Holds a value that is pickled our way even by another's pickler, such as Dask's or multiprocessing's."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_once, (dumps(self),)
+
+
 _CACHED = type(functools.cache(len))
-_SPECIAL = (types.FunctionType, types.CodeType, _CACHED, functools.cached_property, type(dataclasses.MISSING))
+_SPECIAL = (types.FunctionType, types.CodeType, _CACHED, functools.cached_property, type(dataclasses.MISSING), Portable)
 _STRUCT_OPTIONS = (
     *("frozen", "eq", "order", "repr_omit_defaults", "omit_defaults", "forbid_unknown_fields", "array_like"),
     *("gc", "weakref", "dict", "cache_hash", "tag_field"),
@@ -25,6 +36,8 @@ _STRUCT_OPTIONS = (
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    by_name = False
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) not in _SPECIAL and not issubclass(type(value), type):
             return NotImplemented
@@ -36,6 +49,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         if type(value) is type(dataclasses.MISSING):  # a copy would be taken for a field's default
             return getattr, (dataclasses, "MISSING")
+        if type(value) is Portable:  # in this pickle, so that its methods share their globals with our functions
+            return Portable, (value.value,)
+        if self.by_name and isinstance(value, type) and _is_found(value, "__main__"):
+            return NotImplemented
         reduced = super().reducer_override(value)
         if type(reduced) is tuple and reduced[0].__name__.startswith("_make_skeleton_"):
             make, arguments, state, *rest = reduced
@@ -53,9 +70,12 @@ class _Call(functools.partial[Any]):
         return functools.partial(self.func, *self.args, **self.keywords), ()
 
 
-def dumps(value: object) -> bytes:
+def dumps(value: object, by_name: bool = False) -> bytes:
+    """With `by_name`, the script's own classes are not copied: a later run of it must get its own, which are equal."""
     with io.BytesIO() as file:
-        _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+        pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL)
+        pickler.by_name = by_name
+        pickler.dump(value)
         return file.getvalue()
 
 
@@ -130,6 +150,11 @@ def _declare_struct(kind: Any, state: dict[str, Any], namespace: dict[str, Any])
     return options | {"kw_only": kw_only, "tag": False if config.tag is None else config.tag}
 
 
+@functools.lru_cache(8)
+def _load_once(pickled: bytes) -> Any:
+    return pickle.loads(pickled)  # each time would refill a class that other threads are using
+
+
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
     return functools.lru_cache(**parameters)(function)
 
@@ -138,5 +163,9 @@ def _is_importable(function: Any) -> bool:
     module = getattr(function, "__module__", None) or "__main__"
     if module == "__main__" or module.partition(".")[0] in cloudpickle.list_registry_pickle_by_value():
         return False
+    return _is_found(function, module)
+
+
+def _is_found(function: Any, module: str) -> bool:
     names = getattr(function, "__qualname__", "").split(".")
     return functools.reduce(lambda found, name: getattr(found, name, None), names, sys.modules.get(module)) is function

@@ -98,8 +98,8 @@ cdef class Copier(Encoder):
 cdef class JsonEncoder(Encoder):
     """Gives `fast` the values that it writes exactly, and `encode` the rest.
 
-    For a class that is not JSON's own, `check_for(kind)` is whether `fast` writes it exactly, or a function of the value
-    that says so, or a tuple of the attributes on which that depends. Those that are `unset` are not written.
+    For a class that is not JSON's own, `check_for(kind)` is whether `fast` writes it exactly, or a function that
+    says so of a value, or a tuple of the attributes on which that depends. Those that are `unset` are not written.
     """
 
     cdef object fast, check_for, unset

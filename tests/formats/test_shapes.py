@@ -172,6 +172,13 @@ def test_scans_of_two_shapes_do_not_mix():
     assert list(zip(*scans, strict=True)) == [({"a": 1}, {"b": 2}, {"a": 1, "b": 2})] * 50
 
 
+def test_a_class_survives_the_picklers_of_others(make):
+    kind = msgspec.defstruct("Row", [("a", int)])
+    code = "import pickle; print([row for batch in pickle.loads({!r}) for row in batch])"
+    with ba.jsonl(make(b'{"a":1}\n'), type=kind).share() as shared:
+        assert run_python(code.format(pickle.dumps(shared))).strip() == "[Row(a=1)]"
+
+
 def test_a_checkpoint_knows_the_shape(make, tmp_path):
     def count(batch):
         if batch.start and (tmp_path / "fail").exists():
@@ -289,6 +296,12 @@ def test_a_struct_is_copied_whole():
     copied = run_python(code + f"\nprint([*map(describe, pickle.loads({dumps(kinds)!r}))])")
     assert copied.strip() == repr([*map(names["describe"], kinds)])
     assert pickle.loads(dumps(Plain(b="x"))) == Plain(b="x")
+
+
+def test_a_scripts_class_can_be_pickled_for_its_next_run():
+    code = "import enum, pickle; from blockalloc.core.pickling import dumps; E = enum.Enum('E', 'A'); print({})"
+    pickled = run_python(code.format("dumps(E.A, by_name=True)")).strip()
+    assert run_python(code.format(f"pickle.loads({pickled}) is E.A")).strip() == "True"
 
 
 @pytest.fixture

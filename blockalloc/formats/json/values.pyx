@@ -2,11 +2,23 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.object cimport PyObject
 from libc.stdint cimport uint8_t
 from libc.string cimport memchr
 
 from blockalloc.formats.text.delimited cimport Delimiter
 from blockalloc.formats.text.splitter cimport RECORD_START, Records, Splitter, byte_ptr
+
+
+cdef extern from *:
+    """
+    #define BA_SAME(reference) (reference)
+    """
+    object take_reference "BA_SAME"(PyObject *reference)
+
+    # Declared by hand, so that a good line does not pay for a `try`.
+    PyObject *PyObject_CallOneArg(object function, object argument)
+    PyObject *raise_pending "PyErr_Occurred"() except *
 
 
 cdef enum:
@@ -169,13 +181,17 @@ cdef class Values(Records):
         while is_blank(start, self.at):
             start = self.begin_record()
             self.at = self.lines.skip(start, self.end)
+        if self.at - start > 2 * MAX_DEPTH and too_deep(start, self.at):  # a shorter line cannot close as many
+            return self.exact(start[:self.at - start], self.origin + self.current, self.terse, None)
+        value = PyObject_CallOneArg(self.fast, PyBytes_FromStringAndSize(<char *>start, self.at - start))
+        return self.after_refusal(start) if value == NULL else take_reference(value)
+
+    cdef object after_refusal(self, byte_ptr start):
         refusal = None
-        line = PyBytes_FromStringAndSize(<char *>start, self.at - start)
-        if self.at - start <= 2 * MAX_DEPTH or not too_deep(start, self.at):  # a shorter line cannot close as many
-            try:
-                return self.fast(line)
-            except (ValueError, RecursionError, StopIteration) as error:  # the last from a type's own checks
-                if self.terse and type(error) is self.malformed and not is_irregular(start, self.at):
-                    raise
-                refusal = error
-        return self.exact(line, self.origin + self.current, self.terse, refusal)
+        try:
+            raise_pending()
+        except (ValueError, RecursionError, StopIteration) as error:  # the last from a type's own checks
+            if self.terse and type(error) is self.malformed and not is_irregular(start, self.at):
+                raise
+            refusal = error
+        return self.exact(start[:self.at - start], self.origin + self.current, self.terse, refusal)
