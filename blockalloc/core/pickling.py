@@ -28,7 +28,11 @@ class Portable:
 
 
 _CACHED = type(functools.cache(len))
-_SPECIAL = (types.FunctionType, types.CodeType, _CACHED, functools.cached_property, type(dataclasses.MISSING), Portable)
+_ALIAS: Any = getattr(typing, "TypeAliasType", ())  # what the `type` statement makes, from Python 3.12
+_SPECIAL = (
+    *(types.FunctionType, types.CodeType, _CACHED, functools.cached_property),
+    *(type(dataclasses.MISSING), _ALIAS, typing.ForwardRef, Portable),
+)
 _STRUCT_OPTIONS = (
     *("frozen", "eq", "order", "repr_omit_defaults", "omit_defaults", "forbid_unknown_fields", "array_like"),
     *("gc", "weakref", "dict", "cache_hash", "tag_field"),
@@ -49,6 +53,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         if type(value) is type(dataclasses.MISSING):  # a copy would be taken for a field's default
             return getattr, (dataclasses, "MISSING")
+        if isinstance(value, _ALIAS) and not _is_importable(value):
+            return functools.partial(_ALIAS, type_params=value.__type_params__), (value.__name__, value.__value__)
+        if type(value) is typing.ForwardRef:  # from Python 3.14 it holds its class's whole namespace
+            return functools.partial(typing.ForwardRef, module=value.__forward_module__), (value.__forward_arg__,)
         if type(value) is Portable:  # in this pickle, so that its methods share their globals with our functions
             return Portable, (value.value,)
         if self.by_name and isinstance(value, type) and _is_found(value, "__main__"):
@@ -86,11 +94,10 @@ def settle_annotations(kind: Any, seen: set[int] | None = None) -> None:
     """
     seen = set() if seen is None else seen
     inner = [*typing.get_args(kind), typing.get_origin(kind), getattr(kind, "__supertype__", None)]
-    if isinstance(kind, type):
-        if id(kind) in seen:
-            return
+    if isinstance(kind, (type, _ALIAS)) and id(kind) not in seen:
         seen.add(id(kind))
-        for base in kind.__mro__:
+        inner.append(kind.__value__ if isinstance(kind, _ALIAS) else None)
+        for base in getattr(kind, "__mro__", ()):
             if not _is_importable(base) and (hints := _evaluated_annotations(base)):
                 base.__annotations__ = hints
                 inner += hints.values()
@@ -137,7 +144,7 @@ def _declare_struct(kind: Any, state: dict[str, Any], namespace: dict[str, Any])
     namespace["__annotations__"] = dict.fromkeys(own, Any)
     for field in own:
         default = defaults.get(field, msgspec.NODEFAULT)
-        is_made = type(default).__module__ == "msgspec._core" and hasattr(default, "factory")
+        is_made = type(default).__module__.startswith("msgspec") and hasattr(default, "factory")
         given = {"default_factory": default.factory} if is_made else {"default": default}
         namespace[field] = _Call(msgspec.field, name=keys[field], **given)
         state.pop(field, None)
@@ -167,5 +174,5 @@ def _is_importable(function: Any) -> bool:
 
 
 def _is_found(function: Any, module: str) -> bool:
-    names = getattr(function, "__qualname__", "").split(".")
+    names = getattr(function, "__qualname__", getattr(function, "__name__", "")).split(".")
     return functools.reduce(lambda found, name: getattr(found, name, None), names, sys.modules.get(module)) is function
