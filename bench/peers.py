@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 import work
@@ -73,3 +74,15 @@ def histogram_by_memmap(step: int, path: Path, start: int, stop: int) -> Any:
 def histogram_by_pool(pool: Any, path: Path, step: int) -> list[int]:
     parts = pool.starmap(functools.partial(histogram_by_memmap, step), ranges(path, 128 * MIB), chunksize=1)
     return sum(parts).tolist()
+
+
+def tokens_in_range(path: Path, start: int, stop: int) -> int:
+    """With our parser, and lists as long as ours."""
+    with open(path, "rb") as file:
+        if start:
+            file.seek(start - 1)
+            file.readline()
+        data = file.read(max(0, stop - file.tell()))
+        lines = io.BytesIO(data + file.readline() if data[-1:] not in b"\n" else data)
+    texts = [doc["text"] for doc in map(msgspec.json.Decoder().decode, lines) if work.one_in_twenty(doc)]
+    return sum(sum(work.count_tokens(texts[at : at + 256])) for at in range(0, len(texts), 256))

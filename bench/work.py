@@ -1,6 +1,8 @@
 """The users' functions. Every contender runs the same ones."""
 
+import functools
 import json
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -89,3 +91,31 @@ def histogram(records: Any) -> Any:
 class Holder:
     def __init__(self, data: Any) -> None:
         self.data = data
+
+
+def one_in_twenty(document: Any) -> bool:
+    return bool(document["user"] % 20 == 0)
+
+
+def chunks(document: Any) -> list[dict[str, Any]]:
+    text = document["text"]
+    return [{"id": document["id"], "text": text[at : at + 45]} for at in range(0, 900, 45)]
+
+
+@functools.cache
+def tokenizer() -> Any:
+    """A BPE of 8,000 tokens, on one thread, since every contender has a process for each core."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    import tokenizers
+
+    import inputs
+
+    if not (path := inputs.FOLDER / "tokenizer.json").exists():
+        new = tokenizers.ByteLevelBPETokenizer()
+        new.train([str(inputs.documents(16))], vocab_size=8000, show_progress=False)
+        new.save(str(path))
+    return tokenizers.Tokenizer.from_file(str(path))
+
+
+def count_tokens(texts: list[str]) -> list[int]:
+    return [len(encoding.ids) for encoding in tokenizer().encode_batch(texts)]

@@ -5,7 +5,7 @@ While one slow call holds an ordered output back, all the work behind it is in s
 
 import contextlib
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from blockalloc.checkpoint.migrations import load_state
@@ -15,17 +15,13 @@ from blockalloc.runtime.messages import Report
 from blockalloc.steps.counts import StepCounts
 from blockalloc.steps.tally import BadTally, Rejected
 
-_BYTES_PER_SECOND = 2e6  # results that came faster than this are cheaper to make again than to store again and again
+_BYTES_PER_SECOND = 5e6  # results that came faster than this are cheaper to make again than to store again and again
 
 
-def worth_parking(held: Iterable[Report]) -> Iterator[Report]:
-    has_hole = False  # in the middle of a record, so that what follows of that record is of no use
-    for report in held:
-        seconds = max(report.metrics.busy, sum(report.counts.seconds) if report.counts else 0)
-        is_cheap = report.input_bytes + report.result_bytes and report.result_bytes > seconds * _BYTES_PER_SECOND
-        if not (has_hole or is_cheap):
-            yield report
-        has_hole = bool(report.begun and (has_hole or is_cheap))
+def is_costly(held: list[Report]) -> bool:
+    return (
+        sum(report.result_bytes for report in held) <= sum(report.metrics.busy for report in held) * _BYTES_PER_SECOND
+    )
 
 
 def park(report: Report, results: list[Any]) -> tuple[Any, ...]:

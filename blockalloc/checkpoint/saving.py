@@ -6,14 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-import cloudpickle
-
 from blockalloc.checkpoint import migrations, parking
 from blockalloc.checkpoint.differences import STEPS, check_arguments, check_functions
 from blockalloc.checkpoint.file import CheckpointFile
 from blockalloc.checkpoint.fingerprint import fingerprint
 from blockalloc.core.errors import CheckpointRefusedError
 from blockalloc.core.machine import own_hash_seed
+from blockalloc.core.pickling import dumps
 from blockalloc.core.spans import Span
 from blockalloc.io.scan import Scan
 from blockalloc.io.staging.file import folder_made
@@ -56,6 +55,7 @@ class Checkpoint:
         for label, step in numbered.items():
             self._functions |= {label: step.function} | {f"{label}.{k}": v for k, v in step.arguments().items()}
         self._scan, self._sink, self._keeps = scan, sink, settings.keep_checkpoint
+        self._waits = any(step.in_background for step in steps)
         self._unskipped_depths = 0 if chain and chain.skips else 1 + sum(step.drops for step in steps)
         self._header: dict[str, Any] = {
             "operation": sink.operation,
@@ -113,11 +113,11 @@ class Checkpoint:
         begun = [[*position, *path] for position, path in self.gaps.begun.items()]
         progress = {"gaps": gaps, "entries": seek_points, "begun": begun, "bad": self.bad.dump(), "counts": self.counts}
         parked = [parking.park(report, list(map(self._sink.park, report.values()))) for report in held]
-        self._file.save(self._header | progress, cloudpickle.dumps((self._sink.snapshot(), parked), 5))
+        self._file.save(self._header | progress, dumps((self._sink.snapshot(), parked), by_name=True))
         self._stored, self._unsaved, self._held = True, False, list(held)
 
     def _save_if_changed(self, held: list[Report]) -> None:
-        held = list(parking.worth_parking(held))
+        held = held if self._waits or parking.is_costly(held) else []
         if self._unsaved or len(held) != len(self._held):
             self.save(held)
 

@@ -3,7 +3,7 @@
 from collections import deque
 
 from blockalloc.allocator.region import Region
-from blockalloc.core.spans import ANYWHERE
+from blockalloc.core.spans import ANYWHERE, END
 from blockalloc.runtime.messages import Report
 
 _DUE_PART, _DUE_START = range(2)  # in the caller's row
@@ -25,7 +25,7 @@ class Backpressure:
         # A long claim whose results did not fit would keep its worker waiting for its turn.
         self.result_allowance = max(result_bytes // workers, 2 * claim_bytes * (batch_scale > 1))
         self.claim_bytes = claim_bytes
-        self.helping = helping
+        self.helping, self.workers = helping, workers
 
     def release_input(self, report: Report) -> None:
         self._add(report.worker, _RELEASED_INPUT, report.input_bytes)
@@ -57,6 +57,8 @@ class Credit:
         self._input = self._results = 0
         self._helped = deque[tuple[tuple[int, int], int]]()  # batches beyond its credit, and their results' bytes
         self._borrowing = False
+        self._workers = backpressure.workers
+        self._reach = END
 
     def charge(self, report: Report) -> None:
         self._input += report.input_bytes
@@ -67,6 +69,15 @@ class Credit:
     def due(self) -> tuple[int, int]:
         """The part and start of the earliest gap of an ordered scan. For a moment they may be of different gaps."""
         return self._words.load(_DUE_PART) - 1, self._words.load(_DUE_START)
+
+    def near(self) -> tuple[int, int]:
+        """The last position that is nearly due: all the workers together could be there in a few slices."""
+        part, start = self.due()
+        return part, min(start + self._reach, ANYWHERE[1])
+
+    def set_pace(self, slice_length: int) -> None:
+        """Say how much of a part this worker gets through in one slice."""
+        self._reach = _HELPED_BATCHES * self._workers * slice_length
 
     def has_room(self) -> bool:
         released = self._words.load(self._row + _RELEASED_INPUT)
@@ -88,7 +99,7 @@ class Credit:
         while helped and helped[0][0] < due:
             helped.popleft()
         has_room = len(helped) < _HELPED_BATCHES and sum(nbytes for _, nbytes in helped) < self._result_allowance
-        return (due[0], ANYWHERE[1]) if has_room else due
+        return self.near() if has_room else due
 
 
 def _result_charge(report: Report) -> int:

@@ -62,7 +62,7 @@ class Producer:
     """The side that puts batches."""
 
     def __init__(self, queue: BatchQueue, row: int, credit: Credit | None) -> None:
-        """`credit` is given in an ordered scan, where the part that is due comes first."""
+        """`credit` is given in an ordered scan, where what is nearly due comes first."""
         self.slots = queue.slots()
         self._queue = queue
         self._row = row
@@ -83,13 +83,13 @@ class Producer:
 
     def put(self, queued: QueuedBatch) -> bool:
         trailer = marshal.dumps(queued[:-1])
-        # Half the slots are kept for the part that is due, or later ones could shut it out.
-        first_slot = 0 if self._is_due(queued.part) else self._queue.nslots // 2
+        # Half the slots are kept for what is nearly due, or later batches could shut it out.
+        first_slot = 0 if self._is_near(queued.part, queued.start) else self._queue.nslots // 2
         trailer += len(trailer).to_bytes(_LENGTH_BYTES)
         return self.slots.put(first_slot, queued.part, queued.start, queued.data, trailer)
 
-    def _is_due(self, part: int) -> bool:
-        return self._credit is None or self._credit.due()[0] == part
+    def _is_near(self, part: int, start: int) -> bool:
+        return self._credit is None or (part, start) <= self._credit.near()
 
 
 class Helper(Producer):
@@ -101,31 +101,31 @@ class Helper(Producer):
         self._reports_each = reports_each  # so that the function is not the whole cost of a batch
         self._buffer, self._source = ReadBuffer(), _SlotSource(self.slots)
 
-    def demand(self, part: int) -> tuple[bool, int]:
-        """Whether a batch of `part` should be put, and how many threads should decode that part."""
-        producing, helpers = self._count_for(part)
+    def demand(self, part: int, start: int) -> tuple[bool, int]:
+        """Whether a batch that begins there should be put, and how many threads should decode its part."""
+        producing, helpers = self._count_for(part, start)
         if not helpers:
             return False, 1
         threads = min(self._queue.cpus, 1 + helpers // max(1, producing))
         if not self._reports_each and 0 < self.slots.advertised()[1] < _COPY_PICOSECONDS:
             return False, threads
-        return self._is_short(part, helpers), threads
+        return self._is_short(part, start, helpers), threads
 
-    def is_wanted(self, part: int) -> bool:
-        """Whether some slow records of `part` should be put."""
-        return self._is_short(part, self._count_for(part)[1] - bool(self._role & HELPING))
+    def is_wanted(self, part: int, start: int) -> bool:
+        """Whether some slow records that begin there should be put."""
+        return self._is_short(part, start, self._count_for(part, start)[1] - bool(self._role & HELPING))
 
-    def _count_for(self, part: int) -> tuple[int, int]:
-        """How many are reading, and how many would help with `part`."""
+    def _count_for(self, part: int, start: int) -> tuple[int, int]:
+        """How many are reading, and how many would help with a batch that begins there."""
         producing, helping, helping_due = self.slots.count_roles()
         helpers = max(helping, self._queue.idle)
-        if self._credit is not None and self._is_due(part):
+        if self._credit is not None and self._is_near(part, start):
             helpers += helping_due - bool(self._role & HELPING_DUE)
             producing = max(1, producing - helping_due)
         return producing, helpers
 
-    def _is_short(self, part: int, helpers: int) -> bool:
-        ready = self.slots.count_ready(part if self._credit is not None else ANYWHERE[0])
+    def _is_short(self, part: int, start: int, helpers: int) -> bool:
+        ready = self.slots.count_ready(*((part, start) if self._credit is not None else ANYWHERE))
         return ready < self._queue.depth * helpers
 
     def advertise(self, run_bytes: int, nbytes: int, seconds: float) -> None:

@@ -172,12 +172,16 @@ cdef class Slots:
                 ba_discard(self.fd, overflow, size)
             ba_store_release(&claimed.state, ba_load_relaxed(&claimed.state) + 1)
 
-    def count_ready(self, uint64_t part):
-        """How many batches of parts up to `part` are queued. Ordering: relaxed; it is a hint."""
+    def count_ready(self, uint64_t last_part, uint64_t last_start):
+        """How many queued batches begin no later than this. Ordering: relaxed; it is a hint."""
         cdef size_t index, count = 0
+        cdef uint64_t part
         for index in range(self.nslots):
             if ba_load_relaxed(&self.slots[index].state) % PHASES == READY:
-                count += ba_load_relaxed(&self.slots[index].part) <= part
+                part = ba_load_relaxed(&self.slots[index].part)
+                count += part < last_part or (
+                    part == last_part and ba_load_relaxed(&self.slots[index].start) <= last_start
+                )
         return count
 
     def set_role(self, size_t row, uint64_t role):

@@ -1,5 +1,6 @@
 """What is left of batches whose records proved slow. It is cut small for any worker that is waiting."""
 
+import contextlib
 from bisect import insort
 from typing import TYPE_CHECKING, Any
 
@@ -38,15 +39,22 @@ class Remainders:
     def keep(self, queued: QueuedBatch, batch: Any, slice_length: int) -> None:
         insort(self.held, (queued, batch, slice_length), key=lambda remainder: remainder[0][:2])
 
-    def share(self, helper: "Helper", scan: Scan, chain: "Chain") -> None:
-        """Hand over slices from the front of the first, as long as they are wanted and something is left."""
+    def share(self, helper: "Helper", scan: Scan, chain: "Chain", has_more: bool) -> bool:
+        """Hand over slices from the front of the first, as long as they are wanted. False if none of it is left.
+
+        The last slice is kept, unless this worker `has_more` to read.
+        """
         queued, batch, slice_length = self.held[0]
-        while helper.is_wanted(queued.part) and (offset := chain.record_after(batch, slice_length)) < batch.stop:
-            front, back = split(queued, batch, offset)
-            try:
+        with contextlib.suppress(OSError):  # no room for a very long one
+            while helper.is_wanted(queued.part, queued.start):
+                if (offset := chain.record_after(batch, slice_length)) >= batch.stop:
+                    if has_more and helper.put(packed(scan, queued, batch)):
+                        del self.held[0]
+                        return False
+                    break
+                front, back = split(queued, batch, offset)
                 if not helper.put(packed(scan, *front)):
                     break
-            except OSError:  # no room for a very long one
-                break
-            queued, batch = back
+                queued, batch = back
         self.held[0] = queued, batch, slice_length
+        return True

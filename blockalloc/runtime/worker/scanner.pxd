@@ -9,10 +9,10 @@ cdef class Scanner:
     cdef object _job, _fn, _size_of, _init, _state, _credit, _helper, _should_stop, _location, _turn, _batch
     cdef object _chain, _steps, _window, _remainders, _limit, _interruption
     cdef list _held
-    cdef long long _worker_memory
+    cdef long long _worker_memory, _slice_length
     cdef double _slice_seconds
     cdef int _worker
-    cdef bint _holding, _claiming, _outgrown, _stuck, _pickles
+    cdef bint _holding, _claiming, _outgrown, _stuck, _pickles, _is_timed
     cdef BatchReader _batches
     cdef WorkerControl _control
     cdef Reporter _reporter

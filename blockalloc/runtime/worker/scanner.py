@@ -55,6 +55,8 @@ class Scanner:
         self._pickles = pickles
         self._interruption: Failure | None = None  # of reading, which waits until the window has been emptied
         self._slice_seconds = _SLICE_SECONDS * job.flow.batch_scale
+        self._is_timed = job.has_steps and not job.batch_bytes
+        self._slice_length = 0  # in an ordered scan: how much of a part one slice gets through, lately
         self._remainders = Remainders()
         self._held = self._remainders.held
         self._worker_memory = job.worker_memory or 0
@@ -229,7 +231,7 @@ class Scanner:
         window, idle = self._window, 0.0
         while True:
             began, control, credit = perf_counter(), self._control, self._credit
-            self._stuck = self._stuck or self._steps.is_stuck()
+            self._stuck = self._steps.is_stuck() or self._stuck
             if stopped := self._stuck or self._interruption is not None or self._is_stopped():
                 self._put_back()
                 self._holding = self._claiming = False
@@ -317,7 +319,7 @@ class Scanner:
     def _leave_window(self) -> None:
         """Raise the earliest error that has waited for the window to empty, if any has."""
         failure, self._interruption = self._interruption, None
-        self._stuck = self._stuck or self._steps.is_stuck()
+        self._stuck = self._steps.is_stuck() or self._stuck
         if self._window.has_failed:
             fatal, turn = self._window.failure()
             failure = (
@@ -358,6 +360,10 @@ class Scanner:
         if self._helper is not None and batches.exclusive and self._hand_over():
             reporter.meter.count_time(perf_counter() - began)
             return True
+        if self._slice_length > 0 and batch is not None and self._is_worth_sharing(batch):
+            self._remainders.keep(batches.queued(None, retained=False), batch, self._slice_length)
+            self._holding, self._batch = False, None
+            return True
         if self._credit is not None and not self._credit.allows(batches.index, batches.start):
             return False
         if not self._hold(batches.index, batches.start, batches.stop):
@@ -373,10 +379,19 @@ class Scanner:
         reporter.add(batches.index, batches.start, batches.stop, batches.input_bytes, batches.seek_point)
         return True
 
+    def _is_worth_sharing(self, batch: Any) -> bool:
+        """Whether others are waiting for slices of the batch that was read, which would take several."""
+        is_slow = self._slice_length < batch.stop - batch.start
+        return is_slow and self._helper is not None and self._helper.is_wanted(self._batches.index, self._batches.start)
+
     def _carry_on(self, began: float) -> bool:
         """Share the earliest remainder, and scan a slice of it if this worker may."""
-        if self._helper is not None and self._chain is not None and not self._steps.is_paused_at(*self._held[0][0][:2]):
-            self._remainders.share(self._helper, self._job.scan, self._chain)
+        helper, has_more = self._helper, self._claiming and self._window is None
+        may_share = (
+            helper is not None and self._chain is not None and not self._steps.is_paused_at(*self._held[0][0][:2])
+        )
+        if may_share and not self._remainders.share(helper, self._job.scan, self._chain, has_more):  # type: ignore[arg-type]
+            return True
         queued, batch, _ = self._held[0]
         if self._credit is not None and not self._credit.allows(queued.part, queued.start):
             return False
@@ -391,7 +406,7 @@ class Scanner:
     def _hand_over(self) -> bool:
         helper, batches = self._helper, self._batches
         assert helper is not None
-        wanted, threads = helper.demand(batches.index)
+        wanted, threads = helper.demand(batches.index, batches.start)
         batches.use_threads(threads)
         try:
             if not (wanted and helper.put(batches.queued(self._batch, retained=False))):
@@ -407,7 +422,7 @@ class Scanner:
         if busy:
             helper.set_blocked(True)
         if self._chain is not None:
-            helper.set_holding(busy or helper.slots.count_ready(ANYWHERE[0]) > 0)
+            helper.set_holding(busy or helper.slots.count_ready(*ANYWHERE) > 0)
         limit = ANYWHERE if self._credit is None else self._credit.helping_limit()
         if limit is None or (taken := helper.take(*min(limit, self._limit or limit), self._batches.notices)) is None:
             helper.set_holding(busy)
@@ -456,8 +471,13 @@ class Scanner:
         if outcome.stop < batch.stop:
             (queued, batch), rest = split(queued, batch, outcome.stop)
         now = self._observe(self._size_of(batch), called, shared)
+        length = batch.stop - batch.start
+        slice_length = int(length * self._slice_seconds / max(now - called, 1e-6))
         if rest is not None:
-            self._remainders.keep(*rest, int((batch.stop - batch.start) * self._slice_seconds / (now - called)))
+            self._remainders.keep(*rest, slice_length)
+        if length and self._is_timed and self._job.flow.ordered and self._credit is not None:
+            self._slice_length = max(1, slice_length)
+            self._credit.set_pace(max(length, slice_length))
         if queued.start < queued.stop or outcome.progress:
             self._reporter.add_queued(queued, batch, began, now)
             self._reporter.add_outcome(queued.part, queued.start, outcome)
@@ -484,8 +504,7 @@ class Scanner:
     def _call_on_slice(self, batch: Any, index: int) -> Outcome:
         slice = self._begin_slice(batch, index)
         try:
-            timed = self._job.has_steps and not self._job.batch_bytes
-            outcome: Outcome = slice.run(self._collect, self._slice_seconds if timed else None)
+            outcome: Outcome = slice.run(self._collect, self._slice_seconds if self._is_timed else None)
             return outcome
         except BaseException as error:
             location = self._batches.scan.locate(index, batch, error)

@@ -53,8 +53,7 @@ class StepWork:
         """Whether this worker must give way to a new one, to be rid of calls that cannot be stopped."""
         if self.window is None or not self.window.has_stuck_calls(self._workers):
             return False
-        if not self.window.is_replaceable:
-            self.window.forget_abandoned()
+        self.window.forget_abandoned()  # or they would hold up what must be finished first
         return self.window.is_replaceable
 
     def has_credit(self, credit: Credit | None, cell: "Cell") -> bool:
