@@ -71,7 +71,6 @@ def test_2000_async_calls(figures):
 
 def test_tokenizing_behind_a_filter(figures, pool):
     path = inputs.documents(400)
-    work.tokenizer()  # trained once, and kept in a file
     texts = ba.jsonl(path).filter(work.one_in_twenty).each(operator.itemgetter("text"))
     sizes = texts.each_batch(lambda some: [len(some)] + [0] * (len(some) - 1)).filter(bool)
     figures.at_least("records in a call", (found := list(sizes.iter(workers=WORKERS))) and sum(found) / len(found), 200)

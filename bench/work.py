@@ -2,7 +2,7 @@
 
 import functools
 import json
-import os
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -104,17 +104,19 @@ def chunks(document: Any) -> list[dict[str, Any]]:
 
 @functools.cache
 def tokenizer() -> Any:
-    """A BPE of 8,000 tokens, on one thread, since every contender has a process for each core."""
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    """WordPiece with the 8,000 commonest words, on one thread, since every contender has a process for each core."""
     import tokenizers
 
     import inputs
 
-    if not (path := inputs.FOLDER / "tokenizer.json").exists():
-        new = tokenizers.ByteLevelBPETokenizer()
-        new.train([str(inputs.documents(16))], vocab_size=8000, show_progress=False)
-        new.save(str(path))
-    return tokenizers.Tokenizer.from_file(str(path))
+    with open(inputs.documents(16)) as file:
+        words = Counter(re.findall(r"\w+|[^\w\s]", file.read(2_000_000)))
+    letters = [chr(code) for code in range(33, 127)]
+    pieces = dict.fromkeys(["[UNK]", *letters, *(f"##{x}" for x in letters), *dict(words.most_common(8000))])
+    tokenizers.set_max_threads(1)
+    model = tokenizers.Tokenizer(tokenizers.models.WordPiece({piece: index for index, piece in enumerate(pieces)}))
+    model.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    return model.compile()
 
 
 def count_tokens(texts: list[str]) -> list[int]:

@@ -1,12 +1,14 @@
 """Kills and stops workers, then kills callers, at seeded random moments. Each answer must be a serial read's."""
 
 import argparse
+import asyncio
 import bz2
 import contextlib
 import functools
 import gzip
 import io
 import itertools
+import json
 import lzma
 import operator
 import random
@@ -18,7 +20,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import psutil
@@ -119,6 +121,55 @@ def numbers_and_rejects(source: ba.Source[bytes]) -> tuple[list[int], list[int |
     return list(source.each(parse).iter(on_error=rejects.append, **OPTIONS)), [reject.line for reject in rejects]
 
 
+def labelled(source: ba.Source[bytes]) -> ba.Source[list[int]]:
+    """Every kind of step, with records that expand past what one batch may give."""
+
+    def split(number: int) -> Iterator[list[int]]:
+        return ([number, index, *[0] * 2000] for index in range(400 if number % 100_000 == 0 else 3))
+
+    async def label(chunk: list[int]) -> list[int]:
+        await asyncio.sleep(0.3 if chunk[0] % 7000 == 0 else 0.01)
+        return [*chunk[:2], 6 // (chunk[:2] != [500, 1])]
+
+    numbers = source.each(lambda line: int(line.split()[0])).filter(lambda number: number % 100 == 0)
+    return numbers.flat_map(split).each_batch(list, 64).each(label, concurrency=60).filter(bool, concurrency=4)
+
+
+def labelled_serially() -> tuple[list[list[int]], list[int]]:
+    """The records, and how many went into each step, for the input twice."""
+    chunks = [[n, index, 6] for n in range(0, LINES, 100) for index in range(400 if n % 100_000 == 0 else 3)] * 2
+    good = [chunk for chunk in chunks if chunk[:2] != [500, 1]]
+    return good, [2 * LINES, 2 * LINES, 2 * LINES // 100, len(chunks), len(chunks), len(good)]
+
+
+def save_labelled(source: ba.Source[bytes], path: str, **options: object) -> list[int]:
+    labelled(source).save(path, on_error=id, stats=(stats := ba.ScanStats()), **OPTIONS, **options)
+    return [step.records_in for step in stats.steps]
+
+
+def kill_labelling_callers(kills: int, choose: random.Random, folder: Path) -> None:
+    code = "import sys, kill_storm as k; print(k.save_labelled(k.ba.lines(sys.argv[3:]), sys.argv[1], checkpoint=sys.argv[2]))"
+    command = [
+        sys.executable,
+        "-c",
+        code,
+        out := folder / "labels.jsonl",
+        folder / "job",
+        folder / "packed",
+        folder / "plain",
+    ]
+    while kills:
+        printed = None
+        while printed is None:
+            try:
+                timeout = choose.uniform(0.5, 3.5) if kills else None
+                printed = subprocess.check_output(command, cwd=Path(__file__).parent, timeout=timeout)
+            except subprocess.TimeoutExpired:
+                kills -= 1
+        if (list(map(json.loads, out.read_text().splitlines())), json.loads(printed)) != labelled_serially():
+            raise SystemExit("kill storm: the labels or their counts are wrong after their caller was killed")
+
+
 def resume(process: psutil.Process) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
         process.resume()
@@ -177,6 +228,16 @@ def main(kills: int, caller_kills: int, seed: int, folder: Path) -> None:
             sorted(totals.items()),
         ),
     }
+
+    def labels() -> tuple[list[list[int]], list[int]]:
+        counts = save_labelled(source(), str(out := folder / "labels.jsonl"))
+        return list(map(json.loads, out.read_text().splitlines())), counts
+
+    scans["labels"] = labels, labelled_serially()
+    scans["summed labels"] = (
+        lambda: labelled(source()).reduce(lambda batch: sum(map(sum, batch)), operator.add, on_error=id, **OPTIONS),
+        sum(map(sum, labelled_serially()[0])),
+    )
     for form in FORMS:
         scans[form] = (
             lambda form=form: save(source(), f"{folder}/saved/{form}") and take_saved(folder / "saved"),
@@ -191,8 +252,11 @@ def main(kills: int, caller_kills: int, seed: int, folder: Path) -> None:
             raise SystemExit(f"kill storm: {name} gave a wrong answer with seed {seed}")
         finished[name] += 1
     print(f"kill storm: {kills} kills, seed {seed}; all {finished.total()} scans gave the serial answer")
-    jobs = kill_callers(caller_kills, choose, folder, lines)
-    print(f"kill storm: {caller_kills} kills of the caller; all {jobs} jobs saved the serial answer")
+    kill_labelling_callers(caller_kills // 4, choose, folder)
+    jobs = kill_callers(caller_kills - caller_kills // 4, choose, folder, lines)
+    print(
+        f"kill storm: {caller_kills} kills of the caller; all {jobs} jobs, and those that label, saved the serial answer"
+    )
 
 
 if __name__ == "__main__":

@@ -51,7 +51,8 @@ class Checkpoint:
         assert settings.checkpoint
         path, key, steps = settings.checkpoint, settings.checkpoint_key, chain.steps if chain else ()
         numbered = {f"{step.method} {number}": step for number, step in enumerate(steps, 1)}
-        self._functions = sink.functions | {"init": settings.init} | ({STEPS: " ".join(numbered)} if steps else {})
+        self._functions = sink.functions | {"init": settings.init} | scan.functions()
+        self._functions |= {STEPS: " ".join(numbered)} if steps else {}
         for label, step in numbered.items():
             self._functions |= {label: step.function} | {f"{label}.{k}": v for k, v in step.arguments().items()}
         self._scan, self._sink, self._keeps = scan, sink, settings.keep_checkpoint

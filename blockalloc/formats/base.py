@@ -46,6 +46,10 @@ class Format:
         """What finds the records for the usual readers, whose offsets are bytes."""
         raise NotImplementedError
 
+    def functions(self) -> dict[str, Any]:
+        """Whatever of the user's it calls, by the option's name, for a checkpoint."""
+        return {}
+
     def adopt(self, batch: Batch[Any]) -> Batch[Any]:
         """A batch that came from another worker, with whatever its layout left out of its pickle."""
         return batch

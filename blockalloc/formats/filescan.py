@@ -170,6 +170,9 @@ class FileScan(Scan):
             "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in self.files()],
         }
 
+    def functions(self) -> dict[str, Any]:
+        return self.format.functions()
+
     def files(self) -> Iterator[InputFile]:
         """The inputs that are not pipes, each with its digest, which may mean opening it."""
         for index in range(len(self.parts)):

@@ -136,6 +136,10 @@ class Scan:
         """Its "format" and its "inputs", as JSON. A checkpoint resumes only a scan that has the same."""
         raise NotImplementedError
 
+    def functions(self) -> dict[str, Any]:
+        """Whatever of the user's decides its records."""
+        return {}
+
     def resume(self, stored: list[Span]) -> list[Gap]:
         """The gaps that a checkpoint's stand for."""
         return list(stored)

@@ -31,7 +31,7 @@ cdef extern from *:
 cdef enum:
     MOST_BYTES = 4 << 20  # of expansions: the loop then ends, and in the middle of a record that alone gave as much
     SAMPLE_BYTES = 64 << 10  # about this much passes between two items that are weighed
-    MOST_UNWEIGHED = 16
+    MOST_UNWEIGHED = 64
 
 cdef long long PAUSE_NANOSECONDS = 1_000_000_000  # in the steps behind one record's expansion
 cdef object ended = ENDED, more = MORE
@@ -231,7 +231,7 @@ cdef class RecordLoop:
             self.pause_at = nanoseconds() + PAUSE_NANOSECONDS
 
     cdef inline int weigh(self, record) except -1:
-        if self.unweighed <= 0:
+        if self.unweighed <= 0 or type(record) is bytes or type(record) is str:  # those cost nothing to weigh
             self.sample_weight = self.scale.weigh(record, MOST_BYTES)
             self.unweighed = min(SAMPLE_BYTES // (self.sample_weight + 1), <long long>MOST_UNWEIGHED)
         self.unweighed -= 1

@@ -22,7 +22,12 @@ from blockalloc.core import errors
 from blockalloc.steps import base
 
 
-cdef extern from "Python.h":
+cdef extern from *:
+    """
+    #define BA_SAME(reference) (reference)
+    """
+    object take_reference "BA_SAME"(PyObject *reference)
+    PyObject *PyIter_Next(object iterator) except? NULL
     object PyObject_CallOneArg(PyObject *function, object argument)
 
 
@@ -183,6 +188,7 @@ cdef class Runner:
     cdef object next_item(self):
         cdef Expansion top = self.stack[len(self.stack) - 1]
         cdef Py_ssize_t level = min(len(self.base) + len(self.stack), 16)
+        cdef PyObject *found
         cdef double began = now() if self.seconds != NULL else 0
         self.step = top.step
         self.watch.name_step(top.step, self.depths[top.step], False)
@@ -193,10 +199,11 @@ cdef class Runner:
                 ba_store_relaxed(self.watch.words + PATH + level - 1, top.index)
                 if self.poison is not None:
                     self.check_poison()
-                if (item := next(top.items, ended)) is ended:
+                if (found := PyIter_Next(top.items)) == NULL:
                     self.stack.pop()
                     ba_store_relaxed(self.watch.words + PATH_LENGTH, level - 1)
-                    return item
+                    return ended
+                item = take_reference(found)
                 if top.index >= top.skip:
                     return item
         finally:

@@ -17,7 +17,7 @@ from numpy.random import default_rng
 
 import blockalloc as ba
 
-from support import numbered
+from support import numbered, run_python
 
 
 def scale(factor):
@@ -259,3 +259,26 @@ def test_its_folder_is_made(numbers, tmp_path):
     stop_half_way(numbers, tmp_path / "jobs" / "today")
     assert os.listdir(tmp_path / "jobs" / "today") == ["job"]
     assert count(numbers, tmp_path / "jobs" / "today") == 100
+
+
+def test_a_types_methods_are_compared_and_its_records_stored(make, tmp_path):
+    code = """
+        import dataclasses, enum, collections
+        class Level(enum.Enum):
+            LOW = 1
+        @dataclasses.dataclass
+        class Event:
+            level: Level
+            def __post_init__(self):
+                self.scale = {}
+        count = lambda batch: collections.Counter(event.level for event in batch)
+        try:
+            source = ba.jsonl("input", type=Event)
+            print(source.reduce(count, ba.merge, checkpoint="job", on_error=sys.argv[1], workers=0))
+        except ValueError as error:
+            print(type(error).__name__)
+    """
+    make(b'{"level": 1}\n' * 9 + b'x\n{"level": 1}\n')
+    assert run_python(code.format(1), "raise", cwd=tmp_path) == "FormatError"
+    assert run_python(code.format(2), "skip", cwd=tmp_path) == "CheckpointRefusedError"
+    assert run_python(code.format(1), "skip", cwd=tmp_path) == "Counter({<Level.LOW: 1>: 10})"

@@ -137,6 +137,10 @@ class JsonlFormat(TextFormat):
             set_first_line(own, line)
         return own
 
+    def functions(self) -> dict[str, Any]:
+        kind = getattr(self.shape, "kind", None)
+        return {} if kind is None else {"type": kind.value}
+
     def _shaped(self, layout: Any) -> JsonlLayout:
         shaped: JsonlLayout = copy.copy(layout)  # scans of other shapes may have the same one
         shaped.shape = self.shape

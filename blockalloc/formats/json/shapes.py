@@ -47,7 +47,7 @@ class Typed(Shape):
 
         from blockalloc.core.pickling import Portable, settle_annotations
 
-        self._kind, self._name = Portable(kind), _name(kind)
+        self.kind, self._name = Portable(kind), _name(kind)
         try:
             settle_annotations(kind)
             parts = list(parts_of(types.type_info(kind)))
@@ -70,7 +70,7 @@ class Typed(Shape):
 
     @functools.cached_property
     def decode(self) -> Callable[[bytes | str], Any]:
-        return _decoder(self._kind.value)
+        return _decoder(self.kind.value)
 
     def fit(self, text: str, refusal: Exception) -> Any:
         value = json.loads(text)
@@ -78,7 +78,7 @@ class Typed(Shape):
             if self._has_decimals:
                 json.loads(text, parse_float=_check_digits)
             try:
-                return msgspec.convert(value, self._kind.value, str_keys=True)
+                return msgspec.convert(value, self.kind.value, str_keys=True)
             except (msgspec.ValidationError, UnicodeError, StopIteration) as error:
                 refusal = error
         raise MisfitError(f"does not fit {self._name} ({str(refusal) or repr(refusal)})", "Mend it or `type`")
