@@ -1,6 +1,9 @@
 """flat_map, each_batch and concurrency."""
 
 import asyncio
+import contextlib
+import functools
+import multiprocessing
 import operator
 import shutil
 import time
@@ -69,8 +72,18 @@ def test_2000_async_calls(figures):
     figures.at_most("memory, MB", resident_bytes(setup, job)[1] / 1e6, 300)
 
 
+def new_pool():
+    return multiprocessing.get_context("spawn").Pool(WORKERS)
+
+
+def tokens_by(open_pool, parts):
+    with open_pool() as pool:
+        return sum(pool.starmap(peers.tokens_in_range, parts, 1))
+
+
 def test_tokenizing_behind_a_filter(figures, pool):
     path = inputs.documents(400)
+    work.tokenizer()  # so that its file is there
     texts = ba.jsonl(path).filter(work.one_in_twenty).each(operator.itemgetter("text"))
     sizes = texts.each_batch(lambda some: [len(some)] + [0] * (len(some) - 1)).filter(bool)
     figures.at_least("records in a call", (found := list(sizes.iter(workers=WORKERS))) and sum(found) / len(found), 200)
@@ -78,9 +91,12 @@ def test_tokenizing_behind_a_filter(figures, pool):
     contenders = {"blockalloc": lambda: sum(texts.each_batch(work.count_tokens).iter(workers=WORKERS))}
     for size in (4, 16, 64):
         parts = peers.ranges(path, size << 20)
-        contenders[f"Pool {size} MiB"] = lambda parts=parts: sum(pool.starmap(peers.tokens_in_range, parts, 1))
+        contenders[f"Pool {size} MiB"] = functools.partial(tokens_by, lambda: contextlib.nullcontext(pool), parts)
+        contenders[f"new Pool {size} MiB"] = functools.partial(tokens_by, new_pool, parts)
     seconds = race(contenders, rounds=5)
     figures.at_least("speed / the best Pool", seconds[fastest(seconds, "Pool")] / seconds["blockalloc"], 1)
+    with_start = seconds[fastest(seconds, "new Pool")] / seconds["blockalloc"]
+    figures.at_least("the same, if it too starts and loads the tokenizer for the job", with_start, 1)
     figures.seconds(seconds)
 
 

@@ -109,14 +109,15 @@ def tokenizer() -> Any:
 
     import inputs
 
-    with open(inputs.documents(16)) as file:
-        words = Counter(re.findall(r"\w+|[^\w\s]", file.read(2_000_000)))
-    letters = [chr(code) for code in range(33, 127)]
-    pieces = dict.fromkeys(["[UNK]", *letters, *(f"##{x}" for x in letters), *dict(words.most_common(8000))])
     tokenizers.set_max_threads(1)
-    model = tokenizers.Tokenizer(tokenizers.models.WordPiece({piece: index for index, piece in enumerate(pieces)}))
-    model.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    return model.compile()
+    if not (path := inputs.FOLDER / "tokenizer.json").exists():
+        words = Counter(re.findall(r"\w+|[^\w\s]", inputs.documents(16).read_text()))
+        letters = [chr(code) for code in range(33, 127)]
+        pieces = dict.fromkeys(["[UNK]", *letters, *(f"##{x}" for x in letters), *dict(words.most_common(8000))])
+        model = tokenizers.Tokenizer(tokenizers.models.WordPiece({piece: index for index, piece in enumerate(pieces)}))
+        model.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+        model.save(str(path))
+    return tokenizers.Tokenizer.from_file(str(path)).compile()
 
 
 def count_tokens(texts: list[str]) -> list[int]:

@@ -148,7 +148,7 @@ def save_labelled(source: ba.Source[bytes], path: str, **options: object) -> lis
 
 
 def kill_labelling_callers(kills: int, choose: random.Random, folder: Path) -> None:
-    code = "import sys, kill_storm as k; print(k.save_labelled(k.ba.lines(sys.argv[3:]), sys.argv[1], checkpoint=sys.argv[2]))"
+    code = "from kill_storm import *; print(save_labelled(ba.lines(sys.argv[3:]), sys.argv[1], checkpoint=sys.argv[2]))"
     command = [
         sys.executable,
         "-c",
@@ -254,9 +254,7 @@ def main(kills: int, caller_kills: int, seed: int, folder: Path) -> None:
     print(f"kill storm: {kills} kills, seed {seed}; all {finished.total()} scans gave the serial answer")
     kill_labelling_callers(caller_kills // 4, choose, folder)
     jobs = kill_callers(caller_kills - caller_kills // 4, choose, folder, lines)
-    print(
-        f"kill storm: {caller_kills} kills of the caller; all {jobs} jobs, and those that label, saved the serial answer"
-    )
+    print(f"kill storm: {caller_kills} kills of the caller; all {jobs} jobs and the labelling saved the serial answer")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,8 @@ cdef extern from *:
 
 
 cdef enum:
-    MOST_BYTES = 4 << 20  # of expansions: the loop then ends, and in the middle of a record that alone gave as much
+    SLICE_BYTES = 16 << 20  # that expansions give, after which the loop ends
+    MOST_BYTES = 4 << 20    # that one record gives, after which it ends in the middle of that
     SAMPLE_BYTES = 64 << 10  # about this much passes between two items that are weighed
     MOST_UNWEIGHED = 64
 
@@ -163,7 +164,10 @@ cdef class RecordLoop:
                 self.reject(error)
                 continue
             if record is not ended:
-                self.account.end(self.offset, self.account.steps, 1)
+                if self.account.given:
+                    self.account.given += 1
+                else:
+                    self.account.end(self.offset, self.account.steps, 1)
                 if self.scale is not None and self.left_out is None:
                     self.weigh(record)
                 if self.account.given == self.most:
@@ -201,7 +205,7 @@ cdef class RecordLoop:
     cdef inline object read(self):
         cdef PyObject *found
         if self.following > self.start or self.account.given:
-            if self.weight > MOST_BYTES or (self.deadline and nanoseconds() > self.deadline):
+            if self.weight > SLICE_BYTES or (self.deadline and nanoseconds() > self.deadline):
                 self.stop = self.following
                 return ended
         self.in_hand, self.step = True, -1

@@ -273,7 +273,7 @@ def test_a_types_methods_are_compared_and_its_records_stored(make, tmp_path):
                 self.scale = {}
         count = lambda batch: collections.Counter(event.level for event in batch)
         try:
-            source = ba.jsonl("input", type=Event)
+            source = ba.jsonl("input", type=Event).filter(bool)
             print(source.reduce(count, ba.merge, checkpoint="job", on_error=sys.argv[1], workers=0))
         except ValueError as error:
             print(type(error).__name__)

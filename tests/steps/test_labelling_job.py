@@ -43,9 +43,10 @@ FUNCTIONS = """
             return chunk | {"label": int(await response.text())}
 """
 JOB = """
+    stats = ba.ScanStats()
     chunks = ba.jsonl("in").filter(is_prose).flat_map(split).each_batch(tokenize, 32).each(label, concurrency=20)
-    chunks.save("out/{shard:03}.jsonl.zst", shard_bytes=30_000, checkpoint="job", workers=2, stats=(s := ba.ScanStats()))
-    print(json.dumps([step[:4] for step in s.steps]))
+    chunks.save("out/{shard:03}.jsonl.zst", shard_bytes=30_000, checkpoint="job", workers=2, stats=stats)
+    print(json.dumps([step[:4] for step in stats.steps]))
 """
 SERIAL = """
     docs = filter(is_prose, map(json.loads, open("all")))
