@@ -21,6 +21,7 @@ nav:
   - Topics:
       - scanning.md
       - records.md
+      - steps.md
       - formats.md
       - streams.md
       - saving.md
