@@ -9,6 +9,10 @@ _MAX_RUN_BYTES = 1 << 30  # memory is set aside for a run before its length is k
 _AHEAD_SLACK = 4096  # for the end of the last record
 
 
+def buffer_length(batch: Any) -> int:
+    return len(batch.buffer)
+
+
 class Cursor:
     """Finds the records of the source that `buffer` is attached to. Each format has its own."""
 

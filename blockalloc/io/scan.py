@@ -8,7 +8,7 @@ from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Gap, Location, Span
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import Part
-from blockalloc.io.readers import Reader
+from blockalloc.io.readers import Reader, buffer_length
 
 BLOCK_BYTES = 8192
 AUTOMATIC_BYTES = 1 << 20  # of a batch: it stays in the CPU cache between the read and the function
@@ -107,9 +107,7 @@ class Scan:
     def cancel(self) -> None:
         """From another thread: end any read that is waiting for input, by an exception."""
 
-    def size_of(self, batch: Any) -> int:
-        """About how many bytes of input a batch stands for."""
-        return len(batch.buffer)
+    size_of = staticmethod(buffer_length)  # about how many bytes of input a batch stands for
 
     # For a scan that `queues_batches`, or has steps.
 

@@ -1,12 +1,12 @@
 """The records that are in a Window, in input order, and the batches that are made of those that are finished."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from blockalloc.formats.batch import Batch, layout_of
 from blockalloc.steps.base import Path
 from blockalloc.steps.chain import Chain, outcome_of
-from blockalloc.steps.chainbatch import ChainLayout
+from blockalloc.steps.chainbatch import ChainBatch, ChainLayout
 from blockalloc.steps.tally import Outcome, Poison, Rejected
 
 RUN_BYTES = 2 << 20  # of output, about, for one call of the sink's function
@@ -126,6 +126,9 @@ class Finished(ChainLayout):
         progress = () if cell.is_finished else cell.progress
         self.outcome: Outcome = outcome_of(account, stop, progress, seconds, explained, None)
 
+    def batch(self) -> ChainBatch:
+        return ChainBatch(self)
+
     def settle(self) -> int:
         return self.outcome.stop
 
@@ -147,53 +150,3 @@ class Finished(ChainLayout):
         for cell, record in zip(self._origins, self.outputs, strict=True):
             self.offset, self.following = self.following, self.following + len(cell.data or b"")
             yield record
-
-
-class Cells:
-    """A window's cells, in the order in which they came."""
-
-    def __init__(self) -> None:
-        self.all: list[Cell] = []
-
-    def holds(self, position: tuple[int, int]) -> bool:
-        return any(cell.part == position[0] and cell.start <= position[1] < cell.stop for cell in self.all)
-
-    def take_runs(self, everything: bool, aged: bool, takes_front: Callable[[Cell], bool]) -> list[list[Cell]]:
-        """Remove the runs of finished cells that nothing unfinished precedes; `everything` takes all the others too.
-
-        `aged` takes those that were finished when it was last asked. A run may end with an unfinished cell, if
-        `takes_front(cell)`.
-        """
-        runs: list[list[Cell]] = []
-        kept: list[Cell] = []
-        run: list[Cell] = []
-        weight = 0
-
-        def end_run() -> None:
-            if run and (everything or not kept or any(cell.seen for cell in run)):
-                runs.append(run)
-            elif run:
-                kept.extend(run)
-                for cell in run:
-                    cell.seen = aged
-
-        for index, cell in enumerate(self.all):
-            if run and (run[-1].stop != cell.start or run[-1].part != cell.part or weight > RUN_BYTES):
-                end_run()
-                run, weight = [], 0
-            if cell.is_finished:
-                run.append(cell)
-                weight += cell.weight
-                continue
-            end_run()
-            run, weight = [], 0
-            if cell.has_finished_front and takes_front(cell):
-                runs.append([cell])
-            cell.seen = cell.seen or (aged and cell.has_finished_front)
-            kept.append(cell)
-            if not (everything or aged):
-                kept += self.all[index + 1 :]
-                break
-        end_run()
-        self.all = kept
-        return runs

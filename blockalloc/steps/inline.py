@@ -43,16 +43,19 @@ def _through_window(
     unread, history, rest = iter(batches), History({}, {}, {}), None
     with contextlib.closing(Window(chain, scan.unit)) as window:
         while True:
-            most = wanted() - len(window.positions()) if wanted else 1 << 62
+            most = wanted() - len(window.contents.positions()) if wanted else 1 << 62
             if most > 0 or not window.is_working:
                 rest = rest or next(unread, None)
-            if fed := bool(rest and (most > 0 or not window.is_working) and window.wants((rest[0], rest[1].start))):
+            if fed := bool(
+                rest and (most > 0 or not window.is_working) and window.intake.wants((rest[0], rest[1].start))
+            ):
                 part, batch = rest  # type: ignore[misc]
-                window.feed(slice := Slice(chain, part, batch, history), batch.start, None, max(1, most))
-                window.end_span(part, batch.start, stop := slice.loop.stop, None)
+                window.intake.feed(slice := Slice(chain, part, batch, history), batch.start, None, max(1, most))
+                window.intake.end_span(part, batch.start, stop := slice.loop.stop, None)
                 rest = (part, narrow_batch(batch, stop, batch.stop)) if stop < batch.stop else None
             moved = window.advance(flush=not fed)
-            is_over = not (fed or moved or window.is_working or window.is_gated) and (window.has_failed or not rest)
+            is_idle = not (fed or moved or window.is_working or window.is_gated)
+            is_over = is_idle and bool(window.contents.fatal or not rest)
             while finished := window.take_finished(lambda cell: True, is_over, in_order=True):
                 yield (
                     finished.part,
@@ -62,6 +65,6 @@ def _through_window(
                 )
                 moved = True
             if is_over and not moved:
-                return raise_if_fatal(scan, window.failure()[0] if window.has_failed else None)
+                return raise_if_fatal(scan, window.contents.failure()[0] if window.contents.fatal else None)
             if not (fed or moved):
-                window.wait(0.02)
+                window.dispatcher.collect(0.02)

@@ -63,7 +63,6 @@ cdef class RecordLoop:
     cdef readonly long long record_stop
     cdef readonly long long following
     cdef readonly bint in_hand       # the latest record is in a step, or is the one that was handed out last
-    cdef readonly Py_ssize_t step    # at which the latest item failed; -1 if it did not parse
     cdef readonly tuple progress
     cdef readonly list skipped       # the start and stop of each bad record
     cdef readonly object error       # of the record at `stop`
@@ -83,6 +82,11 @@ cdef class RecordLoop:
         self.start, self.following, self.stop, self.record_bytes = start, start, stop, record_bytes
         self.runner, self.account = runner, account
         self.peeked, self.skipped, self.progress = ended, [], ()
+
+    @property
+    def step(self):
+        """At which the latest item failed; -1 if it did not parse."""
+        return self.runner.step
 
     def skip_bad(self):
         self.skips = True
@@ -188,15 +192,7 @@ cdef class RecordLoop:
             elif self.left_out is not None and self.scale is None and self.offset in self.left_out:
                 continue
             self.in_hand = True
-            runner.watch.enter(self.offset)
-            try:
-                record = runner.run(record)
-            except BaseException:
-                self.step = runner.step
-                raise
-            finally:
-                runner.watch.leave()
-            if record is not ended:
+            if (record := runner.run(record, self.offset)) is not ended:
                 return record
             self.account.end(self.offset, runner.step, 1)
         self.in_hand = False
@@ -208,7 +204,7 @@ cdef class RecordLoop:
             if self.weight > SLICE_BYTES or (self.deadline and nanoseconds() > self.deadline):
                 self.stop = self.following
                 return ended
-        self.in_hand, self.step = True, -1
+        self.in_hand, self.runner.step = True, -1
         found = PyIter_Next(self.records)
         if self.text is None:
             self.offset, self.following = self.following, min(self.following + self.record_bytes, self.stop)

@@ -33,7 +33,8 @@ cdef class Runner:
     cdef readonly bint met_poison
 
     cpdef begin(self, tuple base, tuple progress, list poison)
-    cpdef object run(self, record)
+    cpdef object run(self, record, long long offset)
+    cdef inline object through_steps(self, record)
     cdef object next_item(self)
     cdef expand(self, records)
     cdef int check_poison(self) except -1

@@ -138,43 +138,54 @@ cdef class Runner:
         """The next item has the path `base`. All before `progress` in its record is done, and is passed over."""
         self.base, self.progress, self.poison = base, progress, poison
 
-    cpdef object run(self, record):
-        """What comes out for an item, or for MORE while there is a `stack`; or ENDED. It raises for a bad one."""
+    cpdef object run(self, record, long long offset):
+        """What comes out for an item of the record at `offset`, or for MORE while there is a `stack`; or ENDED.
+
+        It raises for a bad one.
+        """
+        cdef bint failed = True
+        self.watch.enter(offset)
+        try:  # `finally` costs a good item nothing, unlike `except`
+            record = self.through_steps(record)
+            failed = False
+        finally:
+            self.watch.leave()
+            if failed:
+                self.failed_path = self.path()
+                if self.stack and (<Expansion>self.stack[len(self.stack) - 1]).step == self.step:
+                    self.stack.pop()  # the expansion itself raised
+        return record
+
+    cdef inline object through_steps(self, record):
         cdef char *kinds = PyBytes_AS_STRING(self.kinds)
         cdef Py_ssize_t step = self.first
         cdef double began = 0
-        try:
-            if record is more:
+        if record is more:
+            if (record := self.next_item()) is ended:
+                return record
+            step = self.step + 1
+        while step < self.last:
+            self.step = step
+            self.watch.name_step(step, self.depths[step], False)
+            if self.poison is not None:
+                self.check_poison()
+            if self.seconds != NULL:
+                began = now()
+            try:
+                result = PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record)
+            finally:
+                if self.seconds != NULL:
+                    self.seconds[step] += now() - began
+            if kinds[step] == EACH:
+                if type(record := result) is COROUTINE:
+                    base.refuse_unawaited(result)
+            elif kinds[step] == OTHER:
+                self.expand(result)
                 if (record := self.next_item()) is ended:
                     return record
-                step = self.step + 1
-            while step < self.last:
-                self.step = step
-                self.watch.name_step(step, self.depths[step], False)
-                if self.poison is not None:
-                    self.check_poison()
-                if self.seconds != NULL:
-                    began = now()
-                try:
-                    result = PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record)
-                finally:
-                    if self.seconds != NULL:
-                        self.seconds[step] += now() - began
-                if kinds[step] == EACH:
-                    if type(record := result) is COROUTINE:
-                        base.refuse_unawaited(result)
-                elif kinds[step] == OTHER:
-                    self.expand(result)
-                    if (record := self.next_item()) is ended:
-                        return record
-                elif not (result is True or (type(result) is not bool and is_kept(result))):
-                    return ended
-                step += 1
-        except BaseException:
-            self.failed_path = self.path()
-            if self.stack and (<Expansion>self.stack[len(self.stack) - 1]).step == self.step:
-                self.stack.pop()  # the expansion itself raised
-            raise
+            elif not (result is True or (type(result) is not bool and is_kept(result))):
+                return ended
+            step += 1
         self.step = step
         return record
 

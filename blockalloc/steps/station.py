@@ -13,9 +13,10 @@ Permit = Callable[[int, int, int], int]  # of a step, its calls that run and tho
 
 
 class Station:
-    def __init__(self, index: int, step: Step, depth: int, runner: Runner) -> None:
+    def __init__(self, steps: tuple[Step, ...], index: int, runner: Runner) -> None:
         """`runner` has the steps between this one and the next station."""
-        self.index, self.step, self.depth, self.runner = index, step, depth, runner
+        self.index, self.step, self.runner = index, (step := steps[index]), runner
+        self.depth = sum(earlier.drops for earlier in steps[:index])
         self.size, self.limit = step.size or 1, step.concurrency or 1
         self.backlog = self.size * (1 + self.limit // 8)
         self.waiting: deque[Item] = deque()
@@ -23,7 +24,6 @@ class Station:
         self.running: dict[Call, list[Item]] = {}
         self.abandoned: set[Call] = set()  # still running, although nobody waits for them
         self.results: deque[Item] = deque()
-        self.seconds = 0.0
 
     @property
     def has_room(self) -> bool:

@@ -24,9 +24,7 @@ if TYPE_CHECKING:
 
 _LONGEST_PAUSE_SECONDS = 0.02
 _SLICE_SECONDS = 0.05  # after this a chain's batch ends, and the rest of it can go to other workers
-_FLUSH_SECONDS = 0.25  # without input, after which a list that is short is called all the same
 _WINDOW_BYTES = 32 << 10  # what a full window counts as, so that a worker may be 64 of them ahead, and later 400
-_POLL_SECONDS = 0.002  # for permits and for input, while calls are running
 
 
 class Scanner:
@@ -104,7 +102,7 @@ class Scanner:
         if self._steps is not None:
             self._steps.begin(round.poison, round.begun, self._control.watches())
         if self._window is not None:
-            self._window.is_replaceable = self._pickles
+            self._window.dispatcher.is_replaceable = self._pickles
         self._credit = Credit(round.backpressure, self._worker) if round.backpressure else None
         if round.queue:
             credit = self._credit if flow.ordered else None
@@ -140,7 +138,7 @@ class Scanner:
                 yield report
                 if report.spans:
                     if self._control is not None:
-                        self._control.reported([] if self._window is None else self._window.positions())
+                        self._control.reported([] if self._window is None else self._window.contents.positions())
                     reporter.postpone(perf_counter() - began)
                 del report
         except GeneratorExit:
@@ -228,44 +226,24 @@ class Scanner:
 
     def _tend_window_until_report(self) -> Any:
         """The same, for a chain that reads ahead. What is in its window is finished even once the round has ended."""
-        window, idle = self._window, 0.0
+        steps = self._steps
         while True:
-            began, control, credit = perf_counter(), self._control, self._credit
-            self._stuck = self._steps.is_stuck() or self._stuck
+            began = perf_counter()
+            self._stuck = steps.is_stuck() or self._stuck
             if stopped := self._stuck or self._interruption is not None or self._is_stopped():
                 self._put_back()
                 self._holding = self._claiming = False
                 self._held.clear()
             fed = not stopped and self._feed_window(began)
-            has_input = self._holding or len(self._held) > 0 or self._claiming
-            has_input = has_input or (self._helper is not None and not self._helper.slots.is_over())
-            over = stopped or (not fed and (not has_input or self._has_failed_for_good()))
-            is_held_back = credit is not None and not credit.has_room() and not window.holds(credit.due())
-            flush = over or (idle > _FLUSH_SECONDS and not is_held_back) or (control is not None and control.full)
-
-            aborted = control is not None and control.aborted()
-            if control is not None:
-                control.announce(0, 0, 1, True)  # each turn is a sign of life
-            moved = not aborted and window.advance(flush)
-            if control is not None:
-                control.announce(0, 0, 0, False)
-            last = aborted or (over and not (moved or window.is_working or (window.is_gated and not stopped)))
-            may_send = (lambda cell: False) if stopped else functools.partial(self._steps.has_credit, credit)
-            if (finished := window.take_finished(may_send, last)) is not None:
-                self._turn = finished.part, finished.start
-                self._scan_finished(finished, began)
-            elif last:
+            turn = steps.turn(self._control, self._credit, fed, stopped, fed or (not stopped and self._has_input()))
+            if turn.finished is not None:
+                self._scan_finished(turn.finished, began)
+            elif turn.is_last:
                 return self._leave_window()
-            elif fed or moved:
+            elif turn.has_worked:
                 self._reporter.meter.count_time(perf_counter() - began)
-            else:
-                hopes = window.wants_permits or (has_input and not over and window.wants())
-                self._wait_for_calls(
-                    min(_POLL_SECONDS + idle / 8, _LONGEST_PAUSE_SECONDS) if hopes else _LONGEST_PAUSE_SECONDS
-                )
-                idle += perf_counter() - began
-            idle, self._turn = idle * (not fed), None
-            if (report := self._reporter.report_if_due(perf_counter(), self._batches, credit)) is not None:
+            self._turn = None
+            if (report := self._reporter.report_if_due(perf_counter(), self._batches, self._credit)) is not None:
                 return report
 
     def _feed_window(self, began: float) -> bool:
@@ -275,14 +253,23 @@ class Scanner:
             return False
         try:
             busy = self._holding or len(self._held) > 0
-            if self._claiming and not self._holding and not (busy and self._has_own_remainder()) and window.wants():
+            if (
+                self._claiming
+                and not self._holding
+                and not (busy and self._has_own_remainder())
+                and window.intake.wants()
+            ):
                 self._read()
             return (
-                (len(self._held) > 0 and window.wants(self._held[0][0][:2]) and self._carry_on(began))
-                or (self._holding and window.wants((batches.index, batches.start)) and self._deal_with_batch(began))
+                (len(self._held) > 0 and window.intake.wants(self._held[0][0][:2]) and self._carry_on(began))
+                or (
+                    self._holding
+                    and window.intake.wants((batches.index, batches.start))
+                    and self._deal_with_batch(began)
+                )
                 or (
                     self._helper is not None
-                    and window.wants()
+                    and window.intake.wants()
                     and self._help(self._helper, busy or self._holding, began)
                 )
             )
@@ -291,37 +278,33 @@ class Scanner:
             self._interruption = Failure(error, self._location or Location(Span(*turn, batches.span_stop)), turn)
             return True
 
-    def _has_failed_for_good(self) -> bool:
-        """Whether the window has met a fatal record, and this worker holds nothing that comes before it."""
-        window, batches = self._window, self._batches
-        if not window.has_failed or (len(self._held) > 0 and window.precedes_failure(self._held[0][0][:2])):
-            return False
-        return not (self._holding and window.precedes_failure((batches.index, batches.start)))
-
-    def _wait_for_calls(self, seconds: float) -> None:
-        if self._control is not None and self._window.is_calling:
-            self._control.announce(0, 0, 1, True)  # a call that holds the GIL stops these from coming
-        self._window.wait(seconds)
-        if self._control is not None:
-            self._control.announce(0, 0, 0, False)
+    def _has_input(self) -> bool:
+        """Whether more may come for the window. After a fatal record, only what is held from before it counts."""
+        intake, batches = self._window.intake, self._batches
+        if self._window.contents.fatal:
+            has_earlier = len(self._held) > 0 and intake.precedes_failure(self._held[0][0][:2])
+            return has_earlier or (self._holding and intake.precedes_failure((batches.index, batches.start)))
+        may_be_handed = self._helper is not None and not self._helper.slots.is_over()
+        return self._holding or len(self._held) > 0 or self._claiming or may_be_handed
 
     def _scan_finished(self, finished: Any, began: float) -> None:
+        self._turn = finished.part, finished.start
         if finished.outputs:
             stop = max(finished.outcome.stop, finished.start + 1)
             if self._control is not None:
                 self._control.announce(finished.part, finished.start, stop, True)
             self._location = Location(Span(finished.part, finished.start, stop))
-            self._collect(self._steps.batch_of(finished))
+            self._collect(finished.batch())
             self._location = None
             self._observe(0, began, False)
-        self._reporter.add_finished(finished, _WINDOW_BYTES // self._window.appetite, began, perf_counter())
+        self._reporter.add_finished(finished, _WINDOW_BYTES // self._window.intake.appetite, began, perf_counter())
 
     def _leave_window(self) -> None:
         """Raise the earliest error that has waited for the window to empty, if any has."""
         failure, self._interruption = self._interruption, None
         self._stuck = self._steps.is_stuck() or self._stuck
-        if self._window.has_failed:
-            fatal, turn = self._window.failure()
+        if self._window.contents.fatal:
+            fatal, turn = self._window.contents.failure()
             failure = (
                 failure
                 if failure and failure.turn and failure.turn < turn
@@ -489,12 +472,12 @@ class Scanner:
         nbytes = 0
         if batch is not None:
             called, slice = perf_counter(), self._begin_slice(batch, queued.part)
-            count = self._window.feed(slice, queued.start, self._slice_seconds)
+            count = self._window.intake.feed(slice, queued.start, self._slice_seconds)
             if slice.loop.stop < batch.stop:
                 (queued, batch), rest = split(queued, batch, slice.loop.stop)
-                self._remainders.keep(*rest, (batch.stop - batch.start) * self._window.appetite // max(1, count))
+                self._remainders.keep(*rest, (batch.stop - batch.start) * self._window.intake.appetite // max(1, count))
             self._observe(nbytes := self._size_of(batch), called, shared)
-        self._window.end_span(queued.part, queued.start, queued.stop, (queued, nbytes))
+        self._window.intake.end_span(queued.part, queued.start, queued.stop, (queued, nbytes))
 
     def _begin_slice(self, batch: Any, index: int) -> Any:
         if self._control is not None:

@@ -1,0 +1,140 @@
+"""What a window holds: its cells, which of them are finished, and when those leave."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from blockalloc.core.spans import Position
+from blockalloc.core.weights import Scale
+from blockalloc.steps.cells import (
+    BAD,
+    FATAL,
+    OUTPUT,
+    RUN_BYTES,
+    Cell,
+    Finished,
+    Item,
+)
+from blockalloc.steps.chain import Chain, with_excerpt
+from blockalloc.steps.loop import unlike_an_end
+from blockalloc.steps.runner import judge
+from blockalloc.steps.tally import Rejected
+
+_FRONT_SECONDS = 0.05  # how often the oldest finished records leave
+_AGE_SECONDS = 0.5  # and the others, which are kept that long in the hope of longer runs
+CELL_BYTES = 2 * RUN_BYTES  # a record's expansions wait once this much of its output is held
+
+
+class Contents:
+    def __init__(self, chain: Chain) -> None:
+        self.cells: list[Cell] = []  # in the order in which they came
+        self.fatal: Item | None = None  # the earliest bad item that is not to be skipped
+        self.seconds = [0.0] * len(chain.steps)
+        self.fresh_bytes = 0  # of output, since all the cells were last gone through
+        self.has_news = False
+        self._chain, self._scale = chain, Scale()
+        self._runs: deque[list[Cell]] = deque()
+        self._next_front = self._next_aging = 0.0
+
+    def output(self, item: Item) -> None:
+        """Finish an item that has come out of the last step."""
+        item.weight = self._scale.weigh(item.value, CELL_BYTES) + 200  # with what is kept for it here
+        item.cell.weight += item.weight
+        self.fresh_bytes += item.weight
+        self.finish(item, OUTPUT, 0, item.value)
+
+    def finish(self, item: Item, kind: int, step: int, value: Any) -> None:
+        item.kind, item.step, item.value, self.has_news = kind, step, value, True
+        item.cell.unfinished -= 1
+
+    def fail(self, item: Item, step: int, raised: BaseException, urgent: bool) -> None:
+        error, skippable = judge(raised)
+        if self._chain.skips and skippable:
+            self.finish(item, BAD, step, (error, urgent))
+            return
+        item.kind, item.step, item.value = FATAL, step, unlike_an_end(error)
+        if self.fatal is None or item.position() < self.fatal.position():
+            self.fatal = item
+
+    def add_seconds(self, seconds: list[float] | None) -> None:
+        for step, spent in enumerate(seconds or ()):
+            self.seconds[step] += spent
+
+    def failure(self) -> tuple[Rejected, Position]:
+        """The bad record that is not to be skipped, and where the span begins that holds it and has not left."""
+        assert self.fatal
+        cell = self.fatal.cell
+        return with_excerpt(cell.rejected(self.fatal.value, 0, self.fatal.step)), (cell.part, cell.start)
+
+    def positions(self) -> list[Position]:
+        """Where each cell that has not left begins."""
+        return [(cell.part, cell.start) for run in (self.cells, *self._runs) for cell in run]
+
+    def holds(self, position: Position) -> bool:
+        return any(cell.part == position[0] and cell.start <= position[1] < cell.stop for cell in self.cells)
+
+    def take_finished(
+        self, has_credit: Callable[[Cell], bool], last: bool, in_order: bool, is_quiet: bool, is_gated: bool
+    ) -> Finished | None:
+        """A run of finished records, if one should leave now. If this is the `last` chance, each leaves in turn.
+
+        Of a record that is unfinished, the front leaves only if it `has_credit`, and is large or has waited. Nothing is
+        gained by waiting if the window `is_quiet`, with no call running, or `is_gated`.
+        """
+        if not self._runs and self.cells and (self.has_news or last or time.monotonic() > self._next_aging):
+            now = time.monotonic()
+            is_heavy, aged = self.fresh_bytes > RUN_BYTES or is_gated, now > self._next_aging
+            if last or is_quiet or is_heavy or now > self._next_front:
+                self._runs += self._take_runs(
+                    (last or is_quiet or is_heavy) and not in_order,
+                    aged and not in_order,
+                    lambda cell: last or ((cell.weight > RUN_BYTES or (aged and cell.seen)) and has_credit(cell)),
+                )
+                self._next_front, self.has_news = now + _FRONT_SECONDS, is_gated and bool(self._runs)
+                self._next_aging = now + _AGE_SECONDS if aged else self._next_aging
+                self.fresh_bytes *= not (is_quiet or is_heavy or aged)
+        if not self._runs:
+            return None
+        seconds, self.seconds = self.seconds, [0.0] * len(self.seconds)
+        return Finished(self._chain, self._runs.popleft(), seconds)
+
+    def _take_runs(self, everything: bool, aged: bool, takes_front: Callable[[Cell], bool]) -> list[list[Cell]]:
+        """Remove the runs of finished cells that nothing unfinished precedes; `everything` takes all the others too.
+
+        `aged` takes those that were finished when it was last asked. A run may end with an unfinished cell, if
+        `takes_front(cell)`.
+        """
+        runs: list[list[Cell]] = []
+        kept: list[Cell] = []
+        run: list[Cell] = []
+        weight = 0
+
+        def end_run() -> None:
+            if run and (everything or not kept or any(cell.seen for cell in run)):
+                runs.append(run)
+            elif run:
+                kept.extend(run)
+                for cell in run:
+                    cell.seen = aged
+
+        for index, cell in enumerate(self.cells):
+            if run and (run[-1].stop != cell.start or run[-1].part != cell.part or weight > RUN_BYTES):
+                end_run()
+                run, weight = [], 0
+            if cell.is_finished:
+                run.append(cell)
+                weight += cell.weight
+                continue
+            end_run()
+            run, weight = [], 0
+            if cell.has_finished_front and takes_front(cell):
+                runs.append([cell])
+            cell.seen = cell.seen or (aged and cell.has_finished_front)
+            kept.append(cell)
+            if not (everything or aged):
+                kept += self.cells[index + 1 :]
+                break
+        end_run()
+        self.cells = kept
+        return runs
