@@ -1,4 +1,4 @@
-"""The records that are in a Window, in input order, and the batches that are made of those that are finished."""
+"""Compiled: the records that are in a Window, in input order, and the batches that are made of those that are finished."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,8 +17,6 @@ RECORD, STACK, GENERATOR, FATAL, OUTPUT, ENDED, BAD, DROPS = range(8)
 
 class Item:
     """One link of a cell's chain. When an item expands, what comes of it is put in just before it."""
-
-    __slots__ = ("base", "cell", "kind", "next", "path", "step", "value", "weight")
 
     def __init__(self, cell: "Cell", kind: int, step: int, path: Path, value: Any) -> None:
         self.cell, self.kind, self.step, self.path, self.value = cell, kind, step, path, value
@@ -41,11 +39,6 @@ class Item:
 
 class Cell:
     """One input record that has reached a window, and a span that also holds those that were dropped before it."""
-
-    __slots__ = (
-        *("data", "first", "last", "line", "offset", "open_at", "part", "poison", "progress", "receipts"),
-        *("record_stop", "seen", "source", "start", "stop", "unfinished", "weight"),
-    )
 
     def __init__(self, part: int, source: Batch[Any], start: int, offset: int, record_stop: int, stop: int) -> None:
         self.part, self.source = part, source
@@ -71,11 +64,9 @@ class Cell:
         self.unfinished += kind < OUTPUT
         return item
 
-    @property
     def is_finished(self) -> bool:
         return not self.unfinished and self.open_at is None
 
-    @property
     def has_finished_front(self) -> bool:
         return self.first is not None and self.first.kind >= OUTPUT
 
@@ -94,7 +85,7 @@ class Finished(ChainLayout):
     def __init__(self, chain: Chain, cells: list[Cell], seconds: list[float]) -> None:
         self.source = next((cell.source for cell in cells if cell.source is not None), cells[0].source)
         self.part, self.start = cells[0].part, cells[0].start
-        self.receipts = [receipt for cell in cells if cell.is_finished for receipt in cell.receipts or ()]
+        self.receipts = [receipt for cell in cells if cell.is_finished() for receipt in cell.receipts or ()]
         self.records_fed = sum(cell.offset < cell.record_stop for cell in cells)
         self.outputs: list[Any] = []
         self._origins: list[Cell] = []
@@ -119,11 +110,11 @@ class Finished(ChainLayout):
                 item = item.next
             cell.first, cell.last, cell.seen = item, item and cell.last, False
         stop = cell.stop
-        if not cell.is_finished:
+        if not cell.is_finished():
             stop = cell.start = cell.offset
             cell.progress = max(cell.progress, item.path if item else cell.open_at or ())
         explained = [cell.rejected(error, depth, step) for cell, depth, step, error in account.explained]
-        progress = () if cell.is_finished else cell.progress
+        progress = () if cell.is_finished() else cell.progress
         self.outcome: Outcome = outcome_of(account, stop, progress, seconds, explained, None)
 
     def batch(self) -> ChainBatch:

@@ -1,4 +1,4 @@
-"""What a window holds: its cells, which of them are finished, and when those leave."""
+"""Compiled: what a window holds: its cells, which of them are finished, and when those leave."""
 
 import time
 from collections import deque
@@ -122,15 +122,15 @@ class Contents:
             if run and (run[-1].stop != cell.start or run[-1].part != cell.part or weight > RUN_BYTES):
                 end_run()
                 run, weight = [], 0
-            if cell.is_finished:
+            if cell.is_finished():
                 run.append(cell)
                 weight += cell.weight
                 continue
             end_run()
             run, weight = [], 0
-            if cell.has_finished_front and takes_front(cell):
+            if cell.has_finished_front() and takes_front(cell):
                 runs.append([cell])
-            cell.seen = cell.seen or (aged and cell.has_finished_front)
+            cell.seen = cell.seen or (aged and cell.has_finished_front())
             kept.append(cell)
             if not (everything or aged):
                 kept += self.cells[index + 1 :]

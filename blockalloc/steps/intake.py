@@ -1,5 +1,6 @@
-"""From a slice's records to a window's cells."""
+"""Compiled: from a slice's records to a window's cells."""
 
+import sys
 from typing import Any
 
 from blockalloc.core.spans import Position
@@ -13,6 +14,7 @@ from blockalloc.steps.cells import (
 from blockalloc.steps.chain import Slice
 from blockalloc.steps.contents import CELL_BYTES, Contents
 from blockalloc.steps.dispatch import Dispatcher
+from blockalloc.steps.tally import Poison
 
 _OVERSHOOT = 256  # items beyond a full station, rather than a pause in the middle of a record
 _NO_BATCH: Any = None
@@ -43,7 +45,7 @@ class Intake:
     def precedes_failure(self, position: Position | None) -> bool:
         return bool(self._contents.fatal and position and position < self._contents.fatal.position()[:2])
 
-    def feed(self, slice: Slice, start: int, seconds: float | None, most: int = 1 << 62) -> int:
+    def feed(self, slice: Slice, start: int, seconds: float | None, most: int = sys.maxsize) -> int:
         """Take records from the slice while there is room, and return how many. Its span begins at `start`."""
         loop, source, station, history = slice.loop, slice.source, self._station, slice.history
         new: list[Cell] = []
@@ -65,7 +67,7 @@ class Intake:
                     break
                 new.append(cell := Cell(slice.part, source, start, loop.offset, loop.record_stop, loop.following))
                 cell.progress, cell.poison = history.begun.get(loop.offset, ()), history.poison.get(loop.offset)
-                if cell.poison and any(entry.error is None for entry in cell.poison):
+                if cell.poison and _has_suspect(cell.poison):
                     self._dispatcher.be_careful()
             if has_prefix and any(drops := loop.account.take_ended()):
                 cell.append(DROPS, 0, (), drops)
@@ -111,3 +113,7 @@ class Intake:
             empty: Batch[Any] = Batch(layout, memoryview(b""), source.path, source.start, notices_of(source))
             for cell, line in zip(new, lines, strict=True):
                 cell.data, cell.line, cell.source = layout.data_of(source, cell.offset, cell.record_stop), line, empty
+
+
+def _has_suspect(poison: list[Poison]) -> bool:
+    return any(entry.error is None for entry in poison)

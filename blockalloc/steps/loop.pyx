@@ -28,6 +28,8 @@ cdef extern from *:
     PyObject *raise_pending "PyErr_Occurred"() except *
 
 
+ctypedef PyObject *(*UncheckedPull)(PyObject *loop) noexcept  # so that a good record does not pay for a `try`
+
 cdef enum:
     SLICE_BYTES = 16 << 20  # that expansions give, after which the loop ends
     MOST_BYTES = 4 << 20    # that one record gives, after which it ends in the middle of that
@@ -161,22 +163,26 @@ cdef class RecordLoop:
         return record
 
     cdef inline object compute(self):
-        while True:
-            try:
-                record = self.pull(False)
-            except (Exception, SystemExit) as error:
-                self.reject(error)
-                continue
-            if record is not ended:
-                if self.account.given:
-                    self.account.given += 1
-                else:
-                    self.account.end(self.offset, self.account.steps, 1)
-                if self.scale is not None and self.left_out is None:
-                    self.weigh(record)
-                if self.account.given == self.most:
-                    self.pause()
-            return record
+        cdef PyObject *found
+        while (found := (<UncheckedPull>pull_next)(<PyObject *>self)) == NULL:
+            self.reject_pending()
+        record = take_reference(found)
+        if record is not ended:
+            if self.account.given:
+                self.account.given += 1
+            else:
+                self.account.end(self.offset, self.account.steps, 1)
+            if self.scale is not None and self.left_out is None:
+                self.weigh(record)
+            if self.account.given == self.most:
+                self.pause()
+        return record
+
+    cdef reject_pending(self):
+        try:
+            raise_pending()
+        except (Exception, SystemExit) as error:
+            self.reject(error)
 
     cpdef object pull(self, bint same_record):
         """The next item to come out of the runner, or ENDED. It raises for a bad one, and can then be called again."""
@@ -259,6 +265,10 @@ cdef class RecordLoop:
     cdef void spare_explanations(self) noexcept:
         if self.text is not None:
             self.text.terse = len(self.account.explained) >= self.account.to_explain
+
+
+cdef object pull_next(PyObject *loop):
+    return (<RecordLoop>loop).pull(False)
 
 
 def unlike_an_end(error):

@@ -35,6 +35,7 @@ cdef class Runner:
     cpdef begin(self, tuple base, tuple progress, list poison)
     cpdef object run(self, record, long long offset)
     cdef inline object through_steps(self, record)
+    cdef object call_checked(self, record)
     cdef object next_item(self)
     cdef expand(self, records)
     cdef int check_poison(self) except -1

@@ -5,7 +5,6 @@ comes out of the last. Only those ends are counted. Each happens once, however o
 """
 
 cimport cython
-from cpython.bool cimport bool
 from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
@@ -25,10 +24,18 @@ from blockalloc.steps import base
 cdef extern from *:
     """
     #define BA_SAME(reference) (reference)
+    static inline PyObject *ba_call(PyObject *function, PyObject *argument) {
+        PyObject *arguments[2] = {NULL, argument};  /* with room for a bound method's self */
+        size_t count = 1 | PY_VECTORCALL_ARGUMENTS_OFFSET;
+        if (PyCFunction_CheckExact(function) && PyCFunction_GET_FLAGS(function) == METH_O)
+            return PyCFunction_GET_FUNCTION(function)(PyCFunction_GET_SELF(function), argument);
+        return PyObject_Vectorcall(function, arguments + 1, count, NULL);
+    }
     """
     object take_reference "BA_SAME"(PyObject *reference)
     PyObject *PyIter_Next(object iterator) except? NULL
-    object PyObject_CallOneArg(PyObject *function, object argument)
+    object call "ba_call"(PyObject *function, object argument)
+    bint PyCoro_CheckExact(object value)
 
 
 cdef enum:
@@ -159,7 +166,7 @@ cdef class Runner:
     cdef inline object through_steps(self, record):
         cdef char *kinds = PyBytes_AS_STRING(self.kinds)
         cdef Py_ssize_t step = self.first
-        cdef double began = 0
+        cdef bint is_plain = self.poison is None and self.seconds == NULL
         if record is more:
             if (record := self.next_item()) is ended:
                 return record
@@ -167,27 +174,30 @@ cdef class Runner:
         while step < self.last:
             self.step = step
             self.watch.name_step(step, self.depths[step], False)
-            if self.poison is not None:
-                self.check_poison()
-            if self.seconds != NULL:
-                began = now()
-            try:
-                result = PyObject_CallOneArg(PyTuple_GET_ITEM(self.functions, step), record)
-            finally:
-                if self.seconds != NULL:
-                    self.seconds[step] += now() - began
+            result = call(PyTuple_GET_ITEM(self.functions, step), record) if is_plain else self.call_checked(record)
             if kinds[step] == EACH:
-                if type(record := result) is COROUTINE:
+                record = result
+                if PyCoro_CheckExact(result):
                     base.refuse_unawaited(result)
             elif kinds[step] == OTHER:
                 self.expand(result)
                 if (record := self.next_item()) is ended:
                     return record
-            elif not (result is True or (type(result) is not bool and is_kept(result))):
+            elif not (result is True or (result is not False and is_kept(result))):
                 return ended
             step += 1
         self.step = step
         return record
+
+    cdef object call_checked(self, record):
+        cdef double began = now()
+        if self.poison is not None:
+            self.check_poison()
+        try:
+            return self.functions[self.step](record)
+        finally:
+            if self.seconds != NULL:
+                self.seconds[self.step] += now() - began
 
     cdef expand(self, records):
         cdef Expansion expansion = Expansion.__new__(Expansion)

@@ -1,0 +1,18 @@
+cimport cython
+
+from blockalloc.steps.cells cimport Cell
+from blockalloc.steps.contents cimport Contents
+
+
+@cython.final
+cdef class Intake:
+    cdef Contents _contents
+    cdef Cell _latest
+    cdef object _dispatcher, _station
+    cdef dict _open
+
+    @cython.locals(cell=Cell, count="long long", excess="long long")
+    cpdef feed(self, object slice, start, seconds, long long most=*)
+
+    @cython.locals(cell=Cell)
+    cdef _detach(self, list new, source)
