@@ -51,11 +51,15 @@ class LocalOptions(ShareOptions, total=False):
     """Bytes. A worker that outgrows this is replaced between batches."""
     max_bad: int | None
     """The scan raises once more than this many records have been set aside."""
+    spill: str | os.PathLike[str] | None
+    """A folder for the runs of `sort` and its kin. By default that of the checkpoint, or else the temporary one."""
     stats: ScanStats | None
     """A ScanStats for the scan to fill."""
 
 
 class MapOptions(LocalOptions, total=False):
+    memory: int | None
+    """Bytes for `sort` and its kin, in all workers together. By default, a quarter of what is available."""
     client: Any
     """A dask.distributed Client, whose cluster runs the scan."""
 
@@ -125,7 +129,7 @@ def _check_value(name: str, value: Any) -> Any:
     match name:
         case "workers" | "retries" | "max_bad":
             return check_int(name, value, 0)
-        case "batch_bytes" | "worker_memory":
+        case "batch_bytes" | "worker_memory" | "memory":
             return check_int(name, value, 1)
         case "timeout":
             require(isinstance(value, numbers.Real) and not isinstance(value, bool), "a number of seconds")
@@ -146,10 +150,10 @@ def _check_value(name: str, value: Any) -> Any:
             require(isinstance(value, bool) or callable(value), "True, False or a function of (done, total)")
         case "schedule":
             check_schedule(value)
-        case "checkpoint":
+        case "checkpoint" | "spill":
             require(isinstance(value, str | bytes | os.PathLike), "a path")
             if is_url(path := output_path(value)):
-                raise ValueError("checkpoint must be a path on a local or mounted disk, not a URL")
+                raise ValueError(f"{name} must be a path on a local or mounted disk, not a URL")
             return os.path.realpath(path)
         case "checkpoint_key":
             require(isinstance(value, str | int | bytes), "a str, int or bytes")

@@ -41,6 +41,7 @@ def save(
     from blockalloc.sinks.files.encode import encode
 
     template, codec = _template_for(path, False, pipeline.inputs, settings), codec_for_name(path)
+    _check_input_field(template, pipeline)
     for name, function in (("fn", fn), ("by", by)):
         if function is not None:
             check_callable(name, function)
@@ -51,7 +52,8 @@ def save(
         raise TypeError(f"excel must be True or False, not {excel!r}")
     suffix = None if path == "-" else os.path.splitext(os.path.splitext(path)[0] if codec else path)[1].lower()
     unchanged = fn is None and not any(step.changes for step in pipeline.steps)
-    writer = writer_for(SaveOptions(suffix, pipeline.format, unchanged, names, excel))
+    rearranged = bool(pipeline.steps) and all(step.ends_stage for step in pipeline.steps)
+    writer = writer_for(SaveOptions(suffix, pipeline.format, unchanged, names, excel, rearranged))
     function = functools.partial(encode, writer, fn, by, KeyNames(), piece_bytes(shard_bytes))
     flow = Flow(ordered, backpressure=True, batch_scale=_KEYED_BATCH_SCALE if by else 1, output_sizes_batches=True)
     by_record = fn is None and pipeline.format.fallible
@@ -59,11 +61,13 @@ def save(
     if path == "-":
         if settings.checkpoint:
             raise ValueError("`checkpoint` cannot be used with standard output, which cannot be rewound; name a file")
-        return pipeline.result(PrintSink(function, flow, writer.header_policy()), settings, by_record)
+        printer = PrintSink(function, flow, writer.header_policy())
+        printer.needs_records = by is not None or not writer.copies
+        return pipeline.result(printer, settings, by_record)
     with open_destination(template, pipeline.inputs, settings.checkpoint, saves=True) as destination:
         sink = FileSink(function, flow, writer.header_policy(), destination, codec.name if codec else None, shard_bytes)
         sink.operation = f"save({str(template)!r}, {shard_bytes=}, header={names}, {excel=}, ordered={bool(ordered)})"
-        sink.functions = {"fn": fn, "by": by}
+        sink.functions, sink.needs_records = {"fn": fn, "by": by}, by is not None or not writer.copies
         return pipeline._replace(inputs=destination.inputs).result(sink, settings, by_record)
 
 
@@ -80,6 +84,7 @@ def write(
     codec = None if compression is None else named_codec(compression).name
     template = _template_for(path, literal, pipeline.inputs, settings)
     shard_bytes = _check_shard_bytes(template, shard_bytes)
+    _check_input_field(template, pipeline)
     if "key" in template.fields:
         raise ValueError("write() has no records to take a {key} from; use save() with `by`")
     if literal and re.search(r"\{shard(:\w*)?\}", path):
@@ -108,6 +113,15 @@ def _template_for(path: str, literal: bool, inputs: Inputs, settings: Settings) 
     own = inputs.storage_options if all(name.startswith(scheme) for name in inputs.remote) else Secret()
     folder = os.path.dirname(settings.checkpoint) if settings.checkpoint else None
     return RemoteTemplate(path, literal, Secret(settings.storage_options or own), folder)
+
+
+def _check_input_field(template: Template, pipeline: Pipeline) -> None:
+    for exchange in pipeline.exchanges() if "input" in template.fields else ():
+        if not exchange.deduplicates:
+            raise ValueError(
+                f"{{input}} cannot be used after {exchange.method}(), which mixes the records of all the files; use "
+                "{shard}, or {key} and `by`"
+            )
 
 
 def _check_shard_bytes(template: Template, shard_bytes: int | None) -> int | None:

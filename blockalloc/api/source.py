@@ -93,6 +93,48 @@ class Source(Generic[Record_co]):
         """
         return self._then(EachBatch(fn, size, name, concurrency))
 
+    def sort(self, key: Callable[[Record_co], Any] | None = None, reverse: bool = False) -> "Source[Record_co]":
+        """A Source of `sorted(records, key=key, reverse=reverse)`, however many there are. It is stable.
+
+        Keys are numbers, str, bytes, dates and times, and tuples or lists of those. As in every exchange, `key` is
+        called once for each record and must not change it, and what does not fit in `memory` goes to `spill`.
+        """
+        from blockalloc.sinks.exchange.operations import Sort
+
+        return self._then(Sort(key, reverse))
+
+    def shuffle(self, seed: int = 0) -> "Source[Record_co]":
+        """A Source of the records in a uniformly random order, which depends only on the seed and the input."""
+        from blockalloc.sinks.exchange.operations import Shuffle
+
+        return self._then(Shuffle(seed))
+
+    def unique(
+        self,
+        key: Callable[[Record_co], Any] | None = None,
+        *,
+        keys: Callable[[Record_co], Iterable[Any] | None] | None = None,
+    ) -> "Source[Record_co]":
+        """A Source of the first record for each key, in input order. By default a record is its own key.
+
+        With `keys`, a record is dropped if any earlier one, kept or not, gave one of the same keys. A key may also be
+        or hold None, dicts and sets.
+        """
+        from blockalloc.sinks.exchange.operations import Unique
+
+        return self._then(Unique(key, keys))
+
+    def group_by(
+        self, key: Callable[[Record_co], Key], sort: Callable[[Record_co], Any] | None = None
+    ) -> "Source[tuple[Key, list[Record_co]]]":
+        """A Source of (key, list of its records), with keys as for `unique`. Each list must fit in a worker's memory.
+
+        The records are in input order, or sorted by the key function `sort`. The groups' order is arbitrary but fixed.
+        """
+        from blockalloc.sinks.exchange.operations import GroupBy
+
+        return self._then(GroupBy(key, sort))
+
     def shard(self, index: int, count: int) -> "Source[Record_co]":
         """One of `count` disjoint stretches of the input, from 0. In order and joined, they are this source's records.
 
@@ -100,6 +142,7 @@ class Source(Generic[Record_co]):
         """
         count = check_int("count", count, 1)
         self._pipeline.refuse_pipes("shard()")
+        self._pipeline.refuse_exchanges("shard()", "save the result and shard that, or shard first to treat each apart")
         inputs = copy.copy(self._pipeline.inputs)
         inputs.shards += ((check_int("index", index, 0, count - 1), count),)
         return self._with(inputs=inputs)
@@ -127,13 +170,15 @@ class Source(Generic[Record_co]):
         return count
 
     def head(self, n: int = 5) -> list[Record_co]:
-        """The first `n` records, computed in the caller. It reads no more than it needs."""
+        """The first `n` records, computed in the caller. It reads no more than it needs.
+
+        What comes before `sort`, `shuffle` or `group_by` runs in workers. The first two then keep only `n` records.
+        """
         from blockalloc.plan.head import head
-        from blockalloc.steps.chain import Chain
 
         n = check_int("n", n, 0)
         with BriefTraceback():
-            return head(self._pipeline.scan(Settings(), ordered=True), Chain(self._pipeline.steps), n)
+            return head(self._pipeline, n)
 
     def reduce(
         self,
@@ -227,15 +272,15 @@ class Source(Generic[Record_co]):
         """A lazy iterator of (key, combined value), in no order, over the mappings or pairs that `fn` returns.
 
         All workers together keep to about `memory` bytes, by default a quarter of what is available, and spill the
-        rest to a temporary file.
+        rest to the folder `spill`.
         """
-        from blockalloc.sinks.exchange.aggregate import AggregateSink
+        from blockalloc.sinks.exchange.aggregate import Aggregate, PairSink
 
         pipeline, settings = self._prepare("aggregate", LocalOptions, options)
         check_callable("fn", fn)
         check_callable("combine", combine)
-        budget = None if memory is None else check_int("memory", memory, 1)
-        return pipeline.stream(AggregateSink(fn, combine, budget), settings)
+        settings = settings._replace(memory=None if memory is None else check_int("memory", memory, 1))
+        return pipeline._replace(steps=(*pipeline.steps, Aggregate(fn, combine))).stream(PairSink(), settings)
 
     def share(self, **options: Unpack[ShareOptions]) -> "SharedSource[Record_co]":
         """The batches, for your own Pool, threads or DataLoader to draw from. Use it in a `with` block."""
@@ -243,13 +288,19 @@ class Source(Generic[Record_co]):
 
         pipeline, settings = self._prepare("share", ShareOptions, options)
         pipeline.refuse_pipes("share()")
+        pipeline.refuse_exchanges("share()", "save the result and share that, or use iter()")
         return SharedSource(pipeline.scan(settings), pipeline.chain(settings), settings)
 
     def __fingerprint__(self) -> object:
         """What a checkpoint knows it by, if a function holds it."""
         inputs, format, steps = self._pipeline
         paths = [(path, inputs.location(path)) for path in inputs.paths] if inputs.sequence is None else inputs.sequence
-        return format.options, paths, [(step.method, step.function) for step in steps], inputs.shards
+        return (
+            format.options,
+            paths,
+            [(step.method, step.function, *step.arguments().items()) for step in steps],
+            inputs.shards,
+        )
 
     def __repr__(self) -> str:
         inputs, format, steps = self._pipeline

@@ -38,7 +38,9 @@ class ScanStats:
         self.workers: list[WorkerStats] = []
         """One row for each worker. A replacement carries on its predecessor's row."""
         self.steps: list[StepStats] = []
-        """One row for each step, in order. The counts are of the whole job, and exact after any kill or resume."""
+        """One row for each step and exchange. The counts are of the whole job, and exact after any kill or resume."""
+        self.spilled = 0
+        """Bytes of runs that were written, as stored."""
         self.elapsed = 0.0
         """Seconds from the start of the scan to its latest report."""
         self._began, self._unit = 0.0, "byte"
@@ -55,6 +57,7 @@ class ScanStats:
         rate = total.bytes / self.elapsed / 1e6 if self.elapsed else 0
         mega = "MB" if self._unit == "byte" else f"million {self._unit}s"
         lines.append(f"{total.bytes / 1e6:,.1f} {mega} in {self.elapsed:.3f} s: {rate:,.1f} {mega}/s")
+        lines[-1] += f"; {self.spilled / 1e6:,.1f} MB spilled" if self.spilled else ""
         return "\n".join([*self._step_table(), *lines])
 
     def _step_table(self) -> list[str]:
@@ -95,11 +98,15 @@ class StatsRecorder:
     def begin(self, sizes: Sequence[int], unit: str, workers: int) -> None:
         stats = self._stats
         stats.workers, stats._intervals, stats.elapsed, stats._began = [], [], 0.0, time.time()
+        stats.spilled = 0
         stats._unit, stats._offsets = unit, list(itertools.accumulate(sizes, initial=0))
         self._ensure_rows(workers)
 
     def set_steps(self, rows: "list[StepStats]") -> None:
         self._stats.steps = rows
+
+    def set_spilled(self, nbytes: int) -> None:
+        self._stats.spilled = nbytes
 
     def _ensure_rows(self, workers: int) -> None:
         for _ in range(workers - len(self._stats.workers)):

@@ -24,6 +24,11 @@ def check_arguments(path: str, stored: Header, ours: Header) -> None:
                 f"the checkpoint {path} is for {_other_call(stored[field], ours[field])}; pass the same arguments, or "
                 "delete it to start again"
             )
+    if stored["exchanges"] != ours["exchanges"]:
+        raise CheckpointRefusedError(
+            f"the checkpoint {path} is for a chain with {stored['exchanges'] or 'no exchange'}, but this one has "
+            f"{ours['exchanges'] or 'none'}; pass the same arguments, or delete it to start again"
+        )
     inputs = stored["inputs"]
     if inputs != ours["inputs"]:
         raise CheckpointInputError(

@@ -117,10 +117,26 @@ def _preamble(body: bytes, version: int = _VERSION) -> bytes:
 
 
 def count_stored_inputs(path: str) -> int | None:
-    """How many inputs a checkpoint names; None unless it is one. Whether it is sound is for `load` to say."""
+    """How many inputs a checkpoint names; None unless it is one."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                if file.readline(64).startswith(_MAGIC) and file.readline(128):
-                    return len(json.loads(file.readline())["inputs"])
+        return len(_peek(path)["inputs"])
+    return None
+
+
+def names_spill(path: str, name: str) -> bool:
+    """Whether a checkpoint counts on the folder of runs that has this name. If it cannot be opened, it may."""
+    try:
+        return name in map(os.path.basename, _peek(path)["spill"])
+    except (ValueError, LookupError, TypeError):
+        return False
+    except OSError:
+        return True
+
+
+def _peek(path: str) -> Any:
+    """A checkpoint's header, or None. Whether it is sound is for `load` to say."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if file.readline(64).startswith(_MAGIC) and file.readline(128):
+                return json.loads(file.readline())
     return None

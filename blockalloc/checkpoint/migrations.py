@@ -26,6 +26,7 @@ _Quoting = collections.namedtuple("Quoting", "quote escape")  # type: ignore[nam
 def upgrade_header(stored: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
     """The header, with whatever its version lacked."""
     lacking: dict[str, Any] = {"entries": [], "bad": _NOTHING_SKIPPED, "begun": [], "counts": None, "finished": False}
+    lacking |= {"exchanges": "", "spill": []}
     stored = lacking | {"hash_seed": ours["hash_seed"]} | stored
     if stored["version"] < 3:  # a file on the Hub had neither a time nor a digest
         for was, now in zip(stored["inputs"], ours["inputs"], strict=False):
@@ -34,9 +35,9 @@ def upgrade_header(stored: dict[str, Any], ours: dict[str, Any]) -> dict[str, An
     return stored
 
 
-def upgrade_state(pickled: Any, version: int) -> tuple[Any, list[Any]]:
-    """A sink's state, and the reports that were waiting for their turn."""
-    return (pickled, []) if version < 3 else pickled
+def upgrade_state(pickled: Any, version: int) -> tuple[Any, list[Any], Any]:
+    """A sink's state, the reports that were waiting for their turn, and what the finished stages left."""
+    return (pickled, [], None) if version < 3 else pickled
 
 
 def released_state(value: Any) -> object:
@@ -44,7 +45,7 @@ def released_state(value: Any) -> object:
     if type(value).__name__ != "Source":
         return _EMPTY_STATS if type(value).__name__ == "ScanStats" else value.__fingerprint__()
     format, (_, paths, steps, shards) = vars(value)["_pipeline"].format, value.__fingerprint__()
-    steps = tuple(_Step(function, method == "filter") for method, function in steps)
+    steps = tuple(_Step(function, method == "filter") for method, function, *_ in steps)
     optional = {"_steps": steps, "_shards": shards}
     return {"_format": _released_format(format), "_paths": paths} | {
         key: held for key, held in optional.items() if held

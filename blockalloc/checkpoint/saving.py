@@ -1,4 +1,4 @@
-"""When a stage's progress is recorded, and whether a record is this stage's."""
+"""When a job's progress is recorded, and whether a record is this job's."""
 
 import contextlib
 import os
@@ -19,6 +19,7 @@ from blockalloc.io.staging.file import folder_made
 from blockalloc.runtime.gaps import Gaps
 from blockalloc.runtime.messages import Report
 from blockalloc.runtime.settings import Settings
+from blockalloc.steps.base import Step
 from blockalloc.steps.counts import StepCounts, no_counts
 from blockalloc.steps.tally import BadTally
 
@@ -42,39 +43,67 @@ class Resumable(Protocol):
 
 
 class Checkpoint:
-    """One stage's progress, as found on disk and then as committed.
+    """A job's progress, as found on disk and then as committed: what its finished stages left, and where the next is.
 
     Leaving its `with` without an error removes it, unless it is to be kept.
     """
 
-    def __init__(self, scan: Scan, chain: "Chain | None", sink: Resumable, settings: Settings) -> None:
+    def __init__(self, scan: Scan, steps: Sequence[Step], sink: Resumable, settings: Settings, exchanges: str) -> None:
+        """The job begins with `scan` and ends with `sink`. Its `exchanges` are compared even if functions are not."""
         assert settings.checkpoint
-        path, key, steps = settings.checkpoint, settings.checkpoint_key, chain.steps if chain else ()
+        path, key = settings.checkpoint, settings.checkpoint_key
         numbered = {f"{step.method} {number}": step for number, step in enumerate(steps, 1)}
         self._functions = sink.functions | {"init": settings.init} | scan.functions()
         self._functions |= {STEPS: " ".join(numbered)} if steps else {}
         for label, step in numbered.items():
             self._functions |= {label: step.function} | {f"{label}.{k}": v for k, v in step.arguments().items()}
-        self._scan, self._sink, self._keeps = scan, sink, settings.keep_checkpoint
-        self._waits = any(step.in_background for step in steps)
-        self._unskipped_depths = 0 if chain and chain.skips else 1 + sum(step.drops for step in steps)
+        self._sink, self._keeps = sink, settings.keep_checkpoint
         self._header: dict[str, Any] = {
             "operation": sink.operation,
             **scan.signature(),
+            "exchanges": exchanges,
             "key": None if key is None else repr(key),
             "functions": fingerprint(self._functions) if key is None else {},
             "hash_seed": own_hash_seed(),
         }
-        self.gaps, self.bad, self.counts = Gaps(scan, scan.gaps()), BadTally(), no_counts(steps)
-        self.parked: list[Report] = []
-        self._held: list[Report] = []  # as they were last saved
-        self.state: Any = None  # what the sink had made of the spans that are done
+        self.earlier: Any = None  # what the finished stages left, in plain values
+        self.spill: list[str] = []  # the folders of the job's runs
+        self._found: tuple[dict[str, Any], Any, list[Any]] | None = None  # the header, state and parked reports
         with contextlib.ExitStack() as stack:
             stack.enter_context(folder_made(os.path.dirname(path)))
             self._file = stack.enter_context(contextlib.closing(CheckpointFile(path)))
-            self.resumed = self._stored = self._load()
+            self._stored = self._load()
             self._cleanup = stack.pop_all()
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the stage that it was left in has nothing more to read."""
+        return self._found is not None and not self._found[0]["gaps"]
+
+    def begin(self, scan: Scan, chain: "Chain | None", sink: Resumable) -> None:
+        """Follow the next stage, from wherever it was left."""
+        steps, found = chain.steps if chain else (), self._found
+        self._scan, self._sink, self._found, self.resumed = scan, sink, None, found is not None
+        self._waits = any(step.in_background for step in steps)
+        self._unskipped_depths = 0 if chain and chain.skips else 1 + sum(step.drops for step in steps)
+        self._held: list[Report] = []  # as they were last saved
         self._unsaved, self._next_save = False, time.monotonic() + _SAVE_SECONDS
+        self.gaps, self.bad, self.counts = Gaps(scan, scan.gaps()), BadTally(), no_counts(steps)
+        self.parked: list[Report] = []
+        self.state: Any = None  # what the sink had made of the spans that are done
+        if found:
+            stored, self.state, parked = found
+            seek_points = {(part, start): tuple(seek_point) for part, start, *seek_point in stored["entries"]}
+            begun = {(part, offset): tuple(path) for part, offset, *path in stored["begun"]}
+            self.gaps = Gaps(scan, scan.resume([Span(*gap) for gap in stored["gaps"]]), seek_points, begun)
+            self.bad = BadTally.load(stored["bad"])
+            self.counts = self.counts.plus(stored["counts"] and StepCounts(*stored["counts"]))
+            self.parked = [parking.unpark(report, sink.unpark) for report in parked]
+
+    def advance(self, earlier: Any) -> None:
+        """Record that a stage is finished, and that the next has not begun."""
+        self.earlier = earlier
+        self._write({"gaps": None}, None, [])
 
     @property
     def hash_seed(self) -> int:
@@ -114,8 +143,13 @@ class Checkpoint:
         begun = [[*position, *path] for position, path in self.gaps.begun.items()]
         progress = {"gaps": gaps, "entries": seek_points, "begun": begun, "bad": self.bad.dump(), "counts": self.counts}
         parked = [parking.park(report, list(map(self._sink.park, report.values()))) for report in held]
-        self._file.save(self._header | progress, dumps((self._sink.snapshot(), parked), by_name=True))
-        self._stored, self._unsaved, self._held = True, False, list(held)
+        self._write(progress, self._sink.snapshot(), parked)
+        self._unsaved, self._held = False, list(held)
+
+    def _write(self, progress: dict[str, Any], state: Any, parked: list[Any]) -> None:
+        pickled = dumps((state, parked, self.earlier), by_name=True)
+        self._file.save(self._header | progress | {"spill": self.spill}, pickled)
+        self._stored = True
 
     def _save_if_changed(self, held: list[Report]) -> None:
         held = held if self._waits or parking.is_costly(held) else []
@@ -133,7 +167,7 @@ class Checkpoint:
             self._cleanup.__exit__(kind, *details)
 
     def _load(self) -> bool:
-        """Take up the stored progress, if there is any. It is refused unless it is this stage's."""
+        """Take up the stored progress, if there is any. It is refused unless it is this job's."""
         if (found := self._file.load()) is None:
             return False
         stored = migrations.upgrade_header(found[0], self._header)
@@ -143,23 +177,18 @@ class Checkpoint:
             if stored["finished"]:
                 return False
             raise
-        state, parked = migrations.upgrade_state(migrations.load_state(found[1], self._file.path), stored["version"])
+        loaded = migrations.load_state(found[1], self._file.path)
+        state, parked, earlier = migrations.upgrade_state(loaded, stored["version"])
         if stored["finished"] and not self._sink.still_stands(state):
             return False
-        seek_points = {(part, start): tuple(seek_point) for part, start, *seek_point in stored["entries"]}
-        begun = {(part, offset): tuple(path) for part, offset, *path in stored["begun"]}
-        self.gaps = Gaps(self._scan, self._scan.resume([Span(*gap) for gap in stored["gaps"]]), seek_points, begun)
-        self.bad, self.counts = (
-            BadTally.load(stored["bad"]),
-            self.counts.plus(stored["counts"] and StepCounts(*stored["counts"])),
-        )
-        self.state, self.parked = state, [parking.unpark(report, self._sink.unpark) for report in parked]
+        self._found = None if stored["gaps"] is None else (stored, state, parked)
+        self.earlier, self.spill = earlier, stored["spill"]
         self._header["hash_seed"] = stored["hash_seed"]
         self._header["functions"] |= dict.fromkeys(changing)
         return True
 
     def _compare(self, stored: dict[str, Any]) -> list[str]:
-        """Raise unless that header is this stage's. Returns the labels of the values that the scan itself changes."""
+        """Raise unless that header is this job's. Returns the labels of the values that the scan itself changes."""
         ours, path = self._header, self._file.path
         check_arguments(path, stored, ours)
         if ours["key"] is not None:

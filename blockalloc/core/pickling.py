@@ -7,10 +7,12 @@ import functools
 import inspect
 import io
 import marshal
+import os
 import pickle
 import sys
 import types
 import typing
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +39,9 @@ _STRUCT_OPTIONS = (
     *("frozen", "eq", "order", "repr_omit_defaults", "omit_defaults", "forbid_unknown_fields", "array_like"),
     *("gc", "weakref", "dict", "cache_hash", "tag_field"),
 )
+
+CopiedClass = tuple[str, str, bytes]  # its module, its qualified name and its pickle
+_copied_classes = weakref.WeakValueDictionary[str, type]()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -69,6 +74,45 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 arguments = (*_complete_skeleton(value, state[0], *arguments[:4]), *arguments[4:])
             return make, arguments, state, *rest
         return reduced
+
+
+class RecordPickler(_Pickler):
+    """Pickles records one at a time. A class that cannot be imported is copied only once, into `classes`."""
+
+    def __init__(self, write: Callable[[Any], object], classes: dict[str, CopiedClass]) -> None:
+        super().__init__(types.SimpleNamespace(write=write), pickle.HIGHEST_PROTOCOL)
+        self._classes, self._tokens = classes, dict[type, str]()
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type):
+            if value not in self._tokens:
+                self._tokens[value] = "" if _is_importable(value) else self._copy(value)
+            return (copied_class, (self._tokens[value],)) if self._tokens[value] else NotImplemented
+        return NotImplemented if value is copied_class else super().reducer_override(value)
+
+    def _copy(self, kind: type) -> str:
+        self._classes[token := os.urandom(8).hex()] = kind.__module__, kind.__qualname__, dumps(kind)
+        _copied_classes[token] = kind
+        return token
+
+
+def copied_class(token: str) -> type:
+    """Spilled records name this function, and a checkpoint may keep them, so it must stay where it is."""
+    return _copied_classes[token]
+
+
+def restore_classes(classes: dict[str, CopiedClass]) -> dict[str, type]:
+    """In the caller. A later run of a script gets its own classes, of which its functions know."""
+    restored = {}
+    for token, (module, name, pickled) in classes.items():
+        found = _copied_classes.get(token) or _find(module, name)
+        restored[token] = found if isinstance(found, type) else pickle.loads(pickled)
+    return restored
+
+
+def lend_classes(classes: dict[str, type]) -> None:
+    """Let this process unpickle records of these classes, for as long as they exist."""
+    _copied_classes.update(classes)
 
 
 class _Call(functools.partial[Any]):
@@ -174,5 +218,9 @@ def _is_importable(function: Any) -> bool:
 
 
 def _is_found(function: Any, module: str) -> bool:
-    names = getattr(function, "__qualname__", getattr(function, "__name__", "")).split(".")
-    return functools.reduce(lambda found, name: getattr(found, name, None), names, sys.modules.get(module)) is function
+    return _find(module, getattr(function, "__qualname__", getattr(function, "__name__", ""))) is function
+
+
+def _find(module: str, qualified_name: str) -> object:
+    names = qualified_name.split(".")
+    return functools.reduce(lambda found, name: getattr(found, name, None), names, sys.modules.get(module))

@@ -3,7 +3,9 @@
 import io
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
+
+Dumped = TypeVar("Dumped")
 
 PLAIN_TYPES = frozenset([bytes, str, int, float, bool, type(None)])  # these travel as they are
 _ROOMY_LIMIT = 4000
@@ -18,7 +20,7 @@ def dump_result(result: Any) -> bytes:
         try:
             return dumps(result)
         except (RecursionError, pickle.PicklingError):
-            return _with_more_room(dumps, result)
+            return with_more_room(dumps, result)
     except Exception as error:
         error.add_note(
             "The function's result cannot be sent from its worker. Return plain data, such as a list rather than a "
@@ -27,7 +29,7 @@ def dump_result(result: Any) -> bytes:
         raise
 
 
-def _with_more_room(dumps: Callable[[Any], bytes], result: Any) -> bytes:
+def with_more_room(dumps: Callable[[Any], Dumped], result: Any) -> Dumped:
     """pickle recurses twice for each level of nesting, so it fails on values that a parser gave."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _ROOMY_LIMIT))

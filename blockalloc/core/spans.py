@@ -35,3 +35,10 @@ class Location(NamedTuple):
     excerpt: bytes = b""
     line: int | None = None  # of that record, if it cannot be counted later
     certain: bool = True  # that this record is the cause; else it is only the last that the function had read
+    traced: bool = False  # it is in the job's input, although the scan reads an exchange's runs
+
+
+def traced_location(origin: Position, data: bytes) -> Location:
+    """Of a record behind an exchange, which came of the one at `origin`."""
+    part, offset = origin
+    return Location(Span(part, offset, offset + len(data)), offset, data[:1000], traced=True)

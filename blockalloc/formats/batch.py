@@ -9,9 +9,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TypeVar, final
 
 from blockalloc.core.notices import Notices
+from blockalloc.core.spans import Position
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from blockalloc.formats.pieces import LineFinder
 
 Record_co = TypeVar("Record_co", covariant=True)
 
@@ -42,8 +45,24 @@ class Layout:
     def records(self, batch: "Batch[Any]") -> Iterator[Any]:
         raise NotImplementedError
 
+    def trace(self, data: bytes) -> tuple[Position | None, bytes]:
+        """Behind an exchange: where in the input the record of that `data_of` came from, and what to show of it."""
+        return None, data
+
     def count(self, batch: "Batch[Any]") -> int:
         raise NotImplementedError
+
+    def line_finder(self) -> "LineFinder | None":
+        """If its records have lines that can stand for them in a file."""
+        return None
+
+    def unparsed(self, batch: "Batch[Any]") -> Iterator[Any]:
+        """Its records, which are known to be good. Anything may stand for those that have such a line."""
+        return iter(batch)
+
+    def terminator(self) -> bytes:
+        """What its lines end with when they are saved."""
+        return b"\n"
 
     def count_lines(self, buffer: memoryview) -> int:
         raise NotImplementedError

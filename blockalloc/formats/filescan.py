@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from blockalloc.core.errors import BlockallocError, Fault, fault_of, shown
+from blockalloc.core.errors import BlockallocError, Fault, fault_of, printable, shown
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Gap, Location, Span
 from blockalloc.formats.base import Format
@@ -216,16 +216,15 @@ class FileScan(Scan):
         return Location(span) if was_read_ahead(batch, error) else Location(span, record, excerpt, line, certain=False)
 
     def annotate(self, error: BaseException, location: Location) -> None:
-        span, record, excerpt, line, certain = location
+        span, record, excerpt, line, certain, _ = location
         if record is None:
             return error.add_note(self.describe(location))
         line = line or self.line_number(span.part, record, time.monotonic() + LINE_COUNT_SECONDS)
         where = f"line {line} (byte {record})" if line else f"the record ({self.unit} {record})"
         if line and (fault := _fault_at(error, record)):
             fault._replace(line=line).attach_to(error)
-        error.add_note(
-            f"{self.describe(location)}, {'at' if certain else 'having read up to'} {where}: {shown(excerpt)}"
-        )
+        inside = f"in {printable(self.parts[span.part].path)}" if location.traced else self.describe(location)
+        error.add_note(f"{inside}, {'at' if certain else 'having read up to'} {where}: {shown(excerpt)}")
 
     def line_number(self, part: int, offset: int, deadline: float | None = None) -> int | None:
         _, file, layout = self.parts.input(part)

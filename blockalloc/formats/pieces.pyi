@@ -24,9 +24,22 @@ class Encoder:
     def begin(self, record: Any) -> Any: ...
     def encode(self, record: Any, heading: Any) -> bytes: ...
 
+@disjoint_base
+class LineFinder:
+    def __init__(self, is_json: bool = False) -> None: ...
+
 @final
 class Copier(Encoder):
-    def __new__(cls, loop: Any, buffer: memoryview, start: int, terminator: bytes, heading: Any) -> Copier: ...
+    def __new__(
+        cls,
+        loop: Any,
+        buffer: memoryview,
+        start: int,
+        finder: LineFinder,
+        terminator: bytes,
+        heading: Any,
+        fallback: Encoder,
+    ) -> Copier: ...
 
 @disjoint_base
 class JsonEncoder(Encoder):

@@ -69,17 +69,36 @@ cdef class Encoder:
         return piece.add_bytes(self.encode(record, piece.heading))
 
 
+cdef class LineFinder:
+    """Finds the line that a record was read from. This one is for text, where that is all of the record's bytes."""
+
+    def __init__(self, bint is_json=False):
+        self.kind = JSON_LINE if is_json else PLAIN_LINE
+
+    cdef int find(self, Line *line) except -1:
+        return self.kind
+
+
 @cython.final
 cdef class Copier(Encoder):
-    """Takes the bytes of the record that `loop` gave last, from a `buffer` that begins at offset `start`."""
+    """Takes the line of the record that `loop` gave last, from a `buffer` that begins at offset `start`.
+
+    A record that has none goes to the `fallback`.
+    """
 
     cdef object loop, heading
     cdef const unsigned char[::1] buffer
     cdef Py_ssize_t start
     cdef bytes terminator
+    cdef LineFinder finder
+    cdef Encoder fallback
 
-    def __cinit__(self, loop, buffer, Py_ssize_t start, bytes terminator not None, heading):
+    def __cinit__(
+        self, loop, buffer, Py_ssize_t start, LineFinder finder not None, bytes terminator not None, heading,
+        Encoder fallback not None,
+    ):
         self.loop, self.buffer, self.start, self.terminator, self.heading = loop, buffer, start, terminator, heading
+        self.finder, self.fallback = finder, fallback
 
     def begin(self, record):
         return self.heading
@@ -89,10 +108,27 @@ cdef class Copier(Encoder):
         cdef Py_ssize_t stop = <Py_ssize_t>self.loop.following - self.start, ending = len(self.terminator)
         if not 0 <= first < stop <= self.buffer.shape[0]:
             raise IndexError(f"bytes {first}-{stop} are not in the batch")
-        piece.add(<const char *>&self.buffer[first], stop - first)
-        if stop - first < ending or memcmp(&self.buffer[stop - ending], <char *>self.terminator, ending):
-            piece.add_bytes(terminated(self.buffer[first:stop], self.terminator)[stop - first:])
+        cdef Line line = Line(&self.buffer[first], stop - first)
+        cdef int kind = self.finder.find(&line)
+        if kind == NO_LINE:
+            return self.fallback.add(record, piece)
+        if kind == JSON_LINE:
+            trim(&line)
+        piece.add(<const char *>line.data, line.size)
+        if line.size < ending or memcmp(line.data + line.size - ending, <char *>self.terminator, ending):
+            if ending == 1:
+                return piece.add_bytes(self.terminator)
+            piece.add_bytes(terminated(line.data[:line.size], self.terminator)[line.size:])
         return 0
+
+
+cdef inline void trim(Line *line) noexcept:
+    # Drop a byte-order mark, and the space around a JSON value, but for a newline right behind it.
+    while line.size and (line.data[0] <= 32 or line.data[0] >= 0x80):
+        line.data, line.size = line.data + 1, line.size - 1
+    while line.size > 1 and (line.data[line.size - 2] <= 32 if line.data[line.size - 1] == 10 else
+                             line.data[line.size - 1] <= 32):
+        line.size -= 1
 
 
 cdef class JsonEncoder(Encoder):

@@ -20,6 +20,7 @@ class SaveOptions(NamedTuple):
     unchanged: bool  # the records are those that the source read
     header: tuple[str, ...] | None  # the user's; empty for none at all
     excel: bool
+    rearranged: bool = False  # they have been through exchanges, and through no other step
 
 
 class HeaderPolicy:
@@ -75,9 +76,7 @@ class Writer:
 
 
 def terminator_of(batch: Batch[Any]) -> bytes:
-    """What the lines of a batch of text end with."""
-    layout: Any = layout_of(batch)
-    return bytes(layout.newline.delimiter)
+    return layout_of(batch).terminator()
 
 
 def utf8(text: str, errors: str) -> bytes:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from blockalloc.core.errors import printable
 from blockalloc.core.notices import Notices
-from blockalloc.core.spans import Gap, Location, Span
+from blockalloc.core.spans import Gap, Location, Position, Span
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import Part
 from blockalloc.io.readers import Reader, buffer_length
@@ -28,6 +28,11 @@ class Scan:
     look_back_bytes = 1  # a span that begins at a multiple of this is the cheapest to start on another host
     unit = "byte"  # what its offsets count
     stored_unit = "byte"  # what its sizes, and so progress and statistics, count
+
+    @property
+    def first(self) -> "Scan":
+        """The scan of the job's input. Only the caller may ask."""
+        return self
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
         """A reader of one part. Each batch that it gives has a `start` and a `stop`."""
@@ -92,6 +97,9 @@ class Scan:
 
     def annotate(self, error: BaseException, location: Location) -> None:
         error.add_note(self.describe(location))
+
+    def reword(self, error: BaseException, origin: Position) -> None:
+        """Behind an exchange: have an error of ours name the input record, rather than a place in the runs."""
 
     def line_number(self, part: int, offset: int, deadline: float | None = None) -> int | None:
         """The line at an offset; None if there are none, or counting is impossible or would pass the `deadline`."""

@@ -1,4 +1,4 @@
-"""Source.head. It has no workers and no reports, so that it reads and computes no more than it needs."""
+"""Source.head. Its last stage has no workers and no reports, so that it reads and computes no more than it needs."""
 
 import contextlib
 import itertools
@@ -7,14 +7,38 @@ from typing import Any
 
 from blockalloc.core.notices import Warner
 from blockalloc.io.scan import Scan
-from blockalloc.runtime.settings import Flow
+from blockalloc.plan.pipeline import Pipeline
+from blockalloc.runtime.settings import Flow, Settings
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.claims import Claims
+from blockalloc.sinks.base import Sink
+from blockalloc.steps.base import Step
 from blockalloc.steps.chain import Chain
 from blockalloc.steps.inline import run_inline
 
 
-def head(scan: Scan, chain: Chain, count: int) -> list[Any]:
+def head(pipeline: Pipeline, count: int) -> list[Any]:
+    steps = tuple(_without_needless_exchanges(pipeline.steps))
+    cuts = [index for index, step in enumerate(steps) if step.ends_stage]
+    scan = pipeline.scan(Settings(), ordered=not cuts)
+    if not (cuts and count):
+        return _first_records(scan, Chain(steps), count)
+    from blockalloc.plan.stages import Plan, last_stage
+
+    most = 0 if any(step.drops for step in steps[cuts[-1] :]) else count
+    with last_stage(Plan(scan, pipeline.format, steps, Sink(list, Flow()), Settings(), most)) as (stage, _):
+        return _first_records(stage.scan, stage.chain or Chain(), count)
+
+
+def _without_needless_exchanges(steps: tuple[Step, ...]) -> Iterator[Step]:
+    """Behind the last exchange that moves records, `unique` can be a filter, so long as they come to it in order."""
+    for index, step in enumerate(steps):
+        is_last = all(hasattr(later, "as_filter") for later in steps[index:] if later.ends_stage)
+        in_order = not any(other.reads_ahead for other in steps)
+        yield step.as_filter() if step.ends_stage and is_last and in_order else step  # type: ignore[attr-defined]
+
+
+def _first_records(scan: Scan, chain: Chain, count: int) -> list[Any]:
     records: list[Any] = []
     with contextlib.closing(scan), contextlib.closing(BatchReader(scan, None, Flow(backpressure=True))) as batches:
         for _, _, batch, _ in run_inline(scan, chain, _read(batches), lambda: count - len(records)) if count else ():

@@ -1,38 +1,42 @@
-"""What a Source says, and the stage that is made of it."""
+"""What a Source says, and the stages that are made of it."""
 
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blockalloc.formats.base import Format
 from blockalloc.io.listing.inputs import Inputs
+from blockalloc.plan.chains import chain_for
 from blockalloc.runtime.settings import Settings
 from blockalloc.steps.base import Step
 
 if TYPE_CHECKING:
     from blockalloc.io.scan import Scan
     from blockalloc.sinks.base import Sink
+    from blockalloc.sinks.exchange.operations import Exchange
     from blockalloc.steps.chain import Chain
 
 
 class Pipeline(NamedTuple):
-    """Inputs, their format, and steps. With a sink, that is one stage."""
+    """Inputs, their format, and steps. With a sink, that is a job."""
 
     inputs: Inputs
     format: Format
     steps: tuple[Step, ...] = ()
 
     def stream(self, sink: "Sink", settings: Settings, by_record: bool = False) -> Generator[Any, None, None]:
-        """Inspect the inputs now, and return a lazy iterator of what the sink gives.
+        """Inspect the inputs now, and lazily give what the sink gives. `by_record` is as for chain_for."""
+        if exchanges := self.exchanges():
+            from blockalloc.plan.stages import Plan, run_stages
 
-        `by_record` has each record read by the chain even if there are no steps, so that a bad one is noticed.
-        """
-        from blockalloc.plan.run import run_stage
+            ordered = sink.flow.ordered and all(exchange.deduplicates for exchange in exchanges)
+            return run_stages(Plan(self.scan(settings, ordered), self.format, self.steps, sink, settings))
+        from blockalloc.plan.run import run_alone
         from blockalloc.sinks.base import Stage
 
-        return run_stage(Stage(self.scan(settings, sink.flow.ordered), self.chain(settings, by_record), sink, settings))
+        return run_alone(Stage(self.scan(settings, sink.flow.ordered), self.chain(settings, by_record), sink, settings))
 
     def result(self, sink: "Sink", settings: Settings, by_record: bool = False) -> Any:
-        """Run the stage to its end, for a sink that gives one value."""
+        """Run the job to its end, for a sink that gives one value."""
         (result,) = self.stream(sink, settings, by_record)
         return result
 
@@ -41,6 +45,7 @@ class Pipeline(NamedTuple):
         inputs = self.inputs
         if settings.client is not None:
             self.refuse_pipes("`client`")
+            self.refuse_exchanges("`client`", "run it on one machine, or save the records first")
         if settings.checkpoint:
             self.refuse_pipes("`checkpoint`")
             inputs = inputs.without(settings.checkpoint)  # it may lie in a folder that is being scanned
@@ -67,12 +72,16 @@ class Pipeline(NamedTuple):
         return scan
 
     def chain(self, settings: Settings, by_record: bool = False) -> "Chain | None":
-        skips = settings.on_error != "raise"
-        if not (by_record or self.steps or (skips and self.format.fallible)):
-            return None
-        from blockalloc.steps.chain import Chain
+        return chain_for(self.steps, self.format, settings, by_record)
 
-        return Chain(self.steps, skips, explains_all=callable(settings.on_error), timed=settings.stats is not None)
+    def exchanges(self) -> "list[Exchange]":
+        return [step for step in self.steps if step.ends_stage]  # type: ignore[misc]
+
+    def refuse_exchanges(self, feature: str, remedy: str) -> None:
+        for exchange in self.exchanges():
+            raise ValueError(
+                f"{feature} cannot be used after {exchange.method}(), which needs all the records; {remedy}"
+            )
 
     def refuse_pipes(self, feature: str) -> None:
         for pipe in self.inputs.pipes.values():

@@ -13,6 +13,7 @@ class Recorder(Protocol):
     def begin(self, sizes: Sequence[int], unit: str, workers: int) -> None: ...
     def add(self, worker: int, metrics: Any) -> None: ...
     def set_steps(self, rows: list[Any]) -> None: ...
+    def set_spilled(self, nbytes: int) -> None: ...
 
 
 class Settings(NamedTuple):
@@ -36,6 +37,8 @@ class Settings(NamedTuple):
     worker_memory: int | None = None
     max_bad: int | None = None
     keep_checkpoint: bool = False
+    memory: int | None = None
+    spill: str | None = None
     storage_options: Mapping[str, Any] | None = None
 
     @property

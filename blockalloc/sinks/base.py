@@ -34,12 +34,17 @@ class Sink:
 
     operation = ""  # a checkpoint knows the sink by this, which has its arguments, and by `functions`
     publishes = False  # `finish` has effects that a rerun would see, so a checkpoint is saved just before it
+    needs_records = True  # else it only counts them, or copies their lines where they have any
+    by_input = False  # it tells the job's inputs apart by the parts of its spans
 
     def __init__(self, function: Callable[[Any], Any], flow: Flow) -> None:
         self.function = function  # of a batch
         self.writer: Callable[[], SinkWriter] = SinkWriter  # each worker makes one, for the function's results
         self.flow = flow
         self.functions: dict[str, Any] = {"fn": function}  # the user's, by the names of their parameters
+
+    def check(self, scan: Scan) -> None:
+        """Refuse what could not be finished, before the stages that come before its own. `scan` is the job's first."""
 
     def restore(self, state: Any, complete: bool) -> None:
         """Carry on from what `snapshot` gave in an earlier run. If that was `complete`, nothing is left to commit."""

@@ -69,6 +69,8 @@ class ReduceSink(Sink):
 
 
 class CountSink(ReduceSink):
+    needs_records = False
+
     def __init__(self) -> None:
         from blockalloc.steps.chainbatch import count_records
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 from blockalloc.core.errors import SLOW_START_REMEDY, FormatError, FormatWarning, is_timeout, shown
 from blockalloc.core.notices import warn_user
@@ -58,48 +58,79 @@ class BadRecord:
         return BadRecord, (self.path, self.offset, self.line, self.data, self.error, self.step)
 
 
+class Skipped(NamedTuple):
+    """The bad records of a job's finished stages."""
+
+    records: int = 0
+    first: str = ""  # a sentence on it, unless each was given to `on_error`
+    timed_out: bool = False  # that one
+
+
 class BadRecordPolicy:
     """The caller's side of `on_error`."""
 
     def __init__(
-        self, scan: Scan, steps: Sequence[Step], on_error: OnError, max_bad: int | None, tally: "BadTally"
+        self,
+        scan: Scan,
+        steps: Sequence[Step],
+        on_error: OnError,
+        max_bad: int | None,
+        tally: "BadTally",
+        earlier: Skipped,
     ) -> None:
         """`tally` is added to. It begins with what the job met before it was resumed."""
         self._scan, self._steps, self._on_error, self._max_bad, self._tally = scan, steps, on_error, max_bad, tally
+        self._earlier = earlier
 
     def accept(self, tally: "BadTally", first_gap: Callable[[], Position | None]) -> None:
         """Take the bad records of one report. All before `first_gap()` has been accepted."""
-        room = None if self._max_bad is None else max(0, self._max_bad + 1 - self._tally.count)
+        room = None if self._max_bad is None else max(0, self._max_bad + 1 - self._count())
         self._tally.merge(tally)
         if callable(self._on_error):
             for rejected in tally.explained[:room]:
                 self._on_error(self._bad_record(rejected))
         else:
             self._tally.check_beginning(self._scan, any(step.expands for step in self._steps), first_gap)
-        if self._max_bad is not None and self._tally.count > self._max_bad:
+        if self._max_bad is not None and self._count() > self._max_bad:
             raise FormatError(
-                f"more than max_bad={self._max_bad} records are bad. {self._describe_first()}. Mend the input or the "
-                "function, or raise `max_bad`"
+                f"more than max_bad={self._max_bad} records are bad. {self._earlier.first or self._describe_first()}. "
+                "Mend the input or the function, or raise `max_bad`"
             )
 
+    def skipped(self) -> Skipped:
+        """With those of the earlier stages."""
+        first = self._tally.first
+        if self._earlier.first or first is None or callable(self._on_error):
+            return self._earlier._replace(records=self._count())
+        return Skipped(self._count(), self._describe_first(), is_timeout(first.error))
+
     def warn(self) -> None:
-        """Say what was skipped, if anything was."""
-        count, first = self._tally.count, self._tally.first
-        if first is not None and not callable(self._on_error):
+        """Say what the job has skipped, if anything."""
+        count, first, timed_out = self.skipped()
+        if first and not callable(self._on_error):
             warn_user(
-                f"skipped {count} bad record{'s' * (count > 1)}. {self._describe_first()}. Pass a function as "
-                "`on_error` to get each" + f". {SLOW_START_REMEDY}" * is_timeout(first.error),
+                f"skipped {count} bad record{'s' * (count > 1)}. {first}. Pass a function as `on_error` to get each"
+                + f". {SLOW_START_REMEDY}" * timed_out,
                 FormatWarning,
             )
 
+    def _count(self) -> int:
+        return self._earlier.records + self._tally.count
+
     def _describe_first(self) -> str:
-        scan, first = self._scan, self._tally.first
-        assert first
+        assert self._tally.first
+        scan, first = self._scan.first, self._traced(self._tally.first)
         line = first.line or scan.line_number(first.part, first.offset, time.monotonic() + LINE_COUNT_SECONDS)
         where = f"line {line} (byte {first.offset})" if line else f"{scan.unit} {first.offset}"
         return f"The first is in {scan.parts[first.part].path}, at {where}: {shown(first.data)} ({first.cause()})"
 
     def _bad_record(self, rejected: "Rejected") -> BadRecord:
-        scan, (part, offset, line, data, error, _, _, step) = self._scan, rejected
+        scan, (part, offset, line, data, error, _, _, step, _) = self._scan.first, self._traced(rejected)
         path, name = scan.parts[part].path, self._steps[step].name if 0 <= step < len(self._steps) else None
         return BadRecord(path, offset, line or (lambda: scan.line_number(part, offset)), data, error, name)
+
+    def _traced(self, rejected: "Rejected") -> "Rejected":
+        if rejected.origin is None:
+            return rejected
+        self._scan.reword(rejected.error, rejected.origin)
+        return rejected._replace(part=rejected.origin[0], offset=rejected.origin[1])

@@ -26,6 +26,7 @@ class Step:
     drops = True  # it may give nothing for a record
     expands = True  # it may give several
     changes = True  # what it gives may differ from what it was given
+    ends_stage = False  # it needs all the records before it gives any, so it is an exchange
     size: int | None = None  # of the lists that its function takes, if it does
 
     def __init__(self, function: Callable[[Any], Any], name: str | None = None, concurrency: int | None = None) -> None:

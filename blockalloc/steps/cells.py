@@ -1,4 +1,4 @@
-"""Compiled: the records that are in a Window, in input order, and the batches that are made of those that are finished."""
+"""Compiled: the records that are in a Window, in input order, and the batches made of those that are finished."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -71,12 +71,10 @@ class Cell:
         return self.first is not None and self.first.kind >= OUTPUT
 
     def rejected(self, error: BaseException, depth: int, step: int) -> Rejected:
-        data = (
-            layout_of(self.source).data_of(self.source, self.offset, self.record_stop)
-            if self.data is None
-            else self.data
-        )
-        return Rejected(self.part, self.offset, self.line, data, error, depth, self.record_stop, step)
+        layout = layout_of(self.source)
+        data = layout.data_of(self.source, self.offset, self.record_stop) if self.data is None else self.data
+        origin, data = layout.trace(data)
+        return Rejected(self.part, self.offset, self.line, data, error, depth, self.record_stop, step, origin)
 
 
 class Finished(ChainLayout):
@@ -88,7 +86,7 @@ class Finished(ChainLayout):
         self.receipts = [receipt for cell in cells if cell.is_finished() for receipt in cell.receipts or ()]
         self.records_fed = sum(cell.offset < cell.record_stop for cell in cells)
         self.outputs: list[Any] = []
-        self._origins: list[Cell] = []
+        self._items: list[Item] = []  # one for each of the outputs
         self.offset = self.following = 0  # in `lines`
         account, last = chain.account(), len(chain.steps)
         for cell in cells:
@@ -96,7 +94,7 @@ class Finished(ChainLayout):
             while item is not None and (kind := item.kind) >= OUTPUT:
                 if kind == OUTPUT:
                     self.outputs.append(item.value)
-                    self._origins.append(cell)
+                    self._items.append(item)
                     cell.weight -= item.weight
                     account.end(offset, last, 1)
                 elif kind == ENDED:
@@ -134,10 +132,17 @@ class Finished(ChainLayout):
 
     def lines(self) -> tuple[Any, memoryview, int]:
         self.following = -1
-        return self, memoryview(b"".join(cell.data or b"" for cell in self._origins)), 0
+        cells = dict.fromkeys([item.cell for item in self._items])
+        return self, memoryview(b"".join([cell.data or b"" for cell in cells])), 0
+
+    def place(self) -> tuple[int, ...]:
+        return (self._latest.cell.offset, *self._latest.path)
 
     def _with_lines(self) -> Iterator[Any]:
-        self.following = 0
-        for cell, record in zip(self._origins, self.outputs, strict=True):
-            self.offset, self.following = self.following, self.following + len(cell.data or b"")
-            yield record
+        self.following, cell = 0, None
+        for item in self._items:
+            if item.cell is not cell:
+                cell = item.cell
+                self.offset, self.following = self.following, self.following + len(cell.data or b"")
+            self._latest = item
+            yield item.value

@@ -23,6 +23,9 @@ class Chain(NamedTuple):
     skips: bool = False
     explains_all: bool = False  # else only the first bad record's error is wanted
     timed: bool = False
+    follows_exchange: bool = False
+    parses: bool = True  # else the sink only counts records, or copies their lines
+    selection: Callable[[int, int, int], memoryview] | None = None  # the offsets of a span's records that are wanted
 
     @property
     def reads_ahead(self) -> bool:
@@ -76,9 +79,10 @@ class Slice(ChainLayout):
         last = next((index for index, step in enumerate(steps) if step.reads_ahead), len(steps))
         unread = narrow_batch(source, paused.following, source.stop) if paused else source
         runner, record_bytes = Runner(steps, 0, last, watch, chain.timed), layout_of(source).record_bytes
-        self.loop = loop = RecordLoop(
-            iter(unread), unread.start, unread.stop, record_bytes, runner, chain.account(explain)
-        )
+        records = iter(unread) if chain.parses else layout_of(unread).unparsed(unread)
+        self.loop = loop = RecordLoop(records, unread.start, unread.stop, record_bytes, runner, chain.account(explain))
+        if chain.selection and unread.start < unread.stop:
+            loop.select(chain.selection(part, unread.start, unread.stop))
         self._begun_before = history.begun | {source.start: paused.progress} if paused else history.begun
         loop.heed(history.poison, history.begun)
         if any(step.expands for step in steps[:last]):
@@ -143,10 +147,10 @@ class Slice(ChainLayout):
         self.loop.end_here()
 
     def lines(self) -> tuple[Any, memoryview, int]:
-        return self.loop, self.source.buffer, self.source.start
+        return self.loop, getattr(self.source, "buffer", memoryview(b"")), self.source.start
 
     def good_bytes(self, name: str) -> memoryview:
-        if self._chain.steps:
+        if self._chain.steps or self._chain.follows_exchange:
             return super().good_bytes(name)
         source, stop = self.source, self.settle()
         edges = [source.start, *(edge for record in self.loop.skipped if record[0] < stop for edge in record), stop]
@@ -157,9 +161,10 @@ class Slice(ChainLayout):
         if not errors:
             return []
         lines, layout = lines_at(self.source, [start for (start, _), *_ in errors]), layout_of(self.source)
+        traces = [layout.trace(layout.data_of(self.source, start, stop)) for (start, stop), *_ in errors]
         return [
-            Rejected(self.part, start, line, layout.data_of(self.source, start, stop), error, depth, stop, step)
-            for ((start, stop), depth, step, error), line in zip(errors, lines, strict=True)
+            Rejected(self.part, start, line, data, error, depth, stop, step, origin)
+            for ((start, stop), depth, step, error), line, (origin, data) in zip(errors, lines, traces, strict=True)
         ]
 
 

@@ -11,6 +11,7 @@ class ChainLayout(Layout):
     """What a chain gave for some of a `source` batch. It is its batch's layout, since Batch.count asks that."""
 
     source: Batch[Any]
+    part: int
 
     def settle(self) -> int:
         """Compute what is left, and return the offset at which it stops."""
@@ -23,7 +24,11 @@ class ChainLayout(Layout):
         """Give as little more as can be, and leave the rest for another batch."""
 
     def lines(self) -> tuple[Any, memoryview, int]:
-        """For unchanged lines: what has the `offset` and `following` of the latest, their bytes, and the first's."""
+        """A cursor, the bytes of the input records, and the offset that the cursor gives for the first of those.
+
+        For the record that was handed out last, the cursor has the `offset` and `following` of the one that it came
+        of, and its `place()`: that one's offset in the part, and then its own path.
+        """
         raise NotImplementedError
 
     def good_bytes(self, name: str) -> memoryview:

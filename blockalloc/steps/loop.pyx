@@ -62,7 +62,7 @@ cdef class RecordLoop:
     cdef long long start, record_bytes, deadline, most
     cdef readonly long long stop
     cdef readonly long long offset   # of the latest record
-    cdef readonly long long record_stop
+    cdef long long known_stop        # of the same, or -1 if `text` must be asked
     cdef readonly long long following
     cdef readonly bint in_hand       # the latest record is in a step, or is the one that was handed out last
     cdef readonly tuple progress
@@ -71,6 +71,9 @@ cdef class RecordLoop:
     cdef bint skips, halted, pauses_in_time
     cdef dict poison, begun          # by offset
     cdef set left_out
+    cdef const long long[::1] wanted
+    cdef Py_ssize_t next_wanted
+    cdef bint selects
     cdef object peeked
     cdef list settled                # reversed
     cdef Scale scale                 # only if a step expands
@@ -90,6 +93,21 @@ cdef class RecordLoop:
         """At which the latest item failed; -1 if it did not parse."""
         return self.runner.step
 
+    @property
+    def record_stop(self):
+        """Where the latest record ends."""
+        if self.known_stop < 0:
+            return self.start + (self.text.record_end() - <byte_ptr>self.text.view.buf)
+        return self.known_stop
+
+    def place(self):
+        """The offset and path of the item that was handed out last."""
+        return (self.offset, *self.runner.path())
+
+    def select(self, const long long[::1] offsets not None):
+        """Pass over every record but those at these offsets, which are in order."""
+        self.wanted, self.selects = offsets, True
+
     def skip_bad(self):
         self.skips = True
         self.spare_explanations()
@@ -108,7 +126,7 @@ cdef class RecordLoop:
 
     def resume(self, long long offset, long long record_stop, list stack not None, tuple progress not None):
         """Begin with the rest of a record that another loop paused in. It lies just before `records`."""
-        self.offset, self.record_stop, self.runner.stack = offset, record_stop, stack
+        self.offset, self.known_stop, self.runner.stack = offset, record_stop, stack
         self.runner.begin((), progress, None if self.poison is None else self.poison.get(offset))
         self.pause_at = nanoseconds() + PAUSE_NANOSECONDS
 
@@ -210,15 +228,18 @@ cdef class RecordLoop:
             if self.weight > SLICE_BYTES or (self.deadline and nanoseconds() > self.deadline):
                 self.stop = self.following
                 return ended
+        if self.selects and not self.reach_wanted():
+            self.following = self.stop
+            return ended
         self.in_hand, self.runner.step = True, -1
         found = PyIter_Next(self.records)
         if self.text is None:
             self.offset, self.following = self.following, min(self.following + self.record_bytes, self.stop)
-            self.record_stop = self.following
+            self.known_stop = self.following
         else:
             self.offset = self.start + self.text.current
             self.following = self.start + (self.text.at - <byte_ptr>self.text.view.buf)
-            self.record_stop = self.start + (self.text.record_end() - <byte_ptr>self.text.view.buf)
+            self.known_stop = -1
         if found == NULL:
             raise_pending()
             self.following = self.stop
@@ -227,6 +248,21 @@ cdef class RecordLoop:
         if self.poison is not None or self.begun is not None or self.scale is not None:
             self.begin_record()
         return record
+
+    cdef bint reach_wanted(self) except -1:
+        while self.next_wanted < self.wanted.shape[0] and self.wanted[self.next_wanted] < self.following:
+            self.next_wanted += 1
+        if self.next_wanted == self.wanted.shape[0] or self.wanted[self.next_wanted] >= self.stop:
+            return False
+        if self.text is not None:
+            self.text.at = <byte_ptr>self.text.view.buf + (self.wanted[self.next_wanted] - self.start)
+        while self.text is None and self.following < self.wanted[self.next_wanted]:
+            self.following += self.record_bytes
+            try:
+                next(self.records)
+            except Exception:  # it has been reported already
+                pass
+        return True
 
     cdef begin_record(self):
         poison = None if self.poison is None else self.poison.get(self.offset)

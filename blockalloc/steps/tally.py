@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 from blockalloc.core.errors import FormatError, fault_of, shown
-from blockalloc.core.spans import ANYWHERE, Location, Position, Span
+from blockalloc.core.spans import ANYWHERE, Location, Position, Span, traced_location
 from blockalloc.io.scan import Scan
 from blockalloc.steps.base import Path
 from blockalloc.steps.counts import StepCounts
@@ -28,8 +28,11 @@ class Rejected(NamedTuple):
     depth: int = 0
     stop: int = 0
     step: int = -1  # -1 if it did not parse
+    origin: Position | None = None  # behind an exchange: the record of the job's input that it came of
 
     def location(self) -> Location:
+        if self.origin:
+            return traced_location(self.origin, self.data)
         span = Span(self.part, self.offset, self.stop or self.offset + len(self.data))
         return Location(span, self.offset, self.data[:1000], self.line)
 
@@ -87,14 +90,14 @@ class _Beginning:
         return False
 
     def dump(self) -> dict[str, Any]:
-        first = (bad := self.first_bad) and [*bad[:3], bad.data[:256].hex(), bad.cause()]
+        first = (bad := self.first_bad) and [*bad[:3], bad.data[:256].hex(), bad.cause(), *(bad.origin or ())]
         return {"first": first, "first_good": self.first_good, "leading": self.leading}
 
     def load(self, stored: dict[str, Any]) -> None:
         self.first_good, self.leading = tuple(stored["first_good"]), list(map(tuple, stored["leading"]))
         if stored["first"]:
-            part, offset, line, data, error = stored["first"]
-            self.first_bad = Rejected(part, offset, line, bytes.fromhex(data), error)
+            part, offset, line, data, error, *origin = stored["first"]
+            self.first_bad = Rejected(part, offset, line, bytes.fromhex(data), error, origin=tuple(origin) or None)
 
 
 class BadTally:

@@ -5,7 +5,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from blockalloc.core.errors import Fault, FormatError, shown
 from blockalloc.formats.batch import Batch, layout_of, lines_at, notices_of, set_first_line
@@ -14,6 +14,9 @@ from blockalloc.formats.text.base import TextFormat, TextLayout, delimiter_of
 from blockalloc.formats.text.cursor import RECORD_LIMIT, TextCursor, detect_newline
 from blockalloc.formats.text.encodings import Text, check_encoding
 from blockalloc.io.buffer import ReadBuffer
+
+if TYPE_CHECKING:
+    from blockalloc.formats.pieces import LineFinder
 
 _SAMPLE_BYTES = 16 << 10
 _NOT_BLANK = re.compile(rb"\S")
@@ -45,10 +48,15 @@ class Shape:
 
 
 @functools.cache
-def _fast_parser() -> tuple[Callable[[bytes | str], Any], type[Exception]]:
+def fast_parser() -> tuple[Callable[[bytes | str], Any], type[Exception]]:
     import msgspec
 
     return msgspec.json.Decoder().decode, msgspec.DecodeError
+
+
+def parse_irregular(line: bytes) -> Any:
+    """The value of a good line of UTF-8 that the fast parser refuses."""
+    return json.loads(line.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
 
 
 class JsonlLayout(TextLayout):
@@ -62,7 +70,7 @@ class JsonlLayout(TextLayout):
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
         values = Values(self.splitter, batch.buffer, None, None, "strict", batch.path, batch.start)
-        (fast, malformed), exact = _fast_parser(), functools.partial(self._parse_exactly, batch.path)
+        (fast, malformed), exact = fast_parser(), functools.partial(self._parse_exactly, batch.path)
         if self.shape:
             fast = self.shape.decode
         if self.encoding != "utf-8" or (self.shape and not is_utf8(batch.buffer)):  # msgspec checks only what it keeps
@@ -73,6 +81,22 @@ class JsonlLayout(TextLayout):
 
     def count(self, batch: Batch[Any]) -> int:
         return count_values(self.splitter, batch.buffer)
+
+    def line_finder(self) -> "LineFinder | None":
+        from blockalloc.formats.pieces import LineFinder
+
+        is_plain = (self.encoding, self.errors, self.newline.delimiter) == ("utf-8", "surrogatepass", b"\n")
+        return LineFinder(is_json=True) if is_plain and not self.shape else None
+
+    def unparsed(self, batch: Batch[Any]) -> Iterator[Any]:
+        if self.line_finder() is None:
+            return iter(batch)
+        values = Values(self.splitter, batch.buffer, None, None, "strict", batch.path, batch.start)
+        values.use_parsers(len, None, functools.partial(self._parse_exactly, batch.path))
+        return values
+
+    def terminator(self) -> bytes:
+        return b"\n"
 
     def empty_starts(self) -> bytes:
         return b" \t\n\v\f\r"

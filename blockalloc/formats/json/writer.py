@@ -19,7 +19,7 @@ from blockalloc.formats.json.format import JsonlFormat
 from blockalloc.formats.json.values import NESTING_LIMIT
 from blockalloc.formats.pieces import Encoder, JsonEncoder, terminated
 from blockalloc.formats.text.writer import LinesWriter
-from blockalloc.formats.writer import NO_RETURN, fields_of, from_numpy
+from blockalloc.formats.writer import NO_RETURN, SaveOptions, fields_of, from_numpy
 
 _DUMPED = (
     "save() wrote records that are JSON text as JSON strings, so they are encoded twice. It encodes records itself: "
@@ -32,6 +32,10 @@ _NOT_FINITE = (
 
 
 class JsonlWriter(LinesWriter):
+    def __init__(self, options: SaveOptions) -> None:
+        super().__init__(options)
+        self.copies |= options.unchanged and options.rearranged and isinstance(options.source, JsonlFormat)
+
     def encoder(self, batch: Batch[Any]) -> Encoder:
         computed = not (self.options.unchanged and isinstance(self.options.source, JsonlFormat))
         text_encoder = super().encoder(batch) if computed and self.options.suffix == ".json" else None

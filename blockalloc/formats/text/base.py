@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from blockalloc.core.spans import Span
 from blockalloc.formats.base import Format
@@ -17,6 +17,9 @@ from blockalloc.formats.text.transitions import TransitionCache, cache_for
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.local import InputFile
 from blockalloc.io.parts import Part, SeekablePart, SequentialPart
+
+if TYPE_CHECKING:
+    from blockalloc.formats.pieces import LineFinder
 
 delimiter_of = functools.lru_cache(Delimiter)
 
@@ -37,6 +40,9 @@ class TextLayout(Layout):
     def count_lines(self, buffer: memoryview) -> int:
         return self.newline.count(buffer)
 
+    def terminator(self) -> bytes:
+        return bytes(self.newline.delimiter)
+
     def empty_starts(self) -> bytes:
         """The bytes with which a line that gives no record may begin."""
         return b""
@@ -50,6 +56,15 @@ class TextLayout(Layout):
 
     def cursor(self, buffer: ReadBuffer, cache: TransitionCache, part: int) -> TextCursor:
         return TextCursor(buffer, self, Boundaries(buffer.source, self.summariser(), self.start, cache, part))
+
+
+class VerbatimLayout(TextLayout):
+    """Text whose records are its own lines."""
+
+    def line_finder(self) -> "LineFinder":
+        from blockalloc.formats.pieces import LineFinder
+
+        return LineFinder()
 
 
 class TextFormat(Format):

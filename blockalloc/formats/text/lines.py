@@ -7,7 +7,7 @@ from typing import Any
 
 from blockalloc.core.errors import check_int
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.text.base import TextFormat, TextLayout, delimiter_of
+from blockalloc.formats.text.base import TextFormat, TextLayout, VerbatimLayout, delimiter_of
 from blockalloc.formats.text.cursor import detect_newline, skip_records
 from blockalloc.formats.text.delimited import Lines
 from blockalloc.formats.text.encodings import Text, charmap, check_encoding
@@ -19,7 +19,7 @@ _SAMPLE_BYTES = 1 << 20
 _NEXT_LINE = "\x85".encode()  # what EBCDIC's line end becomes
 
 
-class LinesLayout(TextLayout):
+class LinesLayout(VerbatimLayout):
     def records(self, batch: Batch[Any]) -> Iterator[bytes | str]:
         characters = charmap(self.encoding) if self.encoding else None
         return Lines(self.splitter, batch.buffer, self.encoding, characters, self.errors, batch.path, batch.start)

@@ -8,7 +8,7 @@ from typing import Any
 from blockalloc.core.errors import FormatError
 from blockalloc.formats.batch import Batch
 from blockalloc.formats.text import cursor as textcursor
-from blockalloc.formats.text.base import TextLayout
+from blockalloc.formats.text.base import VerbatimLayout
 from blockalloc.formats.text.boundaries import Boundaries, Summariser
 from blockalloc.formats.text.cursor import TextCursor
 from blockalloc.formats.text.delimited import Delimiter
@@ -23,7 +23,7 @@ _LEAST_GROWTH = 4096
 _COUNTING_BYTES = 256 << 10
 
 
-class _MultilineLayout(TextLayout):
+class _MultilineLayout(VerbatimLayout):
     def _groups(self, batch: Batch[Any], lines: int, matcher: LineMatcher | None) -> Groups:
         characters = charmap(self.encoding) if self.encoding else None
         groups = Groups(self.newline, batch.buffer, self.encoding, characters, self.errors, batch.path, batch.start)

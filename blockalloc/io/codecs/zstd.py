@@ -18,7 +18,7 @@ _MAX_FRAME_BYTES, _MAX_PIPED_FRAME_BYTES = 32 << 20, 8 << 20
 _MAX_HEADER_BYTES = 18
 
 
-def _library() -> Any:
+def library() -> Any:
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
@@ -32,11 +32,11 @@ class Zstd(Codec):
     suffixes = (".zst", ".zstd")
 
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
-        zstd = _library()
+        zstd = library()
         return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}), zstd.ZstdError
 
     def compressor(self) -> Callable[[Bytes], bytes]:
-        zstd = _library()
+        zstd = library()
         context = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
         return functools.partial(context.compress, mode=context.FLUSH_FRAME)
 
@@ -57,7 +57,7 @@ class Zstd(Codec):
 
 def _short_frames(stored: ByteSource, offset: int) -> Piece | None:
     """A piece of as many whole frames as one read holds."""
-    zstd, data, end = _library(), stored.read(offset, _READ_BYTES), 0
+    zstd, data, end = library(), stored.read(offset, _READ_BYTES), 0
     decoded, known, frames = 0, True, 0
     while decoded < _PIECE_BYTES:
         try:
@@ -72,7 +72,7 @@ def _short_frames(stored: ByteSource, offset: int) -> Piece | None:
 
 def _long_frame(stored: ByteSource, offset: int) -> Piece | None:
     """A piece of one frame, whose end is found by hopping from each block's header to the next (RFC 8878, 3.1.1)."""
-    zstd, header = _library(), stored.read(start := offset, _MAX_HEADER_BYTES)
+    zstd, header = library(), stored.read(start := offset, _MAX_HEADER_BYTES)
     if bytes(header[:4]) in Zstd.signatures[1:]:  # pzstd puts a skippable frame before each
         header = stored.read(start := offset + 8 + int.from_bytes(header[4:8], "little"), _MAX_HEADER_BYTES)
     if len(header) < _MAX_HEADER_BYTES or header[:4] != _MAGIC:

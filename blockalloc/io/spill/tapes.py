@@ -6,8 +6,7 @@ import os
 import threading
 import weakref
 from array import array
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, NoReturn, Self, final
+from typing import TYPE_CHECKING, NoReturn, Self, final
 
 from blockalloc.allocator.tapeblocks import BlockPool, TapeReserve
 from blockalloc.core.errors import ClosedError, StaleHandleError
@@ -199,31 +198,3 @@ class Tape(io.BufferedIOBase):
             with self._tapes._lock:
                 self._tapes._pool.release(self._blocks[self._freed : stop])
             self._freed = stop
-
-
-# For tapes that other processes read, each through a TapeReader of its own.
-
-
-class StoredTape(NamedTuple):
-    blocks: Sequence[int]
-    length: int
-
-
-def descriptor_of(tapes: TapeSet) -> int:
-    return tapes._descriptor()
-
-
-def write_through(tape: Tape, data: bytes) -> None:
-    """Write, and keep no more than the last block in memory."""
-    tape.write(data)
-    tape._store_complete_blocks()
-
-
-def finish_tape(tape: Tape) -> StoredTape:
-    tape.rewind()
-    return StoredTape(tape._blocks, tape._length)
-
-
-def free_tape(tape: Tape) -> None:
-    """Give back the blocks of a finished tape without reading them."""
-    tape._free(len(tape._blocks))

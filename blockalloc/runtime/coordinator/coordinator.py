@@ -34,6 +34,8 @@ class Start(NamedTuple):
     deepest_good: int = -1  # the greatest depth that a record has reached
     counts: StepCounts | None = None
     parked: Sequence[Report] = ()  # reports for some of the gaps, which were waiting for their turn
+    warner: Warner | None = None  # of the job's earlier stages
+    title: str | None = None  # for a progress bar
 
 
 class Coordinator:
@@ -46,7 +48,7 @@ class Coordinator:
         self._settings = settings
         self._gaps = gaps
         self._start = start
-        self._warner = Warner()
+        self._warner = start.warner or Warner()
         self._reorder = ReorderBuffer(job.scan, gaps.remaining()) if job.flow.ordered else None
         for report in start.parked:
             gaps.fill(report)
@@ -68,7 +70,7 @@ class Coordinator:
         settings = self._settings
         if settings.stats:
             settings.stats.begin(self._scan.sizes(), self._scan.stored_unit, self._workers)
-        with contextlib.closing(Progress(self._scan, settings.progress)) as self._progress:
+        with contextlib.closing(Progress(self._scan, settings.progress, self._start.title)) as self._progress:
             self._warner.warn(self._scan.notices())
             self._progress.count(self._start.counts)
             for report in self._start.parked:

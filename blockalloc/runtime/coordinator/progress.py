@@ -11,7 +11,7 @@ from blockalloc.steps.counts import StepCounts
 class Progress:
     """Counts stored bytes. It never goes back, even when work is done again. A pipe's total is None until its end."""
 
-    def __init__(self, scan: Scan, display: bool | Callable[[int, Any], object]) -> None:
+    def __init__(self, scan: Scan, display: bool | Callable[[int, Any], object], title: str | None) -> None:
         self._scan = scan
         self._wanted = bool(display)
         self._total = scan.total_bytes() if display else 0
@@ -24,7 +24,9 @@ class Progress:
 
             total = self._total if scan.size_is_known else None
             in_bytes = scan.stored_unit == "byte"
-            self._bar = tqdm(total=total, unit="B" if in_bytes else "item", unit_scale=in_bytes, unit_divisor=1024)
+            self._bar = tqdm(
+                desc=title, total=total, unit="B" if in_bytes else "item", unit_scale=in_bytes, unit_divisor=1024
+            )
 
     def recount(self, gaps: list[Gap]) -> None:
         if not self._wanted:

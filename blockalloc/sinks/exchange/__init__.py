@@ -1,1 +1,1 @@
-"""Sinks whose results are spilled, and read again by further stages."""
+"""The exchange: workers spill sorted runs, and the next stage merges ranges of their keys."""

@@ -1,91 +1,111 @@
-"""The sink of `aggregate`: hash aggregation under a memory budget, after PostgreSQL's nodeAgg.c.
+"""`aggregate`: each worker combines what it can in a table, as PostgreSQL's nodeAgg.c does, and spills that as a run.
 
-The first stage reads the input. Each worker aggregates its own share until its table is full, then sends it in
-partitions, which the caller stores on tapes unopened. Each later stage reads partitions: one that fits in a worker's
-table is final, and one that does not is split again. All of them run on the one engine, and so survive deaths alike.
+The runs are sorted by a hash of the key, so the next stage meets all of a key's partial values together.
 """
 
-import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from blockalloc.core.machine import available_memory, usable_cpus
-from blockalloc.core.results import load_result
-from blockalloc.io.spill.tapes import TapeSet
-from blockalloc.runtime.executors import count_workers
-from blockalloc.runtime.gaps import Gaps
+from blockalloc.core.notices import Notices
+from blockalloc.core.results import dump_result, load_result
+from blockalloc.core.spans import Location
+from blockalloc.io.scan import Scan
+from blockalloc.io.spill.runs import Tape
 from blockalloc.runtime.messages import Report
-from blockalloc.runtime.settings import Flow, Settings
-from blockalloc.sinks.base import RunStage, Sink, Stage
-from blockalloc.sinks.exchange.partitions import PartitionScan, PartitionStore
-from blockalloc.sinks.exchange.writers import Refiner, Spill, Spiller
+from blockalloc.runtime.settings import Flow
+from blockalloc.sinks.base import Sink
+from blockalloc.sinks.exchange.entries import combine_entries
+from blockalloc.sinks.exchange.lanes import Rule
+from blockalloc.sinks.exchange.merger import Merger
+from blockalloc.sinks.exchange.operations import Exchange
+from blockalloc.sinks.exchange.ranges import Merge, MergedBatch, RangeScan
+from blockalloc.sinks.exchange.sink import Room, RunSink
+from blockalloc.sinks.exchange.table import Table
+from blockalloc.sinks.exchange.writers import EntryPlan, RunWriter
 
-_REPORT_SECONDS = 30.0  # about what a death costs; each report adds a copy of the table to the tapes
-_TABLE_SHARE = 0.2  # of a worker's memory; the rest is for the table's growth, its pickles, and the caller's copy
-_MIN_TABLE_BYTES = 64 << 10
-_MIN_FANOUT = 128  # for the input, whose number of keys nobody knows
-_MIN_SPLIT = 8  # of a partition, whose size is known
-_PICKLE_EXPANSION = 32  # about twice what small keys grow by in a table; too low a guess costs one more level
+Combine = Callable[[Any, Any], Any]
+
+_REPORT_SECONDS = 30.0  # about what a death costs; each report adds a copy of the table to the runs
+_TABLE_SHARE = 0.3  # of a worker's memory; the rest is for the table's growth, and for its run
+_LEAST_TABLE_BYTES, _LEAST_BATCH_BYTES = 64 << 10, 1 << 20
+_HASH_BYTES = 8
 
 
-class AggregateSink(Sink):
-    """Stores the first stage's partitions, and runs the later stages, which give the keys and their values."""
+class Aggregate(Exchange):
+    """The last exchange of its job. Its stage gives batches to `function`, and a PairSink follows it."""
 
-    def __init__(self, fn: Callable[[Any], Any], combine: Callable[[Any, Any], Any], memory: int | None) -> None:
-        super().__init__(fn, Flow(report_seconds=_REPORT_SECONDS))
-        self._combine, self._memory = combine, memory
+    method, rule = "aggregate", Rule(_HASH_BYTES)
 
-    def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
-        scan, chain, _, settings = stage
-        workers = max(1, count_workers(scan, scan.gaps(), settings, bool(chain and chain.steps)))
-        tables_bytes = int((self._memory or available_memory() // 4) * _TABLE_SHARE)
-        self._table_bytes = max(_MIN_TABLE_BYTES, tables_bytes // workers)
-        self._fanout = max(_MIN_FANOUT, 4 * min(workers, usable_cpus()))
-        self.writer = functools.partial(Spiller, self._combine, self._table_bytes, self._fanout)
-        later_workers = 0 if settings.workers == 0 else min(workers, self._fanout // 4)
-        self._later_settings = Settings(later_workers, settings.threads, sync=False, retries=settings.retries)
-        self._later_flow = Flow(backpressure=True, result_bytes=max(tables_bytes // 2, 1 << 20))
-        self._store = PartitionStore(cleanup.enter_context(TapeSet()))
+    def __init__(self, function: Callable[[Any], Any], combine: Combine) -> None:
+        super().__init__(None)
+        self.function, self._combine = function, combine
+
+    def sink(self, room: Room) -> RunSink:
+        table_bytes = max(_LEAST_TABLE_BYTES, int(room.share * _TABLE_SHARE))
+        sink = RunSink(room, functools.partial(_TableWriter, self._combine, table_bytes))
+        sink.function, sink.flow = self.function, Flow(report_seconds=_REPORT_SECONDS)
+        return sink
+
+    def scan(self, first: Scan, merge: Merge) -> RangeScan:
+        return _CombiningScan(first, merge, self._combine)
+
+
+class _TableWriter(RunWriter):
+    def __init__(self, combine: Combine, table_bytes: int, tape: Tape, run_bytes: int) -> None:
+        super().__init__(EntryPlan(), tape, run_bytes)
+        self._table, self._batch_bytes = Table(combine, table_bytes), max(table_bytes / 4, _LEAST_BATCH_BYTES)
+        self._drained_bytes = 0  # as they were in the table
+
+    def add(self, result: Any) -> None:
+        before = self._table.estimate + self._drained_bytes
+        self._table.add(result, self._drain)
+        self.load = (self._table.estimate + self._drained_bytes - before) / self._batch_bytes
+        self.full = bool(self._runs) or self._table.is_full()
+
+    def take(self) -> tuple[Any, ...]:
+        self._drain()
+        return super().take()
+
+    def _drain(self) -> None:
+        self._drained_bytes += self._table.estimate
+        self._collector.add_pairs(self._table.drain())
+        self._spill((0, 0))
+
+
+class _CombiningScan(RangeScan):
+    """It combines as it merges, since all of a key's partial values might not fit in a batch."""
+
+    def __init__(self, first: Scan, merge: Merge, combine: Combine) -> None:
+        super().__init__(first, merge)
+        self._combine = combine
+
+    def take_batch(self, part: int, start: int, merger: Merger, size: int, notices: Notices) -> MergedBatch:
+        values: dict[Any, Any] = {}
+        stop = start
+        while stop == start or merger.is_inside_group:
+            combine_entries(data := merger.take(size, rest_of_group=stop > start), values, self._combine)
+            stop += len(data)
+        return MergedBatch(part, start, stop, dump_result((list(values), list(values.values()))))
+
+    def size_of(self, batch: MergedBatch) -> int:
+        return batch.stop - batch.start
+
+    def describe(self, location: Location) -> str:
+        return "while combining the workers' partial values"
+
+
+class PairSink(Sink):
+    """Gives each key with its value."""
+
+    def __init__(self) -> None:
+        super().__init__(_pickled_pairs, Flow(backpressure=True, result_bytes=8 << 20))
 
     def commit(self, report: Report) -> Iterable[Any]:
-        for spill in report.values():
-            self._store.add(spill)
+        for pickled in report.values():
+            return zip(*load_result(pickled), strict=True)
         return ()
 
-    def finish(self, run: RunStage) -> Iterator[tuple[Any, Any]]:
-        for level in itertools.count(1):
-            if not (partitions := self._store.finish()):
-                return
-            needed = _PICKLE_EXPANSION * max(part.size for part in partitions.parts) // self._table_bytes
-            fanout = min(max(_MIN_SPLIT, needed), self._fanout)
-            sink = _RefineSink(partitions, self._store, self._later_flow)
-            sink.writer = functools.partial(Refiner, self._combine, self._table_bytes, fanout, level)
-            with contextlib.closing(run(Stage(partitions, None, sink, self._later_settings))) as frames:
-                for frame in frames:
-                    yield from zip(*load_result(frame), strict=True)
 
-
-class _RefineSink(Sink):
-    """Gives the frames of the partitions that fitted in a table, and stores what the others were split into."""
-
-    def __init__(self, scan: PartitionScan, store: PartitionStore, flow: Flow) -> None:
-        super().__init__(_unchanged, flow)
-        self._store, self._gaps = store, Gaps(scan, scan.gaps())
-
-    def commit(self, report: Report) -> Iterator[bytes]:
-        for value in report.values():
-            if isinstance(value, Spill):
-                self._store.add(value)
-            else:
-                while value.frames:
-                    yield value.frames.pop()
-        self._gaps.fill(report)
-        for span in report.spans:
-            if self._gaps.is_done(span.part):
-                self._store.release(span.part)
-
-
-def _unchanged(frame: Any) -> Any:
-    return frame
+def _pickled_pairs(batch: MergedBatch) -> object:
+    return batch.buffer.obj

@@ -1,4 +1,7 @@
-"""A hash on which all processes agree. Python's own is salted for str, bytes and dates, and an address for None."""
+"""The hash of `aggregate`'s keys, on which all processes agree. It only brings keys together: a dict tells them apart.
+
+Python's own is salted for str, bytes and dates, and an address for None.
+"""
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.object cimport PyObject_Hash
@@ -11,18 +14,6 @@ import sys
 
 cdef uint64_t FNV_OFFSET = 0xCBF29CE484222325
 cdef uint64_t FNV_PRIME = 0x100000001B3
-cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15
-
-
-cdef Py_ssize_t partition_of(key, int level, Py_ssize_t fanout) except -1:
-    return mix(stable_hash(key) + level * GOLDEN_RATIO) % <uint64_t>fanout
-
-
-cdef inline uint64_t mix(uint64_t bits) noexcept:
-    # SplitMix64's finaliser: each input bit affects every output bit.
-    bits = (bits ^ (bits >> 30)) * <uint64_t>0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * <uint64_t>0x94D049BB133111EB
-    return bits ^ (bits >> 31)
 
 
 cdef inline uint64_t hash_bytes(const void *data, Py_ssize_t length) noexcept:

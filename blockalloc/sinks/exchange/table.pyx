@@ -4,7 +4,6 @@ cimport cython
 from cpython.dict cimport PyDict_SetDefault
 
 from blockalloc.core.weights cimport Scale
-from blockalloc.sinks.exchange.keyhash cimport partition_of
 
 from collections.abc import Iterable
 
@@ -12,7 +11,7 @@ from blockalloc.sinks.fold import combine_checked
 
 
 cdef enum:
-    ENTRY_BYTES = 64   # a dict's slot with its spare room, and its places in the partition lists
+    ENTRY_BYTES = 64   # a dict's slot with its spare room
     NUMBER_BYTES = 32
     SAMPLE_MERGES = 16
 
@@ -93,26 +92,12 @@ cdef class Table:
         self.merged = False
         return 2 * self.estimate > self.limit  # else half the limit is charged before the next walk, so it is linear
 
-    def drain(self, Py_ssize_t fanout, int level):
-        """Empty the table into up to `fanout` partitions, each with its number, its keys and its values.
-
-        Each level divides afresh.
-        """
-        cdef list partitions = [None] * fanout
-        cdef Py_ssize_t index = 0
-        if fanout < 1:
-            raise ValueError("fanout must be at least 1")
-        for key, value in self.values.items():
-            if fanout > 1:
-                index = partition_of(key, level, fanout)
-            if (partition := partitions[index]) is None:
-                partitions[index] = partition = index, [], []
-            (<list>(<tuple>partition)[1]).append(key)
-            (<list>(<tuple>partition)[2]).append(value)
-        self.values = {}
+    def drain(self):
+        """Empty the table, and return what it held."""
+        values, self.values = self.values, {}
         self.estimate, self.viewed_before = 0, self.scale.viewed
         self.merged = False
-        return list(filter(None, partitions))
+        return values
 
 
 cdef not_pairs(value):

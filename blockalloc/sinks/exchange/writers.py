@@ -1,112 +1,125 @@
-"""What an aggregating worker keeps, and what it sends."""
+"""The workers' half of an exchange: they sort and write runs, and report only where those lie."""
 
-import os
-import tempfile
-from collections.abc import Callable, Iterator
+import functools
 from typing import Any, NamedTuple
 
-from blockalloc.core.results import dump_result, load_result
-from blockalloc.core.sharedfile import SharedFile
+from blockalloc.core.pickling import CopiedClass
+from blockalloc.formats.batch import Batch, layout_of
+from blockalloc.io.spill.runs import BLOCK_BYTES, KEY_BYTES, Run, RunFile, Tape
 from blockalloc.runtime.sinkwriter import SinkWriter
-from blockalloc.sinks.exchange.table import Table
+from blockalloc.sinks.exchange.buffer import RunBuffer
+from blockalloc.sinks.exchange.collector import Collector
+from blockalloc.sinks.exchange.ranges import Heading, MergedBatch
+from blockalloc.steps.chain import Slice
+from blockalloc.steps.chainbatch import ChainBatch
 
-_FRAME_BYTES = 1 << 20  # in memory, about: a frame is unpickled at once
-_MAX_LEVEL = 6  # keys that are still together then have equal hashes, and no split will part them
-
-
-class Frame:
-    """Pickled keys and values from one partition. To the engine it is a batch."""
-
-    state: object = None
-
-    def __init__(self, partition: int, start: int, stop: int, last: bool, ends_span: bool, buffer: bytes) -> None:
-        self.partition = partition
-        self.start = start
-        self.stop = stop
-        self.last = last
-        self.ends_span = ends_span  # after deaths, a worker may be given only the front or the middle of a partition
-        self.buffer = buffer
+_LEAST_BATCH_BYTES = 256 << 10
 
 
-class Spill(NamedTuple):
-    parent: int  # the partition that was split; 0 for the input
-    frames: list[tuple[int, bytes]]  # each with its partition
-    file: SharedFile | None  # with more frames, if one batch gave more than a table holds
-    filed: list[tuple[int, int]]  # the partition and length of each of those
+class EntryPlan(NamedTuple):
+    """What a stage's records become."""
 
-    def take_frames(self) -> Iterator[tuple[int, bytes]]:
-        while self.frames:
-            yield self.frames.pop()
-        if self.file:
-            with open(self.file.fd, "rb", closefd=False) as file:
-                file.seek(0)
-                yield from ((partition, file.read(length)) for partition, length in self.filed)
-            self.file.close()
+    seed: int | None = None  # these two are the Exchange's
+    deduplicates: bool = False
+    notes_tags: bool = False  # keys of different types are an error
+    keeps_records: bool = True  # else the input is read again
+    as_read: bool = False  # nothing can have changed them, so their lines may stand for them
+    is_traced: bool = False  # they come from entries, which have their origins
+    by_origin: bool = False  # and are in the order of those
+    expands: bool = False
+    most: int = 0  # only so many of the first are wanted; 0 is all
 
 
-class Final(NamedTuple):
-    frames: list[bytes]
+class Receipt(NamedTuple):
+    runs: list[tuple[tuple[int, int], Run]]  # each with where it began in a scan of ranges, if it was copied from one
+    digests: list[Run]
+    classes: dict[str, CopiedClass]
+    headings: dict[int, Heading]  # by input
+    first_of_tag: dict[int, bytes]
 
 
-class Spiller(SinkWriter):
-    """Aggregates what the user's function returns."""
+def unchanged(batch: Any) -> Any:
+    """The function of a sink whose writer does all the work."""
+    return batch
 
-    def __init__(self, combine: Callable[[Any, Any], Any], table_bytes: int, fanout: int, level: int = 0) -> None:
+
+class RunWriter(SinkWriter):
+    """Spills when it reports, so that `timeout` goes by the user's functions."""
+
+    def __init__(self, plan: EntryPlan, tape: Tape, run_bytes: int) -> None:
         super().__init__()
         self.full, self.portable = False, True
-        self._table = Table(combine, table_bytes)
-        self._fanout = fanout
-        self._level = level
-        self._parent = 0
-        self._batch_allowance = max(table_bytes / 4, _FRAME_BYTES)
-        self._file: SharedFile | None = None
-        self._filed: list[tuple[int, int]] = []
-        self._filed_bytes = 0  # as they were in the table
+        self._plan, self._run_bytes, self._file, self._collector = plan, run_bytes, RunFile(tape), Collector(plan)
+        self._runs: list[tuple[tuple[int, int], Run]] = []
+        self._headings: dict[int, Heading] = {}
 
-    def add(self, result: Any) -> None:
-        before = self._table.estimate + self._filed_bytes
-        self._table.add(result, self._overflow)
-        self.load = (self._table.estimate + self._filed_bytes - before) / self._batch_allowance
-        self.full = bool(self._file) or self._table.is_full()
-
-    def take(self) -> tuple[Any, ...]:
-        spill = Spill(self._parent, list(self._frames(self._fanout)), self._file, self._filed)
-        self.full, self._file, self._filed, self._filed_bytes = False, None, [], 0
-        return (spill,)
-
-    def _overflow(self) -> None:
-        """Move the table to a file, since nothing can be reported in the middle of a batch."""
-        if self._file is None:
-            with tempfile.TemporaryFile() as new:
-                self._file = SharedFile(os.dup(new.fileno()))
-        self._filed_bytes += self._table.estimate
-        with open(self._file.fd, "wb", closefd=False) as file:
-            self._filed += [(partition, file.write(pickled)) for partition, pickled in self._frames(self._fanout)]
-
-    def _frames(self, fanout: int) -> Iterator[tuple[int, bytes]]:
-        step = max(1, len(self._table) * _FRAME_BYTES // max(1, self._table.estimate))
-        partitions = self._table.drain(fanout, self._level)
-        while partitions:
-            partition, keys, values = partitions.pop()
-            while keys:
-                yield partition, dump_result((keys[-step:], values[-step:]))
-                del keys[-step:], values[-step:]
-
-
-class Refiner(Spiller):
-    """Aggregates the frames of one partition at a time."""
-
-    _whole = False  # the table holds all of the partition so far
-    _complete = False
-
-    def add(self, result: Frame) -> None:
-        self._whole = self._whole or result.start == 0
-        self._parent, self._complete = result.partition, result.last
-        self._table.add(zip(*load_result(result.buffer), strict=True))
-        can_split = self._level < _MAX_LEVEL and len(self._table) > 1
-        self.full = result.ends_span or (can_split and self._table.is_full())
+    def add(self, result: ChainBatch) -> None:
+        plan, made, entries, before = self._plan, result.slice, self._collector.entries, self._weight()
+        if not plan.is_traced and made.part not in self._headings:
+            self._headings[made.part] = heading_of(made.source)
+        finder = layout_of(made.source).line_finder() if plan.as_read and plan.keeps_records else None
+        cursor, buffer, start = made.lines()
+        has_paths = plan.expands or not isinstance(made, Slice)
+        self._collector.add_records(result, cursor, buffer, start, made.part, finder, has_paths)
+        self.load = (self._weight() - before) / max(self._run_bytes / 4, _LEAST_BATCH_BYTES)
+        if entries.count > 2 * plan.most:
+            entries.keep_least(plan.most)
+        self.full = self._weight() >= self._run_bytes
 
     def take(self) -> tuple[Any, ...]:
-        final = self._whole and self._complete
-        self._whole = self._complete = self.full = False
-        return (Final([pickled for _, pickled in self._frames(1)]),) if final else super().take()
+        collector = self._collector
+        collector.entries.keep_least(self._plan.most)
+        self._spill((0, 0))
+        digests = [] if collector.digests is None else self._write(collector.digests, False)
+        found = dict(collector.values.classes), self._headings, dict(collector.first_of_tag)
+        receipt, self._runs, self._headings, self.full = Receipt(self._runs, digests, *found), [], {}, False
+        return (receipt,)
+
+    def _weight(self) -> int:
+        digests = self._collector.digests
+        return self._collector.entries.weight + (0 if digests is None else digests.weight)
+
+    def _spill(self, place: tuple[int, int], is_sorted: bool = False) -> None:
+        self._runs += [(place, run) for run in self._write(self._collector.entries, is_sorted)]
+
+    def _write(self, buffer: RunBuffer, is_sorted: bool) -> list[Run]:
+        if not buffer.count:
+            return []
+        last, blocks = buffer.sort(is_sorted, KEY_BYTES), functools.partial(buffer.next_block, BLOCK_BYTES, KEY_BYTES)
+        return [self._file.append(iter(blocks, None), last, buffer.size)]
+
+
+class MarkerWriter(RunWriter):
+    """Is given the digests that are repeats, and writes a marker for the position of each."""
+
+    def add(self, result: MergedBatch) -> None:  # type: ignore[override]
+        self._collector.entries.add_markers(result.buffer)
+        self.full = self._weight() >= self._run_bytes
+
+
+class CopyWriter(RunWriter):
+    """Writes merged entries as they are. A run has only consecutive ones, so all workers' runs make a lane."""
+
+    _began = _reached = (0, 0)
+
+    def add(self, result: MergedBatch) -> None:  # type: ignore[override]
+        entries = self._collector.entries
+        if (result.part, result.start) != self._reached:
+            self._spill(self._began, is_sorted=True)
+        if not entries.count:
+            self._began = result.part, result.start
+        entries.add_entries(result.buffer)
+        self._reached = result.part, result.stop
+        self.full = entries.weight >= self._run_bytes
+
+    def take(self) -> tuple[Any, ...]:
+        self._spill(self._began, is_sorted=True)
+        return super().take()
+
+
+def heading_of(batch: Batch[Any]) -> Heading:
+    terminator = layout_of(batch).terminator()
+    try:
+        return None if batch.header is None else tuple(batch.header), batch.sep, terminator
+    except AttributeError:  # it is not CSV
+        return None, None, terminator

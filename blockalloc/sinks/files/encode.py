@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from blockalloc.formats.batch import layout_of
 from blockalloc.formats.pieces import Copier, Whole, partition
 from blockalloc.formats.writer import Writer, terminator_of
 from blockalloc.io.staging.keys import KeyNames
@@ -23,7 +24,7 @@ def encode(
             "one record at a time use each(); of a data frame, return its rows as dicts"
         )
     read = batch.slice.source if isinstance(batch, ChainBatch) else batch
-    if not writer.copies:
+    if not writer.copies or (finder := layout_of(read).line_finder()) is None:
         return partition(records, writer.encoder(read), by, names, limit)
     terminator, heading = terminator_of(read), writer.heading_of_copies(read)
     if batch is read:
@@ -31,4 +32,5 @@ def encode(
             return [Whole(batch.buffer, batch.count(), heading)]
         batch = ChainBatch(Slice(Chain(), 0, batch))
     cursor, buffer, start = batch.slice.lines()
-    return partition(batch, Copier(cursor, buffer, start, terminator, heading), by, names, limit)
+    copier = Copier(cursor, buffer, start, finder, terminator, heading, writer.encoder(read))
+    return partition(batch, copier, by, names, limit)

@@ -22,7 +22,7 @@ class PrintSink(Sink):
         self._headers, self._stream, self._count = headers, sys.stdout, 0
 
     def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
-        self._scan = stage.scan
+        self._scan = stage.scan.first
         self.writer = functools.partial(Packer, None, None, output_allowance(stage))
 
     def commit(self, report: Report) -> Iterable[Any]:

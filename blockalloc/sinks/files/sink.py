@@ -41,15 +41,19 @@ class FileSink(Sink):
         super().__init__(function, flow)
         self._headers, self._destination, self._codec, self._shard_bytes = headers, destination, codec, shard_bytes
         self._template, self._staging = destination.template, destination.staging
+        self.by_input = destination.by_input
         self._state: dict[str, Any] = {"files": []}
         self._complete = False
         self._published: list[Entry] = []
+
+    def check(self, scan: Scan) -> None:
+        self._destination.check(scan)
 
     def restore(self, state: dict[str, Any], complete: bool) -> None:
         self._state, self._complete = state, complete
 
     def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
-        scan, settings, destination, staging = stage.scan, stage.settings, self._destination, self._staging
+        scan, settings, destination, staging = stage.scan.first, stage.settings, self._destination, self._staging
         self._scan, self._settings = scan, settings
         if "published" in self._state:
             self.publishes, self._published = False, [Entry(*entry) for entry, _ in self._state["published"]]

@@ -1,0 +1,104 @@
+"""The caller's half of an exchange. It knows where the runs lie, and never reads one."""
+
+import contextlib
+import functools
+import shutil
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from blockalloc.core.machine import available_memory, default_workers
+from blockalloc.core.pickling import CopiedClass
+from blockalloc.io.spill.folder import SpillFolders
+from blockalloc.io.spill.runs import Run, Tape, check_runs
+from blockalloc.runtime.messages import Report
+from blockalloc.runtime.settings import Flow, Settings
+from blockalloc.runtime.sinkwriter import SinkWriter
+from blockalloc.sinks.base import Sink, Stage
+from blockalloc.sinks.exchange.ranges import Heading, clash_error, note_records
+from blockalloc.sinks.exchange.writers import Receipt, unchanged
+
+_REPORT_SECONDS = 2.0  # about what a death costs
+_RUN_SHARE, _MERGE_SHARE = 0.6, 0.4  # of a worker's memory: for the run that it writes, and the lanes that it reads
+_LEAST_RUN_BYTES, _MOST_RUN_BYTES = 64 << 10, 128 << 20
+_LEAST_MERGE_BYTES = 1 << 20
+_LEAST_GROUP_BYTES = 8 << 20
+
+
+class Room:
+    """A job's memory and spill folder."""
+
+    def __init__(self, settings: Settings, folders: SpillFolders) -> None:
+        self.folders, self._durable = folders, bool(settings.checkpoint)
+        self.workers = default_workers() if settings.workers is None else max(1, settings.workers)
+        self.share = (settings.memory or available_memory() // 4) // self.workers
+        self.run_bytes = min(max(int(self.share * _RUN_SHARE), _LEAST_RUN_BYTES), _MOST_RUN_BYTES)
+        self.merge_bytes = max(int(self.share * _MERGE_SHARE), _LEAST_MERGE_BYTES)
+        self.group_bytes = max(self.share, _LEAST_GROUP_BYTES)
+
+    def tape(self, written: int) -> Tape:
+        """Compressing pays only once runs outgrow the page cache, or threaten to fill the disk."""
+        number, folder = len(self.folders.paths) - 1, self.folders.paths[-1]
+        plain = min(available_memory() // 2 - written, shutil.disk_usage(folder).free // 4)
+        return Tape(number, folder, plain // self.workers, self._durable)
+
+
+class RunSink(Sink):
+    """Collects a stage's runs. `writer` takes a Tape, and the size of a run."""
+
+    def __init__(self, room: Room, writer: Callable[[Tape, int], SinkWriter], by_input: bool = False) -> None:
+        """Only `by_input` are the headings of all inputs kept; else the first input that has each."""
+        super().__init__(unchanged, Flow(report_seconds=_REPORT_SECONDS, output_sizes_batches=True))
+        self._room, self._make_writer, self._by_input = room, writer, by_input
+        self.runs: list[tuple[tuple[int, int], Run]] = []
+        self.digests: list[Run] = []
+        self.classes: dict[str, CopiedClass] = {}
+        self.headings: dict[Heading, set[int]] = {}
+        self.stored_bytes = 0
+        self._first_of_tag: dict[int, bytes] = {}
+        self._unsynced: set[tuple[int, str]] = set()
+
+    def restore(self, state: dict[str, Any], complete: bool) -> None:
+        self._add([(place, Run(*run)) for place, run in state["runs"]], [Run(*run) for run in state["digests"]])
+        self.classes, self.headings, self._first_of_tag = state["classes"], state["headings"], state["tags"]
+        check_runs(self._room.folders.paths, self.all_runs())
+
+    def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
+        self._first = stage.scan.first
+        self.writer = functools.partial(self._make_writer, self._room.tape(self.stored_bytes), self._room.run_bytes)
+
+    def commit(self, report: Report) -> Iterable[Any]:
+        receipt: Receipt
+        for receipt in report.values():
+            self._add(receipt.runs, receipt.digests)
+            self.classes |= receipt.classes
+            for part, heading in receipt.headings.items():
+                (parts := self.headings.setdefault(heading, set())).add(part)
+                if not self._by_input and len(parts) > 1:
+                    parts.remove(max(parts))
+            self._first_of_tag = receipt.first_of_tag | self._first_of_tag
+            if len(self._first_of_tag) > 1:
+                error = clash_error(*sorted(self._first_of_tag.items())[:2])
+                note_records(self._first, error, vars(error).pop("_clash"))
+                raise error
+        return ()
+
+    def snapshot(self) -> dict[str, Any]:
+        self.sync()
+        runs, digests = [(place, tuple(run)) for place, run in self.runs], list(map(tuple, self.digests))
+        found = {"classes": self.classes, "headings": self.headings, "tags": self._first_of_tag}
+        return {"runs": runs, "digests": digests, **found}
+
+    def sync(self) -> None:
+        """Make the runs durable, before a checkpoint names them."""
+        self._room.folders.sync(self._unsynced)
+        self._unsynced = set()
+
+    def all_runs(self) -> list[Run]:
+        return [*(run for _, run in self.runs), *self.digests]
+
+    def _add(self, runs: list[tuple[tuple[int, int], Run]], digests: list[Run]) -> None:
+        self.runs += runs
+        self.digests += digests
+        for run in (*(run for _, run in runs), *digests):
+            self._unsynced.add(run.file)
+            self.stored_bytes += run.stop - run.start
