@@ -87,6 +87,8 @@ def check_options(
 ) -> Settings:
     """`cancels` says that every step is an `async def`, whose calls can be stopped in any process."""
     for name, value in options.items():
+        if name == "concurrency":
+            raise TypeError(f"`concurrency` is for a step, not {method}(): write .each(fn, concurrency={value!r})")
         if name not in Settings._fields:
             raise TypeError(f"{method}() has no option {name!r}; its options are {', '.join(sorted(allowed))}")
         if name not in allowed and value is not getattr(_DEFAULTS, name):
@@ -113,7 +115,7 @@ def check_options(
         if settings.timeout is not None and not cancels:
             raise ValueError(
                 f"`timeout` cannot be used with {carrier}, because only a worker process of our own can be killed; "
-                "leave one of them out"
+                "leave one of them out, or make every step an `async def`"
             )
         if settings.worker_memory is not None:
             warn_user(f"`worker_memory` has no effect with {carrier}: there is no worker to replace", RuntimeWarning)

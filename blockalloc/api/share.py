@@ -18,7 +18,7 @@ from blockalloc.runtime.settings import Flow, Settings
 from blockalloc.runtime.shared.blockmap import BlockMap
 from blockalloc.runtime.worker.batches import BatchReader
 from blockalloc.runtime.worker.claims import BlockClaims
-from blockalloc.steps.badrecords import BadRecordPolicy
+from blockalloc.steps.badrecords import BadRecordPolicy, Skipped
 from blockalloc.steps.chain import Chain
 from blockalloc.steps.inline import run_inline
 from blockalloc.steps.tally import BadTally
@@ -53,7 +53,7 @@ class SharedSource(Generic[Record_co]):
         batches.follow(claims, {}, self._blocks.bytes_per_worker)
         pass_number, pid = self._leftovers.current_pass(), os.getpid()
         bad_records = BadRecordPolicy(
-            self._scan, self._chain.steps if self._chain else (), self._on_error, None, BadTally()
+            self._scan, self._chain.steps if self._chain else (), self._on_error, None, BadTally(), Skipped()
         )
         try:
             # Leftovers first, so that they cannot pile up, and again at the end.

@@ -58,6 +58,7 @@ class Checkpoint:
         for label, step in numbered.items():
             self._functions |= {label: step.function} | {f"{label}.{k}": v for k, v in step.arguments().items()}
         self._sink, self._keeps = sink, settings.keep_checkpoint
+        self._sizes, self._skips = [step.size for step in steps], settings.on_error != "raise"
         self._header: dict[str, Any] = {
             "operation": sink.operation,
             **scan.signature(),
@@ -131,10 +132,10 @@ class Checkpoint:
             self._unsaved |= self._forget_changing_values()
             self._save_if_changed(held)
 
-    def keep(self) -> None:
+    def keep(self, skipped: bool) -> None:
         """Record that the job is finished, so that the same call has nothing left to do."""
         self._forget_changing_values()
-        self._header["finished"] = True
+        self._header["finished"] = {"sizes": self._sizes, "skipped": skipped}
         self.save()
 
     def save(self, held: Sequence[Report] = ()) -> None:
@@ -179,13 +180,17 @@ class Checkpoint:
             raise
         loaded = migrations.load_state(found[1], self._file.path)
         state, parked, earlier = migrations.upgrade_state(loaded, stored["version"])
-        if stored["finished"] and not self._sink.still_stands(state):
+        if stored["finished"] and not (self._would_give(**stored["finished"]) and self._sink.still_stands(state)):
             return False
         self._found = None if stored["gaps"] is None else (stored, state, parked)
         self.earlier, self.spill = earlier, stored["spill"]
         self._header["hash_seed"] = stored["hash_seed"]
         self._header["functions"] |= dict.fromkeys(changing)
         return True
+
+    def _would_give(self, sizes: list[int | None], skipped: bool) -> bool:
+        """Whether this call would give what a finished one did, which had such lists, and perhaps bad records."""
+        return sizes == self._sizes and (self._skips or not skipped)
 
     def _compare(self, stored: dict[str, Any]) -> list[str]:
         """Raise unless that header is this job's. Returns the labels of the values that the scan itself changes."""

@@ -7,7 +7,7 @@ from blockalloc.formats.base import Format
 from blockalloc.io.listing.inputs import Inputs
 from blockalloc.plan.chains import chain_for
 from blockalloc.runtime.settings import Settings
-from blockalloc.steps.base import Step
+from blockalloc.steps.base import Step, refuse_blocking_the_loop
 
 if TYPE_CHECKING:
     from blockalloc.io.scan import Scan
@@ -58,6 +58,7 @@ class Pipeline(NamedTuple):
         return self._replace(inputs=inputs)
 
     def scan(self, settings: Settings, ordered: bool = False) -> "Scan":
+        refuse_blocking_the_loop(self.steps)
         if self.inputs.sequence is not None:
             return self._scan_of_items(settings)
         from blockalloc.formats.filescan import FileScan

@@ -60,6 +60,9 @@ def run_stage(stage: Stage, job: JobState) -> Generator[Any, None, None]:
                 for report in reports:
                     if report.bad:
                         bad_records.accept(report.bad, coordinator.first_undelivered)
+                    elif settings.max_bad is not None and sink.publishes and not report.spans:
+                        waiting = [held.bad for held in coordinator.held() if held.bad]
+                        bad_records.look_ahead(waiting, coordinator.first_undelivered)
                     if is_counted and report.spans:
                         job.show_counts(stage, counts := counts.plus(report.counts))
                     committing = True
@@ -79,7 +82,7 @@ def run_stage(stage: Stage, job: JobState) -> Generator[Any, None, None]:
                 checkpoint.rescue(coordinator.held())
             raise
         if job.is_last:
-            yield from _finish(stage, checkpoint)
+            yield from _finish(stage, checkpoint, tally.count + job.skipped.records > 0)
 
 
 def open_checkpoint(
@@ -94,13 +97,15 @@ def open_checkpoint(
     return Checkpoint(scan, steps, sink, settings, exchanges)
 
 
-def _finish(stage: Stage, checkpoint: "Checkpoint | None") -> Generator[Any, None, None]:
+def _finish(stage: Stage, checkpoint: "Checkpoint | None", skipped: bool) -> Generator[Any, None, None]:
     publishes, keeps = stage.sink.publishes, stage.settings.keep_checkpoint
-    if checkpoint and (publishes or keeps):
-        (checkpoint.save if publishes else checkpoint.keep)()
+    if checkpoint and publishes:
+        checkpoint.save()
+    elif checkpoint and keeps:
+        checkpoint.keep(skipped)
     yield from stage.sink.finish(run_alone)
     if checkpoint and publishes and keeps:
-        checkpoint.keep()
+        checkpoint.keep(skipped)
 
 
 def _resume(stage: Stage, checkpoint: "Checkpoint") -> tuple[Start, BadTally]:

@@ -81,6 +81,7 @@ class BadRecordPolicy:
         """`tally` is added to. It begins with what the job met before it was resumed."""
         self._scan, self._steps, self._on_error, self._max_bad, self._tally = scan, steps, on_error, max_bad, tally
         self._earlier = earlier
+        self._check_count()
 
     def accept(self, tally: "BadTally", first_gap: Callable[[], Position | None]) -> None:
         """Take the bad records of one report. All before `first_gap()` has been accepted."""
@@ -91,6 +92,15 @@ class BadRecordPolicy:
                 self._on_error(self._bad_record(rejected))
         else:
             self._tally.check_beginning(self._scan, any(step.expands for step in self._steps), first_gap)
+        self._check_count()
+
+    def look_ahead(self, waiting: "list[BadTally]", first_gap: Callable[[], Position | None]) -> None:
+        """Raise now if the reports that wait for their turn are sure to pass `max_bad`."""
+        if self._max_bad is not None and self._count() + sum(tally.count for tally in waiting) > self._max_bad:
+            for tally in waiting:
+                self.accept(tally, first_gap)
+
+    def _check_count(self) -> None:
         if self._max_bad is not None and self._count() > self._max_bad:
             raise FormatError(
                 f"more than max_bad={self._max_bad} records are bad. {self._earlier.first or self._describe_first()}. "

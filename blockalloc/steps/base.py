@@ -1,12 +1,15 @@
 """What a step is, and the four that a Source has."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from blockalloc.core.errors import check_int, is_async
+from blockalloc.core.errors import check_int, is_async, is_lazy
 
 MOST_EXPANSIONS = 16  # in one chain, since a worker names its place in each of them in shared memory
+LOOP_THREAD = "step-loop"  # its name
+_ASYNC_GENERATOR = 0x200  # inspect.CO_ASYNC_GENERATOR, whose module is slow to import
 
 Path = tuple[int, ...]  # an item's place in its input record: its index in each expansion that it came of
 
@@ -40,6 +43,8 @@ class Step:
         self.name = str(getattr(inner, "__name__", type(inner).__name__)) if name is None else name
         self.concurrency = None if concurrency is None else check_int("concurrency", concurrency, 1, 1 << 20)
         self.is_async = is_async(inner) or is_async(type(inner).__call__)
+        if not self.expands and is_lazy(inner, _ASYNC_GENERATOR):
+            raise TypeError(f"{self.method}() needs one result, but {self.name} is an async generator; use flat_map()")
 
     def arguments(self) -> dict[str, Any]:
         """Whatever else decides its results, for a checkpoint: the attributes that a subclass adds."""
@@ -78,11 +83,12 @@ class FlatMap(Step):
     def items_of(self, result: Any) -> Iterable[Any]:
         if type(result) is list:
             return result
-        if isinstance(result, str | bytes | bytearray | Mapping) or not (result is None or _is_iterable(result)):
+        is_one = isinstance(result, str | bytes | bytearray | Mapping) or hasattr(result, "columns")  # a table
+        if is_one or not (result is None or _is_iterable(result)):
             refuse_unawaited(result)
             raise TypeError(
-                f"the `flat_map` function gave a {type(result).__name__}, where it must give a list or a generator of "
-                "records, or None. For one record, return [record], or use each()"
+                f"the `flat_map` function gave {_a(result)}, where it must give a list or a generator of records, or "
+                "None. For one record, return [record], or use each()"
             )
         return () if result is None else result
 
@@ -98,7 +104,7 @@ class EachBatch(Step):
         """What the function gave for `count` records, as a list."""
         refuse_unawaited(result)
         if isinstance(result, str | bytes | Mapping | set) or hasattr(result, "columns") or not _is_iterable(result):
-            problem = TypeError(f"the `each_batch` function gave a {type(result).__name__}; {_ONE_FOR_EACH}")
+            problem = TypeError(f"the `each_batch` function gave {_a(result)}; {_ONE_FOR_EACH}")
             raise NeverSkipped(problem)
         if len(results := list(result)) != count:
             remedy = "To drop records, return None for them and filter() afterwards"
@@ -109,6 +115,18 @@ class EachBatch(Step):
 
 _BOOL = "return True or False"
 _ONE_FOR_EACH = "it must give a list, tuple or array with one result for each record"
+
+
+def _a(value: object) -> str:
+    return f"{'an' if (name := type(value).__name__)[0] in 'aeiouAEIOU' else 'a'} {name}"
+
+
+def refuse_blocking_the_loop(steps: Iterable[Step]) -> None:
+    if threading.current_thread().name == LOOP_THREAD and any(step.is_async for step in steps):
+        raise RuntimeError(
+            "a scan inside an `async def` step blocks the event loop that its own steps need; "
+            "run it with `await asyncio.to_thread(...)`"
+        )
 
 
 def _is_iterable(value: object) -> bool:

@@ -86,7 +86,7 @@ class Slice(ChainLayout):
         self._begun_before = history.begun | {source.start: paused.progress} if paused else history.begun
         loop.heed(history.poison, history.begun)
         if any(step.expands for step in steps[:last]):
-            loop.expect_expansions(pauses_in_time=any(step.expands for step in steps[: last - 1]))
+            loop.expect_expansions()
         if paused:
             loop.resume(source.start, paused.record_stop, paused.stack, paused.progress)
         watch.point_at(part, runner.path())

@@ -10,7 +10,7 @@ cdef class Contents:
     cdef public object fatal
     cdef public long long fresh_bytes
     cdef public bint has_news
-    cdef object _chain, _runs
+    cdef object _chain, _runs, _fronts
     cdef Scale _scale
     cdef double _next_front, _next_aging
 

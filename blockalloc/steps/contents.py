@@ -34,7 +34,8 @@ class Contents:
         self.fresh_bytes = 0  # of output, since all the cells were last gone through
         self.has_news = False
         self._chain, self._scale = chain, Scale()
-        self._runs: deque[list[Cell]] = deque()
+        self._runs: deque[list[Cell]] = deque()  # these two are about to leave
+        self._fronts: deque[Cell] = deque()  # which are in `cells` too
         self._next_front = self._next_aging = 0.0
 
     def output(self, item: Item) -> None:
@@ -71,6 +72,15 @@ class Contents:
         """Where each cell that has not left begins."""
         return [(cell.part, cell.start) for run in (self.cells, *self._runs) for cell in run]
 
+    def count_promised(self) -> int:
+        """How many items have come out, or may yet."""
+        count = 0
+        for cell in self.cells:
+            item = cell.first
+            while item is not None:
+                count, item = count + (item.kind <= OUTPUT), item.next
+        return count
+
     def holds(self, position: Position) -> bool:
         return any(cell.part == position[0] and cell.start <= position[1] < cell.stop for cell in self.cells)
 
@@ -82,28 +92,36 @@ class Contents:
         Of a record that is unfinished, the front leaves only if it `has_credit`, and is large or has waited. Nothing is
         gained by waiting if the window `is_quiet`, with no call running, or `is_gated`.
         """
-        if not self._runs and self.cells and (self.has_news or last or time.monotonic() > self._next_aging):
+        is_due = self.has_news or last or time.monotonic() > self._next_aging
+        if is_due and self.cells and not (self._runs or self._fronts):
             now = time.monotonic()
             is_heavy, aged = self.fresh_bytes > RUN_BYTES or is_gated, now > self._next_aging
             if last or is_quiet or is_heavy or now > self._next_front:
+                takes_any = last or (in_order and is_quiet)
                 self._runs += self._take_runs(
                     (last or is_quiet or is_heavy) and not in_order,
                     aged and not in_order,
-                    lambda cell: last or ((cell.weight > RUN_BYTES or (aged and cell.seen)) and has_credit(cell)),
+                    lambda cell: takes_any or ((cell.weight > RUN_BYTES or (aged and cell.seen)) and has_credit(cell)),
                 )
-                self._next_front, self.has_news = now + _FRONT_SECONDS, is_gated and bool(self._runs)
+                self._next_front, self.has_news = now + _FRONT_SECONDS, is_gated and bool(self._runs or self._fronts)
                 self._next_aging = now + _AGE_SECONDS if aged else self._next_aging
                 self.fresh_bytes *= not (is_quiet or is_heavy or aged)
-        if not self._runs:
+        if self._runs:
+            run = self._runs.popleft()
+        elif self._fronts:
+            run = [self._fronts.popleft()]
+            if run[0].is_finished():  # while it waited
+                self.cells.remove(run[0])
+        else:
             return None
         seconds, self.seconds = self.seconds, [0.0] * len(self.seconds)
-        return Finished(self._chain, self._runs.popleft(), seconds)
+        return Finished(self._chain, run, seconds)
 
     def _take_runs(self, everything: bool, aged: bool, takes_front: Callable[[Cell], bool]) -> list[list[Cell]]:
         """Remove the runs of finished cells that nothing unfinished precedes; `everything` takes all the others too.
 
-        `aged` takes those that were finished when it was last asked. A run may end with an unfinished cell, if
-        `takes_front(cell)`.
+        `aged` takes those that were finished when it was last asked. An unfinished cell joins the fronts if
+        `takes_front(cell)`. What is left of it later begins a run, so that it follows that front in an ordered scan.
         """
         runs: list[list[Cell]] = []
         kept: list[Cell] = []
@@ -119,7 +137,7 @@ class Contents:
                     cell.seen = aged
 
         for index, cell in enumerate(self.cells):
-            if run and (run[-1].stop != cell.start or run[-1].part != cell.part or weight > RUN_BYTES):
+            if run and (run[-1].stop != cell.start or run[-1].part != cell.part or weight > RUN_BYTES or cell.progress):
                 end_run()
                 run, weight = [], 0
             if cell.is_finished():
@@ -129,7 +147,7 @@ class Contents:
             end_run()
             run, weight = [], 0
             if cell.has_finished_front() and takes_front(cell):
-                runs.append([cell])
+                self._fronts.append(cell)
             cell.seen = cell.seen or (aged and cell.has_finished_front())
             kept.append(cell)
             if not (everything or aged):

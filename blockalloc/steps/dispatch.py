@@ -42,6 +42,7 @@ class Dispatcher:
             for call in old.running:
                 self._caller.cancel(call)
             self._ask(station, 0)
+        self._caller.drop_generators()
         self.gated: list[tuple[Station, Item]] = []  # expansions of records that hold too much
         self.careful = 0  # calls that are still to be made one at a time, to find which record kills workers
         self.wants_permits = self._is_jammed = False
@@ -94,7 +95,7 @@ class Dispatcher:
         self.wants_permits |= allowed < ready and len(station.running) < station.limit
         calls = []
         for _ in range(allowed):
-            call, items = station.next_call(size)
+            call, items = station.next_call(size, self._chain.skips)
             if not self._is_poison(station, items):
                 station.running[call] = items
                 calls.append(call)
@@ -151,7 +152,7 @@ class Dispatcher:
         return self._permit(station.index, running, ready) if self._permit and station.step.concurrency else ready
 
     def _call_here(self, station: Station, size: int) -> bool:
-        call, items = station.next_call(size)
+        call, items = station.next_call(size, self._chain.skips)
         if not self._is_poison(station, items):
             self._point(self._watch, station, items[0], several=len(items) > 1)
             call.run()

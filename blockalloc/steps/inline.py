@@ -43,7 +43,7 @@ def _through_window(
     unread, history, rest = iter(batches), History({}, {}, {}), None
     with contextlib.closing(Window(chain, scan.unit)) as window:
         while True:
-            most = wanted() - len(window.contents.positions()) if wanted else 1 << 62
+            most = wanted() - window.contents.count_promised() if wanted else 1 << 62
             if most > 0 or not window.is_working:
                 rest = rest or next(unread, None)
             if fed := bool(

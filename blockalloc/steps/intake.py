@@ -54,8 +54,8 @@ class Intake:
             loop.limit_time(seconds)
         fatal, self._latest = self._contents.fatal, cell
         while self._contents.fatal is fatal:
-            excess = max(len(station.waiting) - station.backlog, count - most)
-            if excess >= (_OVERSHOOT if cell else 0) or (cell is None and count and self._dispatcher.careful):
+            excess = max(len(station.waiting) - station.backlog - (_OVERSHOOT if cell else 0), count - most)
+            if excess >= 0 or (cell is None and count and self._dispatcher.careful):
                 loop.pause()
             error, path = None, tuple[int, ...]()
             try:

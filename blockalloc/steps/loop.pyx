@@ -36,7 +36,7 @@ cdef enum:
     SAMPLE_BYTES = 64 << 10  # about this much passes between two items that are weighed
     MOST_UNWEIGHED = 64
 
-cdef long long PAUSE_NANOSECONDS = 1_000_000_000  # in the steps behind one record's expansion
+cdef long long PAUSE_NANOSECONDS = 1_000_000_000  # in one record's expansion, with the steps behind it
 cdef object ended = ENDED, more = MORE
 
 
@@ -68,7 +68,7 @@ cdef class RecordLoop:
     cdef readonly tuple progress
     cdef readonly list skipped       # the start and stop of each bad record
     cdef readonly object error       # of the record at `stop`
-    cdef bint skips, halted, pauses_in_time
+    cdef bint skips, halted
     cdef dict poison, begun          # by offset
     cdef set left_out
     cdef const long long[::1] wanted
@@ -120,9 +120,9 @@ cdef class RecordLoop:
         """By offset: the items that no step may be given again, and how far earlier runs came in a record."""
         self.poison, self.begun = poison or None, begun or None
 
-    def expect_expansions(self, bint pauses_in_time):
-        """End before giving too much; and, if asked, in the middle of a record that takes long."""
-        self.scale, self.pauses_in_time = Scale(), pauses_in_time
+    def expect_expansions(self):
+        """End before giving too much, and in the middle of a record that takes long."""
+        self.scale = Scale()
 
     def resume(self, long long offset, long long record_stop, list stack not None, tuple progress not None):
         """Begin with the rest of a record that another loop paused in. It lies just before `records`."""
@@ -207,7 +207,7 @@ cdef class RecordLoop:
         cdef Runner runner = self.runner
         while not self.halted:
             if runner.stack:
-                if self.record_weight > MOST_BYTES or (self.pauses_in_time and nanoseconds() > self.pause_at):
+                if self.left_out is None and (self.record_weight > MOST_BYTES or nanoseconds() > self.pause_at):
                     self.pause()
                     break
                 record = more
@@ -224,7 +224,8 @@ cdef class RecordLoop:
 
     cdef inline object read(self):
         cdef PyObject *found
-        if self.following > self.start or self.account.given:
+        cdef bint is_first = self.following == self.start and not self.account.given
+        if not is_first:
             if self.weight > SLICE_BYTES or (self.deadline and nanoseconds() > self.deadline):
                 self.stop = self.following
                 return ended
@@ -240,6 +241,10 @@ cdef class RecordLoop:
             self.offset = self.start + self.text.current
             self.following = self.start + (self.text.at - <byte_ptr>self.text.view.buf)
             self.known_stop = -1
+        if self.begun is not None and found != NULL and not is_first and self.offset in self.begun:
+            take_reference(found)
+            self.stop = self.following = self.offset  # it begins a slice, which follows its front in an ordered scan
+            return ended
         if found == NULL:
             raise_pending()
             self.following = self.stop
@@ -268,9 +273,7 @@ cdef class RecordLoop:
         poison = None if self.poison is None else self.poison.get(self.offset)
         self.runner.begin((), () if self.begun is None else self.begun.get(self.offset, ()), poison)
         self.runner.watch.forget_path()
-        self.record_weight = 0
-        if self.pauses_in_time:
-            self.pause_at = nanoseconds() + PAUSE_NANOSECONDS
+        self.record_weight, self.pause_at = 0, nanoseconds() + PAUSE_NANOSECONDS
 
     cdef inline int weigh(self, record) except -1:
         if self.unweighed <= 0 or type(record) is bytes or type(record) is str:  # those cost nothing to weigh

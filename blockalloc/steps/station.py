@@ -1,8 +1,10 @@
 """A step that reads ahead, with the items that wait for it, are in it, or have come out of it."""
 
+import copy
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from blockalloc.steps.base import Path, Step
 from blockalloc.steps.calls import Call
@@ -39,7 +41,8 @@ class Station:
             return 0
         return len(self.again) + (len(self.waiting) + (size - 1) * flush) // size
 
-    def next_call(self, size: int) -> tuple[Call, list[Item]]:
+    def next_call(self, size: int, may_repeat: bool) -> tuple[Call, list[Item]]:
+        """If the list `may_repeat`, its items keep copies, since a function may change records and then raise."""
         items = (
             self.again.popleft()
             if self.again
@@ -47,7 +50,10 @@ class Station:
         )
         first = items[0]
         if self.step.size:
-            return Call(self.step, [item.value for item in items]), items
+            records = [item.value for item in items]
+            for item in items if may_repeat and len(items) > 1 else ():
+                item.value = _spare(item.value)
+            return Call(self.step, records), items
         if first.kind == GENERATOR:
             return Call(self.step, None, first.value), items
         skip = items_done(first.path, first.cell.progress) if self.step.expands else 0
@@ -75,3 +81,10 @@ class Station:
     def late_calls(self, seconds: float) -> list[Call]:
         limit = time.monotonic() - seconds
         return [call for call in self.running if call.moved < limit]
+
+
+def _spare(record: Any) -> Any:
+    if type(record) is tuple:
+        return tuple(map(_spare, record))
+    is_data = hasattr(record, "__setitem__") or hasattr(record, "__match_args__")  # the latter: dataclasses, Structs
+    return copy.copy(record) if is_data and not isinstance(record, memoryview) else record

@@ -76,3 +76,18 @@ def test_an_unfinished_job_is_still_refused(job, make):
         job("count", scale=3)
     with pytest.raises(ValueError, match="keep_checkpoint has no effect"):
         job("count", checkpoint=None)
+
+
+def test_a_result_that_left_records_out_is_not_recalled_for_a_stricter_call(job, make):
+    make(numbered(9) + b"x\ny\n")
+    assert [job("count", on_error=id), job("count", on_error=id)] == [(9, True), (9, False)]
+    with pytest.raises(ba.FormatError, match="max_bad=1"):
+        job("count", on_error=id, max_bad=1)
+    with pytest.raises(ValueError, match="invalid literal"):
+        job("count")
+
+
+def test_lists_of_another_size_are_another_job(tmp_path):
+    options = {"checkpoint": tmp_path / "job", "keep_checkpoint": True, "workers": 0}
+    lengths = lambda size: ba.items(range(8)).each_batch(lambda records: [len(records)] * len(records), size)  # noqa: E731
+    assert [lengths(size).reduce(max, max, **options) for size in (2, 4)] == [2, 4]

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import blockalloc as ba
-from blockalloc.core.weights import Scale
-from blockalloc.sinks.exchange import partitions
-from blockalloc.sinks.exchange.table import Table
+from blockalloc.io.spill.runs import RunFile
+from blockalloc.sinks.exchange.collector import Collector
+from blockalloc.sinks.exchange.writers import EntryPlan
 
 from support import CARRIERS, die, first_time, numbered, open_descriptors, run_python
 
@@ -32,21 +32,10 @@ def as_dict(results):
     return dict(found)
 
 
-@pytest.fixture
-def levels(monkeypatch):
-    """The number of partitions at each level."""
-    found, finish = [], partitions.PartitionStore.finish
-    monkeypatch.setattr(
-        partitions.PartitionStore, "finish", lambda store: found.append(len(scan := finish(store))) or scan
-    )
-    return found
-
-
 @pytest.mark.parametrize("options", CARRIERS, ids=str)
-@pytest.mark.parametrize(("memory", "depth"), [(None, 1), (1, 2)])
-def test_counts(make, levels, options, memory, depth):
+@pytest.mark.parametrize("memory", [None, 1])
+def test_counts(make, options, memory):
     assert as_dict(ba.lines(make(DATA)).aggregate(pairs, operator.add, memory=memory, **options)) == EXPECTED
-    assert len(levels) == depth + 1
 
 
 def test_mappings_and_nothing(make):
@@ -73,12 +62,8 @@ class Slotted:
 
 @pytest.mark.parametrize("wrap", [bytes, Slotted])
 def test_large_values_are_spilled_in_small_steps(make, monkeypatch, wrap):
-    sizes, add = [], partitions.PartitionStore.add
-    monkeypatch.setattr(
-        partitions.PartitionStore,
-        "add",
-        lambda store, spill: sizes.append(Scale().weigh(spill.frames)) or add(store, spill),
-    )
+    sizes, append = [], RunFile.append
+    monkeypatch.setattr(RunFile, "append", lambda file, *run: sizes.append(run[-1]) or append(file, *run))
     found = ba.lines(make(DATA[:400_000])).aggregate(
         lambda batch: ((line, wrap(bytes(1000))) for line in batch), max, memory=16 << 20, workers=0
     )
@@ -109,12 +94,11 @@ EQUAL_KEYS = [
 
 
 def partition(key):
-    table = Table(max, 1)
-    table.add([(key, 0)])
-    return table.drain(4093, 0)[0][0]
+    (collector := Collector(EntryPlan())).add_pairs({key: 0})
+    return collector.entries.sort(False, 8)
 
 
-def test_equal_keys_share_a_partition_in_every_process():
+def test_equal_keys_have_one_hash_in_every_process():
     found = [{partition(key) for key in keys} for keys in EQUAL_KEYS]
     assert all(len(indexes) == 1 for indexes in found)
     code = """
@@ -184,9 +168,9 @@ def test_spill_file_honours_tmpdir_and_goes_with_the_job(make, tmp_path, monkeyp
     before = open_descriptors()
     results = ba.lines(make(DATA)).aggregate(pairs, operator.add, memory=10**6, workers=0)
     next(results)
-    assert any(str(spills) in os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
-    assert not os.listdir(spills)
+    assert os.listdir(spills)
     results.close()
+    assert not os.listdir(spills)
     assert open_descriptors() <= before
 
 

@@ -182,3 +182,47 @@ def test_refusals():
         source.each(abs, concurrency=2).count(timeout=1, workers=0)
     with pytest.raises(TypeError, match="not an `async def`"):
         source.each(lambda n: asyncio.sleep(0), concurrency=2).count(on_error="skip", workers=0)
+
+
+def test_a_cancellation_inside_a_call_makes_a_bad_record():
+    async def fetch(number):
+        (task := asyncio.ensure_future(asyncio.sleep(0, number))).cancel() if number == 1 else None
+        return await task if number == 1 else number
+
+    bad = []
+    assert list(ba.items(range(3)).each(fetch, concurrency=2).iter(workers=0, on_error=bad.append)) == [0, 2]
+    assert [str(record.error) for record in bad] == ["the function raised CancelledError"]
+
+
+@pytest.mark.parametrize("kind", ["plain", "async"])
+def test_timeouts_of_the_first_records_are_not_taken_for_a_slow_start(kind):
+    async def awaited(number):
+        await asyncio.sleep(30 * (number < 6))
+
+    function, bad = awaited if kind == "async" else lambda number: time.sleep(30 * (number < 6)), []
+    source = ba.items(range(40)).each(function, concurrency=40)
+    assert (len(list(source.iter(workers=1, timeout=1.5, on_error=bad.append))), len(bad)) == (34, 6)
+
+
+def test_max_bad_does_not_wait_for_a_slow_call(tmp_path):
+    source = ba.items(range(200)).each(lambda n: time.sleep(100) if n == 0 else 1 // (n % 2), concurrency=8)
+    with pytest.raises(ba.FormatError, match="max_bad=5"):
+        source.save(tmp_path / "out.jsonl", workers=1, on_error="skip", max_bad=5)
+
+
+def test_misuses_are_named():
+    async def same(record):
+        return record
+
+    async def generator(record):
+        yield record
+
+    async def nested(record):
+        return ba.items([1]).each(same).head()
+
+    with pytest.raises(TypeError, match="async generator; use flat_map"):
+        ba.items([1]).each(generator)
+    with pytest.raises(TypeError, match=r"\.each\(fn, concurrency=3\)"):
+        ba.items([1]).count(concurrency=3)
+    with pytest.raises(RuntimeError, match="to_thread"):
+        ba.items([1]).each(nested).count(workers=0)

@@ -66,3 +66,14 @@ def test_arguments():
     for size in (0, None, 1.5):
         with pytest.raises((TypeError, ValueError), match="size must"):
             ba.items([1]).each_batch(list, size)
+
+
+def test_a_list_that_is_tried_again_has_its_records_as_they_were():
+    def add_one(records):
+        for record in records:
+            record["n"] += 1
+            assert record["n"] != 6
+        return records
+
+    source = ba.items(range(9)).each(lambda n: {"n": n}).each_batch(add_one)
+    assert [record["n"] for record in source.iter(workers=0, on_error=id)] == [1, 2, 3, 4, 5, 7, 8, 9]

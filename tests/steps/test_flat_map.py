@@ -1,7 +1,11 @@
 """flat_map: what it takes, its bad items, and records that give more than fits in memory."""
 
+import asyncio
+import contextlib
+import functools
 import itertools
 import operator
+import threading
 import time
 
 import numpy as np
@@ -20,7 +24,7 @@ def test_any_iterable_and_none():
 @pytest.mark.parametrize("concurrency", [None, 2])
 @pytest.mark.parametrize("result", ["ab", b"ab", {"a": 1}, 5])
 def test_characters_and_keys_are_never_meant(result, concurrency):
-    with pytest.raises(TypeError, match=rf"gave a {type(result).__name__}.*\[record\]"):
+    with pytest.raises(TypeError, match=rf"gave an? {type(result).__name__}.*\[record\]"):
         ba.items([1]).flat_map(lambda record: result, concurrency=concurrency).count(workers=0)
 
 
@@ -117,3 +121,79 @@ def test_only_the_item_that_hangs_or_crashes_is_bad(make):
 def test_a_step_that_fails_on_every_item_is_not_skipped():
     with pytest.raises(ZeroDivisionError, match="first 1000 records that reach this step"):
         ba.items([5] * 400).flat_map(range).each(lambda n: n / 0).count(on_error="skip", workers=0)
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_records_that_leave_in_parts_and_out_of_turn_lose_nothing(tmp_path, dies):
+    """The fronts of later records wait in the caller while earlier ones are unfinished, or are lost with a worker."""
+
+    def label(item):
+        time.sleep(1.3 if item[1] == 2 and item[0] % 3 == 1 else 1.5 if item == (0, 0) else 0.002)
+        return die() if dies and item in [(0, 0), (6, 3)] and first_time(tmp_path / f"died {item}") else item
+
+    source = ba.items(range(12)).flat_map(lambda n: [(n, i) for i in range(4)]).each(label, concurrency=50)
+    assert list(source.iter(workers=2, retries=5)) == [(n, i) for n in range(12) for i in range(4)]
+
+
+def test_a_resumed_scan_keeps_the_fronts_that_were_waiting(make, tmp_path):
+    def label(item):
+        if item in [(0, 0), (2, 2), (5, 1)] and not (tmp_path / "mended").exists():
+            time.sleep(1.6 if item == (0, 0) else 30)
+            raise KeyError
+        return list(item)
+
+    source = ba.jsonl(make(b"".join(b"%d\n" % n for n in range(9)))).flat_map(lambda n: [(n, i) for i in range(4)])
+    save = functools.partial(source.each(label, concurrency=50).save, checkpoint=tmp_path / "job", workers=0)
+    with pytest.raises(KeyError):
+        save(out := tmp_path / "out.jsonl")
+    (tmp_path / "mended").touch()
+    save(out)
+    assert list(ba.jsonl(out).iter(workers=0)) == [[n, i] for n in range(9) for i in range(4)]
+
+
+def test_a_generator_stays_in_its_thread_or_task():
+    def plain(record):
+        return ((threading.get_ident(), record, bytes(300_000)) for _ in range(12))
+
+    async def awaited(record):
+        for _ in range(12):
+            await asyncio.sleep(0)
+            yield id(asyncio.current_task()), record, bytes(300_000)
+
+    for function in (plain, awaited):
+        items = list(ba.items(range(8)).flat_map(function, concurrency=4).each(lambda item: item[:2]).iter(workers=0))
+        assert (len(items), len(set(items))) == (96, 8)
+
+
+def test_generators_are_closed_with_the_scan():
+    closed = []
+
+    def plain(record):
+        try:
+            yield from itertools.count()
+        finally:
+            closed.append(record)
+
+    async def awaited(record):
+        with contextlib.closing(plain(record)) as numbers:
+            for number in numbers:
+                yield number
+
+    assert [ba.items([f.__name__]).flat_map(f, concurrency=2).head(2) for f in (plain, awaited)] == [[0, 1]] * 2
+    assert closed == ["plain", "awaited"]
+
+
+def test_a_slow_generator_is_not_held_back():
+    def pages(record):
+        for number in itertools.count():
+            time.sleep(0.2)
+            yield number
+
+    with contextlib.closing(ba.items([0]).flat_map(pages).iter(workers=1)) as records:
+        assert next(records) == 0
+
+
+def test_head_makes_no_call_for_items_that_it_does_not_need():
+    calls = []
+    assert ba.items([500]).flat_map(range).each(lambda n: calls.append(n) or n, concurrency=9).head(3) == [0, 1, 2]
+    assert sorted(calls) == [0, 1, 2]

@@ -48,6 +48,7 @@ class Coordinator:
         self._settings = settings
         self._gaps = gaps
         self._start = start
+        self._steps, self._deepest_good = job.chain.steps if job.chain else (), start.deepest_good
         self._warner = start.warner or Warner()
         self._reorder = ReorderBuffer(job.scan, gaps.remaining()) if job.flow.ordered else None
         for report in start.parked:
@@ -80,7 +81,11 @@ class Coordinator:
             if not self._gaps.done:
                 try:
                     reports, timeout = self._run(), settings.timeout
-                    yield from guard_slow_start(reports, timeout, self._start.deepest_good) if timeout else reports
+                    yield from (
+                        guard_slow_start(reports, timeout, self._steps, lambda: self._deepest_good)
+                        if timeout
+                        else reports
+                    )
                 finally:
                     self._stop_workers()
                 self._raise_failure()
@@ -94,8 +99,7 @@ class Coordinator:
         return self._reorder.held() if self._reorder else []
 
     def _run(self) -> Iterator[Report]:
-        settings = self._settings
-        steps = self._job.chain.steps if self._job.chain else ()
+        settings, steps = self._settings, self._steps
         if settings.client is None and any(step.concurrency for step in steps):
             from blockalloc.runtime.shared.permits import SharedPermits
 
@@ -207,6 +211,8 @@ class Coordinator:
         self._progress.advance(report.metrics.bytes)
         if not report.spans:
             return
+        if report.bad:
+            self._deepest_good = max(self._deepest_good, report.bad.deepest_good())
         if report.notices:
             self._warner.warn(report.notices)
         self._gaps.fill(report)

@@ -1,11 +1,12 @@
 """The `timeout` option. Workers only say which call they are in, so a call that holds the GIL is seen too."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from blockalloc.core.errors import SLOW_START_REMEDY, is_timeout
 from blockalloc.runtime.messages import Report
 from blockalloc.runtime.shared.control import Activity
+from blockalloc.steps.base import Step
 
 _MOST_STALLS, _MOST_HELD = 5, 1000
 _POLL_SECONDS = 0.02
@@ -51,20 +52,22 @@ def _moment(activity: Activity | None) -> object:
     return activity and (*activity[:3], activity.item and (activity.item.path, activity.item.depth))
 
 
-def guard_slow_start(reports: Iterator[Report], seconds: float, passed: int) -> Iterator[Report]:
+def guard_slow_start(
+    reports: Iterator[Report], seconds: float, steps: Sequence[Step], passed: Callable[[], int]
+) -> Iterator[Report]:
     """The same reports, unless records time out in a step that none has got through.
 
     Then each new worker is probably killed in its first call, and the records are not at fault. They are held back
-    until that is known, so that neither `on_error` nor a checkpoint takes them for bad. `passed` is the last depth that
-    a record has got through, in an earlier run.
+    until that is known, so that neither `on_error` nor a checkpoint takes them for bad. `passed()` is the last depth
+    that any record has got through. An `async def` is only cancelled, so its worker keeps what it has loaded.
     """
     held: list[Report] = []
     stalls: list[int] = []  # the depth of each such record
     for report in reports:
         if report.bad:
-            passed = max(passed, report.bad.deepest_good())
-            stalls += [bad.depth for bad in report.bad.explained if is_timeout(bad.error)]
-            stalls = [depth for depth in stalls if depth > passed]
+            late = [bad for bad in report.bad.explained if is_timeout(bad.error)]
+            stalls += [bad.depth for bad in late if bad.step < 0 or not steps[bad.step].is_async]
+            stalls = [depth for depth in stalls if depth > passed()]
         if len(stalls) >= _MOST_STALLS:
             break
         held += [report] if report.spans or not stalls else []

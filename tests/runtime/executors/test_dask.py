@@ -277,3 +277,8 @@ def test_a_cluster_that_starts_empty_grows_and_is_used(make):
     ):
         cluster.adapt(maximum=8, interval="100ms", target_duration="1s")
         assert len(ba.lines(make(DATA)).reduce(fn, operator.or_, client=client)) == 8
+
+
+def test_tasks_are_long_enough_to_fill_their_lists(client):
+    lengths = list(ba.items(range(3000)).each_batch(lambda records: [len(records)] * len(records)).iter(client=client))
+    assert sorted(lengths)[len(lengths) // 3] == 256
