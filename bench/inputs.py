@@ -1,9 +1,11 @@
 """Seeded inputs, generated on first use and kept. They take about 17 GB, on a real disk for the cold reads."""
 
 import gzip
+import itertools
 import json
 import os
 import random
+import re
 import subprocess
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
@@ -203,3 +205,49 @@ def distinct(keys: int) -> Path:
             yield b"".join(b'{"user":"u%d","bytes":%d,"level":"info"}\n' % (n * 7919 % keys, n % 1500) for n in numbers)
 
     return _kept(f"distinct-{keys}.jsonl", pieces)
+
+
+def _words() -> "np.ndarray":
+    """Those of Python's own library, each as often as it occurs there."""
+    files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    return np.array(re.findall(r"[A-Za-z]{2,}", "".join(file.read_text(errors="replace") for file in files)), object)
+
+
+def corpus(count: int = 800_000) -> Path:
+    """Documents of about 1 kB, of which 23% repeat the text of an earlier one."""
+
+    def pieces() -> Iterator[bytes]:
+        choose, words, texts = np.random.default_rng(7), _words(), list[str]()
+        for number in range(count):
+            if texts and choose.random() < 0.23:
+                text = texts[choose.integers(len(texts))]
+            else:
+                texts.append(text := " ".join(words[choose.integers(len(words), size=choose.integers(100, 215))]))
+            url = f"https://example.org/pages/{number}"
+            yield f'{{"id":{number},"url":"{url}","score":{choose.uniform(1, 2)},"text":"{text}"}}\n'.encode()
+
+    return _kept(f"corpus-{count}.jsonl", pieces)
+
+
+def corpus_shards() -> list[Path]:
+    """`corpus` in eight .zst."""
+
+    def shard(number: int) -> list[bytes]:
+        with open(corpus(), "rb") as file:
+            lines = b"".join(itertools.islice(file, 100_000 * number, 100_000 * (number + 1)))
+        return [subprocess.check_output(["zstd", "-q"], input=lines)]
+
+    return [_kept(f"corpus-shard-{n}.jsonl.zst", lambda n=n: shard(n)) for n in range(8)]
+
+
+def visits(count: int = 5_000_000) -> Path:
+    """Short events in no order, with a user for every ten."""
+
+    def pieces() -> Iterator[bytes]:
+        choose, kinds = np.random.default_rng(8), [b"view", b"click", b"search", b"buy"]
+        for start in range(0, count, 100_000):
+            rows = choose.integers([10**9, count // 10, 4, 10**5], size=(min(100_000, count - start), 4)).tolist()
+            line = b'{"ts":%d,"user":%d,"kind":"%s","page":"/items/%d","ok":true}\n'
+            yield b"".join(line % (10**9 + ts, user, kinds[kind], page) for ts, user, kind, page in rows)
+
+    return _kept(f"visits-{count}.jsonl", pieces)

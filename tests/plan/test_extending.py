@@ -167,7 +167,7 @@ INTERFACES = {  # a lower layer may call these on what it was given
     *("encode", "_repack", "Packer.__init__", "Packer.add", "Packer.take"),  # a Sink's function and its SinkWriter
     *("_Parts.__getitem__", "_GroupScan.open", "_GroupReader.read"),  # a Scan and its Reader
     "FileSink.snapshot",  # what a checkpoint asks of a Sink
-    "run_stage",  # as Sink.finish is given it
+    "run_alone",  # as Sink.finish is given it
 }
 
 

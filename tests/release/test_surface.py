@@ -17,6 +17,7 @@ RELEASES = {
 }
 ADDED_SINCE = {
     *("items", "Source.flat_map", "Source.each_batch", "ScanStats.steps", "BadRecord.step"),
+    *("Source.sort", "Source.shuffle", "Source.unique", "Source.group_by", "ScanStats.spilled"),
     "CheckpointRefusedError",
     *(
         f"CheckpointRefusedError is a {base}"

@@ -275,7 +275,7 @@ cdef bint is_unclosed(Dialect dialect, int state) noexcept:
     if state > COMMENT:  # the data ends with some of a comment's prefix, which is then text
         state, matched = RECORD_START, state - COMMENT
         for index in range(matched):
-            state = dialect.transition(state, dialect.comment[index])
+            state = dialect.next_state(state, dialect.comment[index])
     return state == QUOTED or state == ESCAPED_QUOTED
 
 

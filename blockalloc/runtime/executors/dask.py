@@ -76,8 +76,8 @@ class DaskExecutor(Executor):
         self._seek_points, self._begun = round.seek_points, round.begun
         least = self._scan.total_bytes() // (4 * self._expected_threads)
         if self.job.chain and self.job.chain.reads_ahead:  # a task's end drains its calls, and cuts its lists short
-            spans = self._scan.spans_of(self._gaps)
-            least = sum(self._scan.parts[part].likely_bytes(start, stop) for part, start, stop in spans) // self.size
+            left = self._scan.spans_of(self._gaps)
+            least = sum(self._scan.parts[part].likely_bytes(start, stop) for part, start, stop in left) // self.size
         try:
             yield from self._run_prepasses(self._gaps)
             for spans in _task_spans(self._scan, round.blocks, min(least, _MIN_TASK_BYTES)):
