@@ -22,6 +22,7 @@ nav:
       - scanning.md
       - records.md
       - steps.md
+      - sorting.md
       - formats.md
       - streams.md
       - saving.md

@@ -1,6 +1,8 @@
 """Ratios from contenders that alternate in one run. Machines are noisy, and a disk's speed swings within a minute."""
 
 import contextlib
+import os
+import select
 import statistics
 import subprocess
 import sys
@@ -78,3 +80,16 @@ def resident_bytes(setup: str, job: str) -> tuple[int, int]:
             time.sleep(0.01)
     assert process.returncode == 0
     return baseline, peak
+
+
+def peak_private_bytes(command: list[str], environment: Mapping[str, str] | None = None) -> int:
+    """Run a program, and return the most memory that it and its descendants had together, without mapped files."""
+    with psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+        peak, ended = 0, os.pidfd_open(process.pid)
+        while not select.select([ended], [], [], 0.05)[0]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                family = [member.memory_info() for member in [process, *process.children(recursive=True)]]
+                peak = max(peak, sum(memory.rss - memory.shared for memory in family))
+        os.close(ended)
+    assert process.returncode == 0, f"{command} failed"
+    return peak

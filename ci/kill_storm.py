@@ -176,14 +176,23 @@ def resume(process: psutil.Process) -> None:
 
 
 class Storm(threading.Thread):
-    def __init__(self, kills: int, seed: int) -> None:
+    def __init__(self, kills: int, seed: int, mean_seconds: float = 0.25) -> None:
         super().__init__(daemon=True)
-        self.remaining = kills
-        self.choose = random.Random(seed)
+        self.remaining, self.mean_seconds = kills, mean_seconds
+        self.choose, self.is_on = random.Random(seed), threading.Event()
+
+    @contextlib.contextmanager
+    def raging(self) -> Iterator[None]:
+        """Only busy workers are worth killing."""
+        self.is_on.set()
+        yield
+        self.is_on.clear()
 
     def run(self) -> None:
         while self.remaining:
-            time.sleep(self.choose.uniform(0, 0.5))
+            time.sleep(self.choose.uniform(0, 2 * self.mean_seconds))
+            if not self.is_on.is_set():
+                continue
             with contextlib.suppress(IndexError, psutil.NoSuchProcess):
                 alive = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
                 if self.choose.random() < 0.3:
@@ -248,7 +257,9 @@ def main(kills: int, caller_kills: int, seed: int, folder: Path) -> None:
     for name, (scan, expected) in itertools.cycle(choose.sample(list(scans.items()), len(scans))):
         if not storm.is_alive():
             break
-        if scan() != expected:
+        with storm.raging():
+            answer = scan()
+        if answer != expected:
             raise SystemExit(f"kill storm: {name} gave a wrong answer with seed {seed}")
         finished[name] += 1
     print(f"kill storm: {kills} kills, seed {seed}; all {finished.total()} scans gave the serial answer")

@@ -69,6 +69,8 @@ class _Walker:
             return self._each(keys), self._each(values), self._plain(getattr(value, "__dict__", None))
         if isinstance(value, type | types.ModuleType):
             return value.__name__
+        if isinstance(value, BaseException):  # importing Dask changes how those pickle
+            return self._each([value.args, vars(value), getattr(value, "filename", None)])
         if isinstance(value, types.FunctionType):
             if value not in self._functions:
                 self._functions[value] = sorted(fingerprint({"item": value}).items())

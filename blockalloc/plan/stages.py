@@ -109,11 +109,10 @@ class _Stages(JobState):
     def __init__(self, plan: Plan, checkpoint: Checkpoint | None, folders: SpillFolders) -> None:
         super().__init__(checkpoint)
         self._plan, self._exchanges, self._room = plan, plan.exchanges(), Room(plan.settings, folders)
-        self._passed = self._spilled_bytes = (
-            0  # exchanges that have all their input, and what the finished stages wrote
-        )
+        self._passed = 0  # exchanges that have all their input
         self._spilled: Spilled | None = None  # by the last of those
         self._rows: list[StepStats] = []  # up to it
+        self._spilled_bytes = 0  # by all finished stages
         self._latest_rows: list[StepStats] = []  # with those of the stage that is running
         if checkpoint and checkpoint.earlier:
             self._load(checkpoint.earlier)
@@ -230,9 +229,6 @@ class _Stages(JobState):
         return {"passed": self._passed, "spilled": spilled.dump(), **counts}
 
     def _load(self, stored: dict[str, Any]) -> None:
-        self._passed, self._spilled, self._spilled_bytes = (
-            stored["passed"],
-            Spilled.load(stored["spilled"]),
-            stored["bytes"],
-        )
+        self._passed, self._spilled_bytes = stored["passed"], stored["bytes"]
+        self._spilled = Spilled.load(stored["spilled"])
         self._rows, self.skipped = [StepStats(*row) for row in stored["rows"]], Skipped(*stored["skipped"])

@@ -32,7 +32,7 @@ cdef class Runner:
     cdef readonly tuple failed_path
     cdef readonly bint met_poison
 
-    cpdef begin(self, tuple base, tuple progress, list poison)
+    cpdef begin(self, tuple path, tuple progress, list poison)
     cpdef object run(self, record, long long offset)
     cdef inline object through_steps(self, record)
     cdef object call_checked(self, record)

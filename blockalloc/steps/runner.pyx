@@ -141,9 +141,9 @@ cdef class Runner:
         PyMem_Free(self.depths)
         PyMem_Free(self.seconds)
 
-    cpdef begin(self, tuple base, tuple progress, list poison):
-        """The next item has the path `base`. All before `progress` in its record is done, and is passed over."""
-        self.base, self.progress, self.poison = base, progress, poison
+    cpdef begin(self, tuple path, tuple progress, list poison):
+        """The next item has this `path`. All before `progress` in its record is done, and is passed over."""
+        self.base, self.progress, self.poison = path, progress, poison
 
     cpdef object run(self, record, long long offset):
         """What comes out for an item of the record at `offset`, or for MORE while there is a `stack`; or ENDED.

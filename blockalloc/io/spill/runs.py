@@ -43,7 +43,7 @@ class Run(NamedTuple):
     samples: Sequence[tuple[bytes, int]]  # keys, each with the bytes that it stands for
 
 
-class Tape(NamedTuple):
+class RunTarget(NamedTuple):
     """Where and how workers write."""
 
     number: int
@@ -55,21 +55,21 @@ class Tape(NamedTuple):
 class RunFile:
     """One worker's file."""
 
-    def __init__(self, tape: Tape) -> None:
-        self._tape, self._name, self._size = tape, os.urandom(8).hex(), 0
+    def __init__(self, target: RunTarget) -> None:
+        self._target, self._name, self._size = target, os.urandom(8).hex(), 0
         self._compressor: Any = None
         self._untried = 0
 
     def append(self, blocks: Iterable[tuple[bytes, bytes]], last: bytes, size: int) -> Run:
         """Write blocks of `size` bytes in all, each of which comes with its first key."""
-        start, path = self._size, os.path.join(self._tape.folder, self._name)
-        with explaining_spill(os.path.dirname(self._tape.folder)):
+        start, path = self._size, os.path.join(self._target.folder, self._name)
+        with explaining_spill(os.path.dirname(self._target.folder)):
             fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             try:
                 with open(fd, "wb", _WRITE_BYTES, closefd=False) as file:
                     file.seek(start)
                     run = self._write(file, blocks, last, size)
-                if self._tape.durable:  # so that the checkpoint has less to wait for
+                if self._target.durable:  # so that the checkpoint has less to wait for
                     hints.start_writeback(fd, start, run.stop - start)
             except OSError:
                 with contextlib.suppress(OSError):
@@ -86,7 +86,7 @@ class RunFile:
         interval, samples = max(_SAMPLE_BYTES, size // _MOST_SAMPLES), []
         unsampled = checksum_of(last) % interval
         for key, block in blocks:
-            stored = self._compress(block) if at > self._tape.plain_bytes else block
+            stored = self._compress(block) if at > self._target.plain_bytes else block
             keys += key
             words.extend((at, checksum_of(stored), stored is not block, len(keys)))
             at, largest = at + file.write(stored), max(largest, len(block))
@@ -97,7 +97,7 @@ class RunFile:
         places = self._size, at, at + file.write(index)
         ends = bytes(keys[: words[_KEY_END]]), last
         return Run(
-            (self._tape.number, self._name), *places, checksum_of(index), size, largest + len(index), *ends, samples
+            (self._target.number, self._name), *places, checksum_of(index), size, largest + len(index), *ends, samples
         )
 
     def _compress(self, block: bytes) -> bytes:

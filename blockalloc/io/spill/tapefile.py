@@ -47,7 +47,7 @@ def read_run(fd: int, block: int, count: int) -> memoryview:
 
 
 class TapeReader:
-    """Reads `length` bytes from these blocks, a run at a time. It frees nothing, so any process may use one."""
+    """Reads `length` bytes from these blocks, a run at a time."""
 
     def __init__(self, fd: int, blocks: Sequence[int], length: int) -> None:
         self.offset = 0
@@ -67,9 +67,6 @@ class TapeReader:
             loaded, at = loaded[len(pieces[-1]) :], at + len(pieces[-1])
         self._loaded, self.offset = loaded if at < self._length else memoryview(b""), at
         return b"".join(pieces)
-
-    def seek(self, offset: int) -> None:
-        self._loaded, self.offset = memoryview(b""), offset
 
     def upcoming(self) -> memoryview:
         """Some of the next bytes, if any are loaded."""

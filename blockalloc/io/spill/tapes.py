@@ -114,7 +114,7 @@ class Tape(io.BufferedIOBase):
                     self._complete_last_block()
                     self._blocks.append(self._reserve.take())
             if len(self._buffer) > _WRITE_BUFFER_BYTES:
-                self._store_complete_blocks()
+                self._store(len(self._blocks) - 1)
         return size
 
     def rewind(self) -> None:
@@ -175,9 +175,6 @@ class Tape(io.BufferedIOBase):
     def _complete_last_block(self) -> None:
         if self._blocks:
             self._tapes._nblocks = max(self._tapes._nblocks, self._blocks[-1] + 1)
-
-    def _store_complete_blocks(self) -> None:
-        self._store(max(0, len(self._blocks) - 1))
 
     def _store(self, stop: int) -> None:
         """Write out the buffered blocks before index `stop`. After an error they are still buffered."""

@@ -137,11 +137,9 @@ class DaskExecutor(Executor):
         if outcome.rest:
             self._seek_points.update(outcome.seek_points or {})
             self._begun.update(outcome.begun or {})
-            placement: dict[str, Any] = (
-                {}
-                if outcome.kept is None
-                else {"counted": outcome.kept, "workers": [outcome.address], "allow_other_workers": True}
-            )
+            placement: dict[str, Any] = {"counted": outcome.counted}
+            if outcome.kept:
+                placement |= {"workers": [outcome.address], "allow_other_workers": True}
             for spans in _divided(
                 self._scan, outcome.rest, min(self._room(), 2 * self._cluster_threads - len(self._pending))
             ):

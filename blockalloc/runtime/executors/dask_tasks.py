@@ -28,7 +28,8 @@ class Outcome(NamedTuple):
     messages: list[Message]
     rest: list[Span]
     seek_points: SeekPoints | None = None
-    kept: int | None = None  # if the first of `rest` is open on this worker: the stored bytes that were read of it
+    kept: bool = False  # the first of `rest` is open on this worker
+    counted: int = 0  # the stored bytes of its part that have been reported as progress
     begun: dict[Position, Path] | None = None
 
 
@@ -85,13 +86,14 @@ def run_task(
     rest = [] if failed else list(scan.spans_of(gaps.remaining()))
     if not failed:
         state.scanners[thread] = job, scanner
+    counted = batches.stored_bytes_read(rest[0].part) if rest else 0
     kept = bool(rest) and batches.kept() is not None and not state.forgotten
     if kept:
         state.readers[rest[0]] = batches
     else:
         batches.close()
-    address, read = distributed.get_worker().address, batches.stored_stop if kept else None
-    return Outcome(address, thread, list(map(to_wire, messages)), rest, gaps.seek_points, read, gaps.begun)
+    address = distributed.get_worker().address
+    return Outcome(address, thread, list(map(to_wire, messages)), rest, gaps.seek_points, kept, counted, gaps.begun)
 
 
 def _start(pickled_job: bytes) -> tuple[Job, Scanner]:

@@ -110,6 +110,10 @@ class BatchReader:
         """The part and offset at which this reader has stopped, if it can carry on more cheaply than any other."""
         return (self.index, self.stop) if self._open_index == self.index and self.exclusive else None
 
+    def stored_bytes_read(self, part: int) -> int:
+        """Of that part, without what was put back."""
+        return self._reader.stored if self._open_index == part else 0
+
     def recount(self) -> None:
         if self._open_index >= 0:
             self._reader.recount()

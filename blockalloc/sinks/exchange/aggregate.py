@@ -11,7 +11,7 @@ from blockalloc.core.notices import Notices
 from blockalloc.core.results import dump_result, load_result
 from blockalloc.core.spans import Location
 from blockalloc.io.scan import Scan
-from blockalloc.io.spill.runs import Tape
+from blockalloc.io.spill.runs import RunTarget
 from blockalloc.runtime.messages import Report
 from blockalloc.runtime.settings import Flow
 from blockalloc.sinks.base import Sink
@@ -52,8 +52,8 @@ class Aggregate(Exchange):
 
 
 class _TableWriter(RunWriter):
-    def __init__(self, combine: Combine, table_bytes: int, tape: Tape, run_bytes: int) -> None:
-        super().__init__(EntryPlan(), tape, run_bytes)
+    def __init__(self, combine: Combine, table_bytes: int, target: RunTarget, run_bytes: int) -> None:
+        super().__init__(EntryPlan(), target, run_bytes)
         self._table, self._batch_bytes = Table(combine, table_bytes), max(table_bytes / 4, _LEAST_BATCH_BYTES)
         self._drained_bytes = 0  # as they were in the table
 

@@ -78,8 +78,8 @@ cdef class ValueWriter:
         except Exception as error:
             self.chunks.clear()
             error.add_note(
-                "A record must be pickled to be sorted, shuffled, deduplicated, grouped or aggregated. Give plain data, "
-                "such as a list rather than a generator"
+                "A record must be pickled to be sorted, shuffled, deduplicated, grouped or aggregated. "
+                "Give plain data, such as a list rather than a generator"
             )
             raise
         for chunk in self.chunks:
@@ -145,7 +145,7 @@ cdef class Entries(Records):
     cdef bint parses
 
     def use(self, Py_ssize_t group_bytes, bint parses):
-        """Entries whose keys begin with the same `group_bytes` give one record. Unless it `parses`, a line gives None."""
+        """Entries whose keys share their first `group_bytes` give one record. Unless it `parses`, a line gives None."""
         self.group_bytes, self.parses = group_bytes, parses
 
     def __iter__(self):

@@ -84,7 +84,8 @@ cdef keys_in(keys):
         return ()
     if isinstance(keys, (str, bytes, bytearray, Mapping)) or not isinstance(keys, Iterable):
         raise NeverSkipped(TypeError(
-            f"the `keys` function gave a {type(keys).__name__}, where it must give a list of keys. For one key, use `key`"
+            f"the `keys` function gave a {type(keys).__name__}, where it must give a list of keys. "
+            "For one key, use `key`"
         ))
     return keys.tolist() if type(keys).__module__ == "numpy" and keys.dtype.kind in "iuf" else keys
 
@@ -312,7 +313,8 @@ cdef int put_moment(Growable *out, moment) except -1:
         is_folded = moment.fold and type(moment) is datetime.datetime
         if (offset := (moment.replace(fold=0) if is_folded else moment).utcoffset()) is not None:
             tag += 1
-            seconds, nanoseconds = seconds - offset.days * 86400 - offset.seconds, nanoseconds - offset.microseconds * 1000
+            seconds -= offset.days * 86400 + offset.seconds
+            nanoseconds -= offset.microseconds * 1000
     return put_seconds(out, tag, seconds, nanoseconds)
 
 

@@ -30,7 +30,7 @@ class KeyClash(Exception):
 
 @cython.final
 cdef class Merger:
-    """The entries of `lanes`, each an iterator of blocks, from the key `lower` up to `upper`. `rule` is a lanes.Rule."""
+    """The entries of `lanes`, each an iterator of blocks, from the key `lower` up to `upper`, by a lanes.Rule."""
 
     cdef list lanes, blocks
     cdef Cursor *heap
@@ -155,8 +155,7 @@ cdef class Merger:
             return 0
         if (at := find_clash(first, second, size - self.group_bytes, self.mask)) >= 0:
             raise KeyClash(
-                (first[at] ^ self.mask, (<byte_ptr>previous)[:previous.size]),
-                (second[at] ^ self.mask, (<byte_ptr>entry)[:entry.size]),
+                (first[at], (<byte_ptr>previous)[:previous.size]), (second[at], (<byte_ptr>entry)[:entry.size])
             )
         return 0
 

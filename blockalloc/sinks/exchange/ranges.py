@@ -126,13 +126,14 @@ class RangeReader(Reader):
 
 
 def clash_error(*neighbours: tuple[int, bytes]) -> TypeError:
-    """For two entries whose keys Python cannot compare, each with the tag of its type."""
-    first, second = (TAG_NAMES[tag] for tag, _ in neighbours)
+    """For two entries whose keys Python cannot compare, each with the tag of its type, inverted if `reverse`."""
+    ordered = sorted(neighbours, key=lambda neighbour: origin_in(neighbour[1]))
+    first, second = (TAG_NAMES[max(tag, tag ^ 0xFF)] for tag, _ in ordered)
     error = TypeError(
         f"the keys of these two records cannot be compared, since one has {first} where the other has {second}; have "
         "the key function give one type"
     )
-    vars(error)["_clash"] = [(origin_in(entry), shown_in(entry)[:1000]) for _, entry in neighbours]
+    vars(error)["_clash"] = [(origin_in(entry), shown_in(entry)[:1000]) for _, entry in ordered]
     return error
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from blockalloc.core.machine import available_memory, default_workers
 from blockalloc.core.pickling import CopiedClass
 from blockalloc.io.spill.folder import SpillFolders
-from blockalloc.io.spill.runs import Run, Tape, check_runs
+from blockalloc.io.spill.runs import Run, RunTarget, check_runs
 from blockalloc.runtime.messages import Report
 from blockalloc.runtime.settings import Flow, Settings
 from blockalloc.runtime.sinkwriter import SinkWriter
@@ -35,17 +35,17 @@ class Room:
         self.merge_bytes = max(int(self.share * _MERGE_SHARE), _LEAST_MERGE_BYTES)
         self.group_bytes = max(self.share, _LEAST_GROUP_BYTES)
 
-    def tape(self, written: int) -> Tape:
+    def target(self, written: int) -> RunTarget:
         """Compressing pays only once runs outgrow the page cache, or threaten to fill the disk."""
         number, folder = len(self.folders.paths) - 1, self.folders.paths[-1]
         plain = min(available_memory() // 2 - written, shutil.disk_usage(folder).free // 4)
-        return Tape(number, folder, plain // self.workers, self._durable)
+        return RunTarget(number, folder, plain // self.workers, self._durable)
 
 
 class RunSink(Sink):
-    """Collects a stage's runs. `writer` takes a Tape, and the size of a run."""
+    """Collects a stage's runs. `writer` takes a RunTarget, and the size of a run."""
 
-    def __init__(self, room: Room, writer: Callable[[Tape, int], SinkWriter], by_input: bool = False) -> None:
+    def __init__(self, room: Room, writer: Callable[[RunTarget, int], SinkWriter], by_input: bool = False) -> None:
         """Only `by_input` are the headings of all inputs kept; else the first input that has each."""
         super().__init__(unchanged, Flow(report_seconds=_REPORT_SECONDS, output_sizes_batches=True))
         self._room, self._make_writer, self._by_input = room, writer, by_input
@@ -64,7 +64,7 @@ class RunSink(Sink):
 
     def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
         self._first = stage.scan.first
-        self.writer = functools.partial(self._make_writer, self._room.tape(self.stored_bytes), self._room.run_bytes)
+        self.writer = functools.partial(self._make_writer, self._room.target(self.stored_bytes), self._room.run_bytes)
 
     def commit(self, report: Report) -> Iterable[Any]:
         receipt: Receipt

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from blockalloc.core.pickling import CopiedClass
 from blockalloc.formats.batch import Batch, layout_of
-from blockalloc.io.spill.runs import BLOCK_BYTES, KEY_BYTES, Run, RunFile, Tape
+from blockalloc.io.spill.runs import BLOCK_BYTES, KEY_BYTES, Run, RunFile, RunTarget
 from blockalloc.runtime.sinkwriter import SinkWriter
 from blockalloc.sinks.exchange.buffer import RunBuffer
 from blockalloc.sinks.exchange.collector import Collector
@@ -46,10 +46,10 @@ def unchanged(batch: Any) -> Any:
 class RunWriter(SinkWriter):
     """Spills when it reports, so that `timeout` goes by the user's functions."""
 
-    def __init__(self, plan: EntryPlan, tape: Tape, run_bytes: int) -> None:
+    def __init__(self, plan: EntryPlan, target: RunTarget, run_bytes: int) -> None:
         super().__init__()
         self.full, self.portable = False, True
-        self._plan, self._run_bytes, self._file, self._collector = plan, run_bytes, RunFile(tape), Collector(plan)
+        self._plan, self._run_bytes, self._file, self._collector = plan, run_bytes, RunFile(target), Collector(plan)
         self._runs: list[tuple[tuple[int, int], Run]] = []
         self._headings: dict[int, Heading] = {}
 

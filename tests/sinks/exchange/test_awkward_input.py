@@ -5,7 +5,7 @@ import random
 import pytest
 
 import blockalloc as ba
-from blockalloc.io.spill.runs import Tape
+from blockalloc.io.spill.runs import RunTarget
 from blockalloc.sinks.exchange.sink import Room
 
 from support import numbered, run_python
@@ -69,8 +69,8 @@ def test_unique_spills_only_digests_of_an_untouched_input(make):
 
 
 def test_runs_are_compressed_when_room_is_short(make, monkeypatch):
-    plain = Room.tape
-    monkeypatch.setattr(Room, "tape", lambda *given: Tape(*plain(*given)._replace(plain_bytes=100_000)))
+    plain = Room.target
+    monkeypatch.setattr(Room, "target", lambda *given: RunTarget(*plain(*given)._replace(plain_bytes=100_000)))
     lines = [*(line * 50 for line in numbered(9000).split()), *(random.Random(n).randbytes(400) for n in range(900))]
     assert list(ba.items(lines).sort().iter(workers=2, stats=(stats := ba.ScanStats()))) == sorted(lines)
     assert stats.spilled < sum(map(len, lines)) / 2

@@ -17,7 +17,9 @@ from blockalloc.sinks.exchange.keys import encode
 
 EDGES = [0, 2**53, 2**63, 2**64, 2**1023, 2**1024, 10**400]
 INTEGERS = [sign * edge + step for edge in EDGES for sign in (1, -1) for step in (-2, -1, 0, 1, 2)]
-FLOATS = [sign * edge for edge in (0.0, 5e-324, 0.1, 2.0**53, 2.0**63, 1.7976931348623157e308, math.inf) for sign in (1, -1)]
+FLOATS = [
+    sign * edge for edge in (0.0, 5e-324, 0.1, 2.0**53, 2.0**63, 1.7976931348623157e308, math.inf) for sign in (1, -1)
+]
 EXACT = [Fraction(1, 10), Fraction(-1, 3), Fraction(1, 10**400), Decimal("0.1"), Decimal("-1e400"), Decimal("inf")]
 ZONES = st.builds(datetime.timezone, st.timedeltas(datetime.timedelta(hours=-23), datetime.timedelta(hours=23)))
 

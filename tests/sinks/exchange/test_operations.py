@@ -109,7 +109,7 @@ def test_a_shuffle_depends_only_on_the_seed_and_the_input(make):
 
 
 def test_seeds_keep_their_orders():
-    assert ba.items(range(10)).shuffle(1).head(10) == [0]
+    assert ba.items(range(10)).shuffle(1).head(10) == [8, 9, 3, 4, 7, 0, 1, 5, 6, 2]
 
 
 def chi_square(counts):
@@ -134,7 +134,7 @@ def test_a_shuffle_is_uniform(make, expands):
 
 
 def test_every_permutation_is_as_likely():
-    counts = collections.Counter(tuple(ba.items("abc").shuffle(seed).iter(workers=0)) for seed in range(180))
+    counts = collections.Counter(tuple(ba.items(range(3)).shuffle(seed).iter(workers=0)) for seed in range(180))
     assert len(counts) == 6 and chi_square(list(counts.values())) < 4
 
 
@@ -163,7 +163,7 @@ def test_csv_keeps_its_header(make, tmp_path, dicts):
 
 def test_rows_under_different_headers_are_not_mixed(make, tmp_path):
     source = ba.csv([make(b"a,b\n1,2\n", "1.csv"), make(b"b,a\n3,4\n", "2.csv")], header=True)
-    with pytest.raises(ba.FormatError, match="different headers"):
+    with pytest.warns(ba.FormatWarning), pytest.raises(ba.FormatError, match="different headers"):
         source.shuffle().save(tmp_path / "out.csv")
 
 

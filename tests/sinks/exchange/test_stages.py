@@ -88,7 +88,13 @@ def test_statistics_follow_each_stage(make, options):
     path, stats = make(numbered(1000) * 2), ba.ScanStats()
     source = ba.lines(path).unique().each(int).filter(lambda n: n % 2, name="odd").shuffle().group_by(lambda n: n % 10)
     assert source.count(stats=stats, **options) == 5
-    rows = [("unique", 2000, 1000), ("int", 1000, 1000), ("odd", 1000, 500), ("shuffle", 500, 500), ("group_by", 500, 5)]
+    rows = [
+        ("unique", 2000, 1000),
+        ("int", 1000, 1000),
+        ("odd", 1000, 500),
+        ("shuffle", 500, 500),
+        ("group_by", 500, 5),
+    ]
     assert [row[:3] for row in stats.steps] == rows
     assert sum(worker.bytes for worker in stats.workers) == path.stat().st_size
     assert stats.spilled > 0 and "spilled" in str(stats)

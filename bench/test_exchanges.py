@@ -1,0 +1,211 @@
+"""sort, shuffle, unique, group_by and aggregate, as whole processes, with their peak private memory."""
+
+import contextlib
+import os
+import shutil
+import statistics
+import sys
+import time
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pytest
+
+import blockalloc as ba
+
+import exchange_peers as peers
+import inputs
+import release
+from harness import WORKERS, fastest, peak_private_bytes, race
+
+MEMORY = 256 << 20
+OPTIONS = f"workers={WORKERS}, memory={MEMORY}, spill='work'"
+SCRATCH = inputs.FOLDER / "exchange"
+ROUNDS = int(os.environ.get("BLOCKALLOC_BENCH_ROUNDS", 3))
+
+
+class Results(NamedTuple):
+    seconds: dict[str, float]
+    peaks: dict[str, int]
+
+    def against(self, *peer):
+        return self.seconds["blockalloc"] / self.seconds[fastest(self.seconds, *peer)]
+
+
+def run_all(figures, programs, check=lambda name: None, rounds=ROUNDS, environments=None):
+    """The median time and the highest peak of each. `check` looks at each one's first output."""
+    seconds, peaks = {name: [] for name in programs}, dict.fromkeys(programs, 0)
+    for number in range(rounds):
+        for name in list(programs)[:: -1 if number % 2 else 1]:
+            shutil.rmtree(SCRATCH, ignore_errors=True)
+            (SCRATCH / "out").mkdir(parents=True)
+            os.sync()
+            with contextlib.chdir(SCRATCH):
+                began = time.perf_counter()
+                peak = peak_private_bytes([sys.executable, "-c", programs[name]], (environments or {}).get(name))
+            seconds[name].append(time.perf_counter() - began)
+            peaks[name] = max(peak, peaks[name])
+            if number == 0:
+                check(name)
+    shutil.rmtree(SCRATCH)
+    results = Results({name: statistics.median(each) for name, each in seconds.items()}, peaks)
+    figures.note("; ".join(f"{name} {results.seconds[name]:.2f} s, {peaks[name] / 1e6:.0f} MB" for name in programs))
+    return results
+
+
+def ours(path, chain, name="o.jsonl", options=OPTIONS):
+    return f"import blockalloc as ba; ba.jsonl({str(path)!r}){chain}.save('out/{name}', {options})"
+
+
+def column(paths, field):
+    decode = msgspec.json.Decoder(msgspec.defstruct("Row", [(field, float)])).decode
+    values = ba.lines(paths).map(lambda batch: np.array([getattr(decode(line), field) for line in batch]))
+    return np.concatenate(list(values))
+
+
+def checker(field, expected, in_order=True):
+    def check(name):
+        if name != "plain scan":
+            found = column(SCRATCH / "out", field)
+            assert np.array_equal(found, expected) if in_order else np.array_equal(np.sort(found), np.sort(expected))
+
+    return check
+
+
+def report_memory(figures, results):
+    above = results.peaks["blockalloc"] - results.peaks["plain scan"]
+    figures.at_most("memory above a plain scan's / `memory`", above / MEMORY, 1.25)
+
+
+def test_unique_documents(figures):
+    shards, firsts = inputs.corpus_shards(), {}
+    pattern, name = inputs.FOLDER / "corpus-shard-*.jsonl.zst", "o.jsonl.zst"
+    for number, digest in enumerate(ba.jsonl(shards).each(lambda doc: hash(doc["text"]))):
+        firsts.setdefault(digest, number)
+    docs = f"read_ndjson('{pattern}')"
+    semi_join = f"FROM {docs} WHERE id IN (SELECT min(id) FROM {docs} GROUP BY md5_number(text))"
+    programs = {
+        "blockalloc": ours(pattern, ".unique(lambda doc: doc['text'])", name),
+        "plain scan": ours(pattern, ".filter(bool)", name),
+        "DuckDB, by digest": peers.duckdb(semi_join, name, keeps_order=False),
+        "DuckDB, DISTINCT ON": peers.duckdb(f"SELECT DISTINCT ON (text) * FROM {docs} ORDER BY id", name),
+        "Polars": peers.polars(
+            str(pattern), "unique('text', keep='first')", name, "compression='zstd', compression_level=3"
+        ),
+        "datatrove": peers.datatrove_unique(pattern, len(shards)),
+    }
+
+    def check(name):
+        if name == "datatrove":  # it keeps any one of the copies
+            assert ba.lines(SCRATCH / "out").count() == len(firsts)
+        else:
+            checker("id", list(firsts.values()), name == "blockalloc")(name)
+
+    results = run_all(figures, programs, check)
+    figures.at_most("time / DuckDB's", results.against("DuckDB"), 1)
+    figures.at_most("time / Polars'", results.against("Polars"), 1)
+    figures.at_least("speed / datatrove's", 1 / results.against("datatrove"), 4)
+    report_memory(figures, results)
+
+
+@pytest.mark.parametrize(("operation", "limited", "unlimited"), [("shuffle", 0.6, 1.25), ("sort", 0.8, 1.6)])
+def test_reorder_documents(figures, operation, limited, unlimited):
+    path, sorts = inputs.corpus(), operation == "sort"
+    query = f"FROM read_ndjson('{path}') ORDER BY {'score' if sorts else 'random()'}"
+    chain = ".sort(lambda doc: doc['score'])" if sorts else ".shuffle()"
+    programs = {
+        "blockalloc": ours(path, chain),
+        "with a checkpoint": ours(path, chain, options=OPTIONS + ", checkpoint='job'"),
+        "plain scan": ours(path, ".filter(bool)"),
+        "DuckDB in 600 MB": peers.duckdb(query, limit="600MB"),
+        "unlimited DuckDB": peers.duckdb(query),
+    }
+    programs |= {"Polars": peers.polars(str(path), "sort('score')")} if sorts else {}
+    programs |= {} if sorts else {"datasets": peers.datasets_shuffle(path)}
+    field = "score" if sorts else "id"
+    results = run_all(figures, programs, checker(field, np.sort(column(path, field)), sorts))
+    figures.at_most("time / DuckDB's in 600 MB", results.against("DuckDB in"), limited)
+    figures.at_most("time / unlimited DuckDB's", results.against("unlimited"), unlimited)
+    if not sorts:
+        figures.at_least("speed / datasets'", 1 / results.against("datasets"), 8)
+    figures.at_most("time with a checkpoint / without", 1 / results.against("with a"), 1.1)
+    report_memory(figures, results)
+
+
+@pytest.mark.parametrize(("operation", "target"), [("shuffle", 1.5), ("sort", 2)])
+def test_reorder_events(figures, operation, target):
+    path, sorts = inputs.visits(), operation == "sort"
+    chain = ".sort(lambda event: event['ts'])" if sorts else ".shuffle()"
+    programs = {
+        "blockalloc": ours(path, chain),
+        "with a checkpoint": ours(path, chain, options=OPTIONS + ", checkpoint='job'"),
+        "plain scan": ours(path, ".filter(bool)"),
+        "DuckDB": peers.duckdb(f"FROM read_ndjson('{path}') ORDER BY {'ts' if sorts else 'random()'}"),
+    }
+    if sorts:
+        programs |= {"GNU sort": peers.gnu_sort(path, MEMORY), "Polars": peers.polars(str(path), "sort('ts')")}
+    results = run_all(figures, programs, checker("ts", np.sort(column(path, "ts")), sorts))
+    figures.at_most("time / DuckDB's", results.against("DuckDB"), target)
+    if sorts:
+        figures.at_most("time / GNU sort's", results.against("GNU"), 1)
+    figures.at_most("time with a checkpoint / without", 1 / results.against("with a"), 1.1)
+    report_memory(figures, results)
+
+
+def test_each_users_events(figures):
+    """Each list is reduced to its length: by the workers after group_by, and by the caller after aggregate."""
+    path = inputs.visits()
+    source = f"import blockalloc as ba, operator; events = ba.jsonl({str(path)!r}); "
+    groups = f"events.group_by(lambda event: event['user']).each(lambda group: len(group[1])).iter({OPTIONS})"
+    pairs = "lambda batch: ((event['user'], [event]) for event in batch)"
+    lists = f"events.aggregate({pairs}, operator.iadd, memory={MEMORY}, workers={WORKERS})"
+    aggregated = f"{source}assert sum(len(some) for _, some in {lists}) == 5_000_000"
+    programs = {
+        "blockalloc": f"{source}assert sum({groups}) == 5_000_000",
+        "plain scan": ours(path, ".filter(bool)"),
+        "release's aggregate": aggregated,
+        "aggregate": aggregated,
+    }
+    results = run_all(figures, programs, environments={"release's aggregate": release.environments()["release"]})
+    figures.at_least("speed of group_by / the release's aggregate", 1 / results.against("release"), 3)
+    seconds = results.seconds
+    figures.at_most("aggregate's time / the release's", seconds["aggregate"] / seconds["release's aggregate"], 1)
+    report_memory(figures, results)
+
+
+@pytest.mark.parametrize("key", ["user", "ts"])
+def test_aggregate_against_the_release(figures, key):
+    pairs = f"lambda batch: ((event[{key!r}], 1) for event in batch)"
+    totals = f"ba.jsonl({str(inputs.visits())!r}).aggregate({pairs}, operator.add, memory={MEMORY}, workers={WORKERS})"
+    job, spent = f"sum(map(operator.itemgetter(1), {totals}))", {"release": [], "checkout": []}
+
+    def timed(name, run):
+        total, seconds = eval(run())
+        spent[name].append(seconds)
+        return total
+
+    with release.both_running() as both:
+        runs = both(f"(lambda began: ({job}, time.process_time() - began))(time.process_time())")
+        seconds = race({name: lambda name=name: timed(name, runs[name]) for name in runs}, ROUNDS, warm_up=False)
+    figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1)
+    figures.at_most("the caller's CPU / the release's", min(spent["checkout"]) / min(spent["release"]), 0.25)
+    figures.seconds(seconds | {f"{name}'s caller": min(each) for name, each in spent.items()})
+
+
+@pytest.mark.parametrize(
+    "chain", [".sort(lambda event: event['ts'])", ".shuffle()", ".unique(lambda event: event['ts'])"]
+)
+def test_ten_times_the_input(figures, chain):
+    programs = {"blockalloc": ours(inputs.visits(50_000_000), chain), "a tenth": ours(inputs.visits(), chain)}
+    results = run_all(figures, programs, rounds=1)
+    figures.at_most("time", results.against("a tenth"), 12)
+    figures.at_most("memory", results.peaks["blockalloc"] / results.peaks["a tenth"], 1.2)
+
+
+def test_a_thousand_records(figures):
+    chains = {"plain scan": ".filter(bool)", "shuffle": ".shuffle()"}
+    chains |= {method: f".{method}(lambda event: event['ts'])" for method in ("sort", "unique", "group_by")}
+    programs = {name: ours(inputs.visits(1000), chain) for name, chain in chains.items()}
+    seconds = run_all(figures, programs, rounds=9).seconds
+    figures.at_most("seconds more than a plain scan", max(seconds.values()) - seconds["plain scan"], 0.1)
