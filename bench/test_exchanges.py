@@ -8,7 +8,6 @@ import sys
 import time
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import pytest
 
@@ -59,8 +58,7 @@ def ours(path, chain, name="o.jsonl", options=OPTIONS):
 
 
 def column(paths, field):
-    decode = msgspec.json.Decoder(msgspec.defstruct("Row", [(field, float)])).decode
-    values = ba.lines(paths).map(lambda batch: np.array([getattr(decode(line), field) for line in batch]))
+    values = ba.jsonl(paths, columns=[field]).map(lambda batch: np.array([row[field] for row in batch], float))
     return np.concatenate(list(values))
 
 

@@ -56,8 +56,8 @@ class Layout:
         """If its records have lines that can stand for them in a file."""
         return None
 
-    def unparsed(self, batch: "Batch[Any]") -> Iterator[Any]:
-        """Its records, which are known to be good. Anything may stand for those that have such a line."""
+    def unparsed(self, batch: "Batch[Any]", checks: bool) -> Iterator[Any]:
+        """Its records, but anything may stand for those that have such a line. Bad ones raise only if it `checks`."""
         return iter(batch)
 
     def terminator(self) -> bytes:

@@ -8,6 +8,10 @@ cdef struct Line:
     Py_ssize_t size
 
 
+cdef class RecordCursor:
+    cdef public long long offset, following  # of the record that was handed out last, and of the next
+
+
 cdef class LineFinder:
     cdef int kind
 

@@ -25,6 +25,12 @@ class Encoder:
     def encode(self, record: Any, heading: Any) -> bytes: ...
 
 @disjoint_base
+class RecordCursor:
+    offset: int
+    following: int
+    def place(self) -> tuple[int, ...]: ...
+
+@disjoint_base
 class LineFinder:
     def __init__(self, is_json: bool = False) -> None: ...
 
@@ -32,7 +38,7 @@ class LineFinder:
 class Copier(Encoder):
     def __new__(
         cls,
-        loop: Any,
+        cursor: RecordCursor,
         buffer: memoryview,
         start: int,
         finder: LineFinder,

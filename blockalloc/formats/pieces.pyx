@@ -69,6 +69,14 @@ cdef class Encoder:
         return piece.add_bytes(self.encode(record, piece.heading))
 
 
+cdef class RecordCursor:
+    """Says where in a batch's bytes each record came from, as it is handed out."""
+
+    def place(self):
+        """The offset in its part of the record that the latest item came of, and then the item's own path."""
+        raise NotImplementedError
+
+
 cdef class LineFinder:
     """Finds the line that a record was read from. This one is for text, where that is all of the record's bytes."""
 
@@ -81,12 +89,13 @@ cdef class LineFinder:
 
 @cython.final
 cdef class Copier(Encoder):
-    """Takes the line of the record that `loop` gave last, from a `buffer` that begins at offset `start`.
+    """Takes the line of the record that `cursor` is at, from a `buffer` that begins at offset `start`.
 
     A record that has none goes to the `fallback`.
     """
 
-    cdef object loop, heading
+    cdef RecordCursor cursor
+    cdef object heading
     cdef const unsigned char[::1] buffer
     cdef Py_ssize_t start
     cdef bytes terminator
@@ -94,18 +103,18 @@ cdef class Copier(Encoder):
     cdef Encoder fallback
 
     def __cinit__(
-        self, loop, buffer, Py_ssize_t start, LineFinder finder not None, bytes terminator not None, heading,
-        Encoder fallback not None,
+        self, RecordCursor cursor not None, buffer, Py_ssize_t start, LineFinder finder not None,
+        bytes terminator not None, heading, Encoder fallback not None,
     ):
-        self.loop, self.buffer, self.start, self.terminator, self.heading = loop, buffer, start, terminator, heading
-        self.finder, self.fallback = finder, fallback
+        self.cursor, self.buffer, self.start, self.terminator = cursor, buffer, start, terminator
+        self.heading, self.finder, self.fallback = heading, finder, fallback
 
     def begin(self, record):
         return self.heading
 
     cdef int add(self, record, Piece piece) except -1:
-        cdef Py_ssize_t first = <Py_ssize_t>self.loop.offset - self.start
-        cdef Py_ssize_t stop = <Py_ssize_t>self.loop.following - self.start, ending = len(self.terminator)
+        cdef Py_ssize_t first = self.cursor.offset - self.start
+        cdef Py_ssize_t stop = self.cursor.following - self.start, ending = len(self.terminator)
         if not 0 <= first < stop <= self.buffer.shape[0]:
             raise IndexError(f"bytes {first}-{stop} are not in the batch")
         cdef Line line = Line(&self.buffer[first], stop - first)

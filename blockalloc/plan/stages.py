@@ -160,8 +160,8 @@ class _Stages(JobState):
         calls_user = bool(steps) or isinstance(exchange, Aggregate) or (self.is_last and sink.needs_records)
         settings = self._users_settings(calls_user)
         if spilled is None:
-            is_by_record = not isinstance(exchange, Aggregate)
-            return Stage(plan.first, chain_for(steps, plan.format, settings, is_by_record), sink, settings)
+            first = chain_for(steps, plan.format, settings, by_record=not isinstance(exchange, Aggregate))
+            return Stage(plan.first, first and first._replace(parses=calls_user), sink, settings)
         chain = chain_for(steps, plan.format, settings, by_record=True) or Chain()
         chain = chain._replace(follows_exchange=True, parses=bool(steps) or sink.needs_records)
         if number == 1 and plan.reads_twice():

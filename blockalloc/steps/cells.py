@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from blockalloc.formats.batch import Batch, layout_of
+from blockalloc.formats.pieces import RecordCursor
 from blockalloc.steps.base import Path
 from blockalloc.steps.chain import Chain, outcome_of
 from blockalloc.steps.chainbatch import ChainBatch, ChainLayout
@@ -87,7 +88,7 @@ class Finished(ChainLayout):
         self.records_fed = sum(cell.offset < cell.record_stop for cell in cells)
         self.outputs: list[Any] = []
         self._items: list[Item] = []  # one for each of the outputs
-        self.offset = self.following = 0  # in `lines`
+        self._cursor: _ItemCursor | None = None
         account, last = chain.account(), len(chain.steps)
         for cell in cells:
             item, offset = cell.first, cell.offset
@@ -122,7 +123,7 @@ class Finished(ChainLayout):
         return self.outcome.stop
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
-        return self._with_lines() if self.following else iter(self.outputs)
+        return iter(self.outputs) if self._cursor is None else self._cursor.follow(self._items)
 
     def count(self, batch: Batch[Any]) -> int:
         return len(self.outputs)
@@ -130,17 +131,19 @@ class Finished(ChainLayout):
     def count_without_keeping(self) -> int:
         return len(self.outputs)
 
-    def lines(self) -> tuple[Any, memoryview, int]:
-        self.following = -1
+    def lines(self) -> tuple[RecordCursor, memoryview, int]:
+        self._cursor = _ItemCursor()
         cells = dict.fromkeys([item.cell for item in self._items])
-        return self, memoryview(b"".join([cell.data or b"" for cell in cells])), 0
+        return self._cursor, memoryview(b"".join([cell.data or b"" for cell in cells])), 0
 
+
+class _ItemCursor(RecordCursor):
     def place(self) -> tuple[int, ...]:
         return (self._latest.cell.offset, *self._latest.path)
 
-    def _with_lines(self) -> Iterator[Any]:
+    def follow(self, items: list[Item]) -> Iterator[Any]:
         self.following, cell = 0, None
-        for item in self._items:
+        for item in items:
             if item.cell is not cell:
                 cell = item.cell
                 self.offset, self.following = self.following, self.following + len(cell.data or b"")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from blockalloc.core.errors import fault_of, shown
 from blockalloc.formats.batch import Batch, bytes_between, layout_of, lines_at, narrow_batch
+from blockalloc.formats.pieces import RecordCursor
 from blockalloc.io.scan import Scan
 from blockalloc.steps.base import Path, Step
 from blockalloc.steps.chainbatch import ChainBatch, ChainLayout
@@ -79,7 +80,7 @@ class Slice(ChainLayout):
         last = next((index for index, step in enumerate(steps) if step.reads_ahead), len(steps))
         unread = narrow_batch(source, paused.following, source.stop) if paused else source
         runner, record_bytes = Runner(steps, 0, last, watch, chain.timed), layout_of(source).record_bytes
-        records = iter(unread) if chain.parses else layout_of(unread).unparsed(unread)
+        records = iter(unread) if chain.parses else layout_of(unread).unparsed(unread, not chain.follows_exchange)
         self.loop = loop = RecordLoop(records, unread.start, unread.stop, record_bytes, runner, chain.account(explain))
         if chain.selection and unread.start < unread.stop:
             loop.select(chain.selection(part, unread.start, unread.stop))
@@ -146,7 +147,7 @@ class Slice(ChainLayout):
     def end_here(self) -> None:
         self.loop.end_here()
 
-    def lines(self) -> tuple[Any, memoryview, int]:
+    def lines(self) -> tuple[RecordCursor, memoryview, int]:
         return self.loop, getattr(self.source, "buffer", memoryview(b"")), self.source.start
 
     def good_bytes(self, name: str) -> memoryview:

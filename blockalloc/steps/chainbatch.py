@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NoReturn
 
 from blockalloc.formats.batch import Batch, Layout, layout_of
+from blockalloc.formats.pieces import RecordCursor
 
 
 class ChainLayout(Layout):
@@ -23,12 +24,8 @@ class ChainLayout(Layout):
     def end_here(self) -> None:
         """Give as little more as can be, and leave the rest for another batch."""
 
-    def lines(self) -> tuple[Any, memoryview, int]:
-        """A cursor, the bytes of the input records, and the offset that the cursor gives for the first of those.
-
-        For the record that was handed out last, the cursor has the `offset` and `following` of the one that it came
-        of, and its `place()`: that one's offset in the part, and then its own path.
-        """
+    def lines(self) -> tuple[RecordCursor, memoryview, int]:
+        """A cursor, the bytes of the input records, and the offset that the cursor gives for the first of those."""
         raise NotImplementedError
 
     def good_bytes(self, name: str) -> memoryview:

@@ -1,17 +1,16 @@
 from collections.abc import Iterator
 from typing import Any, Final, Self, final
 
+from blockalloc.formats.pieces import RecordCursor
 from blockalloc.steps.base import Path
 from blockalloc.steps.runner import Account, Runner
 
 @final
-class RecordLoop:
+class RecordLoop(RecordCursor):
     runner: Final[Runner]
     account: Final[Account]
     stop: Final[int]
-    offset: Final[int]
     record_stop: Final[int]
-    following: Final[int]
     in_hand: Final[bool]
     step: Final[int]
     progress: Final[Path]

@@ -5,6 +5,7 @@ from cpython.object cimport PyObject
 from posix.time cimport clock_gettime, clockid_t, timespec
 
 from blockalloc.core.weights cimport Scale
+from blockalloc.formats.pieces cimport RecordCursor
 from blockalloc.formats.text.splitter cimport Records, byte_ptr
 from blockalloc.steps.runner cimport Account, Runner
 
@@ -47,7 +48,7 @@ cdef inline long long nanoseconds() noexcept:
 
 
 @cython.final
-cdef class RecordLoop:
+cdef class RecordLoop(RecordCursor):
     """An iterator of what a runner makes of `records`.
 
     Those lie in [start, stop) of their part, and have `record_bytes` each unless they are text. The loop may end
@@ -61,9 +62,7 @@ cdef class RecordLoop:
     cdef readonly Account account
     cdef long long start, record_bytes, deadline, most
     cdef readonly long long stop
-    cdef readonly long long offset   # of the latest record
-    cdef long long known_stop        # of the same, or -1 if `text` must be asked
-    cdef readonly long long following
+    cdef long long known_stop        # of the latest record, or -1 if `text` must be asked
     cdef readonly bint in_hand       # the latest record is in a step, or is the one that was handed out last
     cdef readonly tuple progress
     cdef readonly list skipped       # the start and stop of each bad record
@@ -101,7 +100,6 @@ cdef class RecordLoop:
         return self.known_stop
 
     def place(self):
-        """The offset and path of the item that was handed out last."""
         return (self.offset, *self.runner.path())
 
     def select(self, const long long[::1] offsets not None):

@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +55,14 @@ def fast_parser() -> tuple[Callable[[bytes | str], Any], type[Exception]]:
     return msgspec.json.Decoder().decode, msgspec.DecodeError
 
 
+@functools.cache
+def _fast_checker() -> Callable[[bytes], Any]:
+    """It builds no value, so it checks neither the UTF-8 nor the length of an integer."""
+    import msgspec
+
+    return msgspec.json.Decoder(msgspec.Raw).decode
+
+
 def parse_irregular(line: bytes) -> Any:
     """The value of a good line of UTF-8 that the fast parser refuses."""
     return json.loads(line.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
@@ -88,11 +97,15 @@ class JsonlLayout(TextLayout):
         is_plain = (self.encoding, self.errors, self.newline.delimiter) == ("utf-8", "surrogatepass", b"\n")
         return LineFinder(is_json=True) if is_plain and not self.shape else None
 
-    def unparsed(self, batch: Batch[Any]) -> Iterator[Any]:
-        if self.line_finder() is None:
+    def unparsed(self, batch: Batch[Any], checks: bool) -> Iterator[Any]:
+        if self.line_finder() is None or (checks and not is_utf8(batch.buffer)):
             return iter(batch)
         values = Values(self.splitter, batch.buffer, None, None, "strict", batch.path, batch.start)
-        values.use_parsers(len, None, functools.partial(self._parse_exactly, batch.path))
+        if checks:
+            values.use_parsers(*fast_parser(), functools.partial(self._parse_exactly, batch.path))
+            values.only_check(_fast_checker(), sys.get_int_max_str_digits() or sys.maxsize)
+        else:
+            values.use_parsers(len, None, functools.partial(self._parse_exactly, batch.path))
         return values
 
     def terminator(self) -> bytes:

@@ -160,7 +160,8 @@ def count_values(JsonLines splitter not None, const unsigned char[::1] data not 
 @cython.no_gc
 cdef class Values(Records):
     cdef Splitter lines
-    cdef object fast, malformed, exact
+    cdef object fast, malformed, exact, check
+    cdef Py_ssize_t longest_checked
 
     def __cinit__(self, JsonLines splitter not None, *rest):
         self.lines = splitter.quickest_for(self.at, self.end)
@@ -171,6 +172,10 @@ cdef class Values(Records):
         `malformed` is the type of its error for what is not standard JSON; None if `exact` may take any such line.
         """
         self.fast, self.malformed, self.exact = fast, malformed, exact
+
+    def only_check(self, check, Py_ssize_t longest):
+        """Call `check` in place of `fast`, for lines of up to that many bytes."""
+        self.check, self.longest_checked = check, longest
 
     def __iter__(self):
         return self
@@ -183,7 +188,8 @@ cdef class Values(Records):
             self.at = self.lines.skip(start, self.end)
         if self.at - start > 2 * MAX_DEPTH and too_deep(start, self.at):  # a shorter line cannot close as many
             return self.exact(start[:self.at - start], self.origin + self.current, self.terse, None)
-        value = PyObject_CallOneArg(self.fast, PyBytes_FromStringAndSize(<char *>start, self.at - start))
+        parse = self.check if self.at - start <= self.longest_checked else self.fast
+        value = PyObject_CallOneArg(parse, PyBytes_FromStringAndSize(<char *>start, self.at - start))
         return self.after_refusal(start) if value == NULL else take_reference(value)
 
     cdef object after_refusal(self, byte_ptr start):

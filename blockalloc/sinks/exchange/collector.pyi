@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from typing import Any, Final, Self, final
 
-from blockalloc.formats.pieces import LineFinder
+from blockalloc.formats.pieces import LineFinder, RecordCursor
 from blockalloc.sinks.exchange.buffer import RunBuffer
 from blockalloc.sinks.exchange.entries import ValueWriter
 
@@ -15,7 +15,7 @@ class Collector:
     def add_records(
         self,
         records: Iterable[Any],
-        cursor: Any,
+        cursor: RecordCursor,
         buffer: memoryview,
         start: int,
         part: int,

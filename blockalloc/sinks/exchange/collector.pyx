@@ -5,7 +5,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcmp
 
-from blockalloc.formats.pieces cimport JSON_LINE, NO_LINE, Line, LineFinder
+from blockalloc.formats.pieces cimport JSON_LINE, NO_LINE, Line, LineFinder, RecordCursor
 from blockalloc.sinks.exchange.buffer cimport RunBuffer
 from blockalloc.sinks.exchange.entries cimport (
     ABSENT, BYTES, BYTES_LINE, JSON_TEXT, TEXT, TEXT_LINE, Entry, Field, Header, ValueWriter, origin_of,
@@ -22,7 +22,7 @@ cdef enum:
 
 @cython.final
 cdef class Collector:
-    """One worker's entries. `plan` is a writer.EntryPlan."""
+    """One worker's entries. `plan` is a writers.EntryPlan."""
 
     cdef readonly RunBuffer entries
     cdef readonly RunBuffer digests  # for `unique`, whose `entries` have only their positions as keys
@@ -47,8 +47,8 @@ cdef class Collector:
         release(&self.origin)
 
     def add_records(
-        self, records, cursor, const unsigned char[::1] buffer not None, long long start, long long part,
-        LineFinder finder, bint has_paths,
+        self, records, RecordCursor cursor not None, const unsigned char[::1] buffer not None, long long start,
+        long long part, LineFinder finder, bint has_paths,
     ):
         """Add what a Keyer gave, or for a shuffle the records themselves. The others are as for ChainLayout.lines.
 
@@ -60,7 +60,7 @@ cdef class Collector:
         for keyed in records:
             offset = cursor.offset
             if finder is not None or self.is_traced:
-                line.size = <long long>cursor.following - offset
+                line.size = cursor.following - offset
                 if not start <= offset < offset + line.size <= start + buffer.shape[0]:
                     raise IndexError(f"the record at {offset} is not in the batch")
                 line.data = &buffer[offset - start]

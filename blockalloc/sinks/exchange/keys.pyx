@@ -65,7 +65,7 @@ cdef class Keyer:
     def __reduce__(self):
         return Keyer, (self.identify, self.order, self.several, self.reverse, self.keeps_key)
 
-    def __call__(self, record):
+    def apply(self, record):  # a method costs less to call than an object
         if self.identify is not False:
             key = record if self.identify is None else self.identify(record)
             encoded = b"".join([digest_of(one) for one in keys_in(key)]) if self.several else digest_of(key)

@@ -35,7 +35,7 @@ class Exchange(Step):
 
     def key_steps(self) -> tuple[Step, ...]:
         """What is put behind the steps before it, so that a key's function is called as any step's is."""
-        return () if (keyer := self.keyer()) is None else (Each(keyer, self.name),)
+        return () if (keyer := self.keyer()) is None else (Each(keyer.apply, self.name),)
 
     def call(self) -> str:
         """What decides the form of its runs, which no checkpoint_key can vouch for."""
@@ -93,7 +93,7 @@ class Unique(Exchange):
         keyer, seen = self.keyer(), set[bytes]()
 
         def is_new(record: Any) -> bool:
-            joined = keyer(record)[0]
+            joined = keyer.apply(record)[0]
             digests = [joined[at : at + DIGEST_BYTES] for at in range(0, len(joined), DIGEST_BYTES)]
             verdict = seen.isdisjoint(digests)
             seen.update(digests)

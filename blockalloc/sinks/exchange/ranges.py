@@ -200,7 +200,7 @@ class EntryLayout(Layout):
         entries.use(self._group_bytes, parses)
         return entries
 
-    def unparsed(self, batch: Batch[Any]) -> Iterator[Any]:
+    def unparsed(self, batch: Batch[Any], checks: bool) -> Iterator[Any]:
         return self.records(batch, parses=False)
 
     def line_finder(self) -> LineFinder:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import gzip
 import io
 import itertools
@@ -165,6 +166,13 @@ def test_rows_under_different_headers_are_not_mixed(make, tmp_path):
     source = ba.csv([make(b"a,b\n1,2\n", "1.csv"), make(b"b,a\n3,4\n", "2.csv")], header=True)
     with pytest.warns(ba.FormatWarning), pytest.raises(ba.FormatError, match="different headers"):
         source.shuffle().save(tmp_path / "out.csv")
+
+
+@pytest.mark.parametrize("first", OPERATIONS.values(), ids=OPERATIONS)
+@pytest.mark.parametrize("reader", [ba.lines, ba.jsonl, functools.partial(ba.csv, header=False)])
+def test_a_shuffle_keeps_the_records_of_any_exchange(make, reader, first):
+    source = first(reader(make(b"2\n1\n3\n")))
+    assert sorted(source.shuffle().iter(workers=0)) == sorted(source.iter(workers=0))
 
 
 def test_a_last_line_without_its_ending_is_not_joined_to_another(make, tmp_path):

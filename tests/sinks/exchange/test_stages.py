@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import random
 import time
 
 import pytest
@@ -117,3 +118,20 @@ def test_init_is_called_only_where_the_users_functions_run(tmp_path):
     source = ba.items(range(9)).each(json.dumps).shuffle().shuffle()
     assert source.count(workers=0, init=lambda: log_call(tmp_path / "calls")) == 9
     assert (tmp_path / "calls").read_text() == "."
+
+
+def test_a_shuffle_finds_the_bad_lines_that_parsing_does(make):
+    """It builds no values, so its check is another."""
+    rng, seeds = random.Random(1), [b'{"a": [1, -2.5e3, true, null], "b\\n": "\\u00e9\\ud83d\\ude00 \xc3\xa9"}', b"[0]"]
+    lines = [b"1" * 5000, b"NaN", b"1e999", b'"\\ud800"', b"[" * 900 + b"]" * 900, b'"\t"', b"01", b"1.", b"[1,]"]
+    for _ in range(5000):
+        line = bytearray(rng.choice(seeds))
+        line[(at := rng.randrange(len(line))) : at + rng.randrange(2)] = [rng.choice(b'"\\,:{}[]eE+-.0u \t\x01\x7f')]
+        lines.append(bytes(line))
+    for some in [line for line in lines if line.decode(errors="replace").encode() == line], lines:
+        source, parsed, shuffled = ba.jsonl(make(b"\n".join([b"0", *some, b"0\n"]))), [], []
+        records = list(source.iter(workers=0, on_error=parsed.append))
+        assert sorted(map(repr, source.shuffle().iter(workers=0, on_error=shuffled.append))) == sorted(
+            map(repr, records)
+        )
+        assert [(bad.offset, str(bad.error)) for bad in shuffled] == [(bad.offset, str(bad.error)) for bad in parsed]
