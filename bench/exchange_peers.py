@@ -15,7 +15,7 @@ from backports import zstd
 from fsspec.compression import compr
 
 compr["zstd"] = lambda file, mode="rb", **_: zstd.ZstdFile(file, mode[0], level=3 if "w" in mode else None)
-config = ExactDedupConfig(content_getter=lambda doc: doc.text)
+config = ExactDedupConfig(content_getter=lambda doc: doc.text.encode())
 reader = JsonlReader({folder!r}, glob_pattern={pattern!r}, add_file_path=False)
 stages = [
     ([reader, ExactDedupSignature("work/signatures", config, finder_workers={workers})], {files}),

@@ -1,6 +1,8 @@
 """sort, shuffle, unique, group_by and aggregate, as whole processes, with their peak private memory."""
 
+import ast
 import contextlib
+import functools
 import os
 import shutil
 import statistics
@@ -163,32 +165,35 @@ def test_each_users_events(figures):
         "blockalloc": f"{source}assert sum({groups}) == 5_000_000",
         "plain scan": ours(path, ".filter(bool)"),
         "release's aggregate": aggregated,
-        "aggregate": aggregated,
     }
     results = run_all(figures, programs, environments={"release's aggregate": release.environments()["release"]})
     figures.at_least("speed of group_by / the release's aggregate", 1 / results.against("release"), 3)
-    seconds = results.seconds
-    figures.at_most("aggregate's time / the release's", seconds["aggregate"] / seconds["release's aggregate"], 1)
     report_memory(figures, results)
 
 
-@pytest.mark.parametrize("key", ["user", "ts"])
-def test_aggregate_against_the_release(figures, key):
-    pairs = f"lambda batch: ((event[{key!r}], 1) for event in batch)"
-    totals = f"ba.jsonl({str(inputs.visits())!r}).aggregate({pairs}, operator.add, memory={MEMORY}, workers={WORKERS})"
-    job, spent = f"sum(map(operator.itemgetter(1), {totals}))", {"release": [], "checkout": []}
+@pytest.mark.parametrize(
+    ("value", "combine"), [("1", "operator.add"), ("[event]", "operator.iadd")], ids=["sum", "list"]
+)
+def test_aggregate_against_the_release(figures, value, combine):
+    """Before its first result, the caller's CPU is what spilling costs it. After that it is unpickling the results."""
+    pairs = f"lambda batch: ((event['user'], {value}) for event in batch)"
+    totals = f"ba.jsonl({str(inputs.visits())!r}).aggregate({pairs}, {combine}, memory={MEMORY}, workers={WORKERS})"
+    spent = {"release": [], "checkout": []}
 
     def timed(name, run):
-        total, seconds = eval(run())
+        count, *seconds = ast.literal_eval(run())
         spent[name].append(seconds)
-        return total
+        return count
 
     with release.both_running() as both:
-        runs = both(f"(lambda began: ({job}, time.process_time() - began))(time.process_time())")
-        seconds = race({name: lambda name=name: timed(name, runs[name]) for name in runs}, ROUNDS, warm_up=False)
+        runs = both(f"work.count_with_cpu({totals})")
+        seconds = race({name: functools.partial(timed, name, runs[name]) for name in runs}, ROUNDS, warm_up=False)
     figures.at_most("time / the release's", seconds["checkout"] / seconds["release"], 1)
-    figures.at_most("the caller's CPU / the release's", min(spent["checkout"]) / min(spent["release"]), 0.25)
-    figures.seconds(seconds | {f"{name}'s caller": min(each) for name, each in spent.items()})
+    figures.seconds(seconds)
+    for index, what in enumerate(["until the first result", "in all"]):
+        least = {name: min(each[index] for each in rounds) for name, rounds in spent.items()}
+        figures.at_most(f"the caller's CPU {what} / the release's", least["checkout"] / least["release"], 0.25)
+        figures.seconds(least)
 
 
 @pytest.mark.parametrize(

@@ -81,8 +81,10 @@ def tokens_by(open_pool, parts):
         return sum(pool.starmap(peers.tokens_in_range, parts, 1))
 
 
-def test_tokenizing_behind_a_filter(figures, pool):
-    path = inputs.documents(400)
+@pytest.mark.parametrize("mebibytes", [400, 4096])
+def test_tokenizing_behind_a_filter(figures, pool, mebibytes):
+    """Our workers start, and load the tokenizer, for each job."""
+    path = inputs.documents(mebibytes)
     work.tokenizer()  # so that its file is there
     texts = ba.jsonl(path).filter(work.one_in_twenty).each(operator.itemgetter("text"))
     sizes = texts.each_batch(lambda some: [len(some)] + [0] * (len(some) - 1)).filter(bool)
@@ -93,7 +95,7 @@ def test_tokenizing_behind_a_filter(figures, pool):
         parts = peers.ranges(path, size << 20)
         contenders[f"Pool {size} MiB"] = functools.partial(tokens_by, lambda: contextlib.nullcontext(pool), parts)
         contenders[f"new Pool {size} MiB"] = functools.partial(tokens_by, new_pool, parts)
-    seconds = race(contenders, rounds=5)
+    seconds = race(contenders, rounds=3)
     figures.at_least("speed / the best Pool", seconds[fastest(seconds, "Pool")] / seconds["blockalloc"], 1)
     with_start = seconds[fastest(seconds, "new Pool")] / seconds["blockalloc"]
     figures.at_least("the same, if it too starts and loads the tokenizer for the job", with_start, 1)

@@ -122,3 +122,11 @@ def tokenizer() -> Any:
 
 def count_tokens(texts: list[str]) -> list[int]:
     return [len(encoding.ids) for encoding in tokenizer().encode_batch(texts)]
+
+
+def count_with_cpu(results: Any) -> tuple[int, float, float]:
+    """How many there are, and this process's CPU seconds until the first and until the last."""
+    began = time.process_time()
+    next(results)
+    first = time.process_time()
+    return 1 + sum(1 for _ in results), first - began, time.process_time() - began
