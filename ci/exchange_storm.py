@@ -61,7 +61,7 @@ def check(seed: int, may_repeat_errors: bool) -> None:
 
 def kill_workers(kills: int, seed: int) -> int:
     """Returns the number of chains."""
-    (storm := Storm(kills, seed, mean_seconds=0.12)).start()
+    (storm := Storm(kills, seed)).start()
     for count in itertools.count():
         if not storm.is_alive():
             return count

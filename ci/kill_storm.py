@@ -176,22 +176,22 @@ def resume(process: psutil.Process) -> None:
 
 
 class Storm(threading.Thread):
-    def __init__(self, kills: int, seed: int, mean_seconds: float = 0.25) -> None:
+    def __init__(self, kills: int, seed: int) -> None:
         super().__init__(daemon=True)
-        self.remaining, self.mean_seconds = kills, mean_seconds
-        self.choose, self.is_on = random.Random(seed), threading.Event()
+        self.remaining, self.allowed = kills, 0
+        self.choose = random.Random(seed)
 
     @contextlib.contextmanager
     def raging(self) -> Iterator[None]:
-        """Only busy workers are worth killing."""
-        self.is_on.set()
+        """For one job. On a slow machine, one that had no limit would take all the kills while its workers start."""
+        self.allowed = self.choose.choice([3, 6, 20])
         yield
-        self.is_on.clear()
+        self.allowed = 0
 
     def run(self) -> None:
         while self.remaining:
-            time.sleep(self.choose.uniform(0, 2 * self.mean_seconds))
-            if not self.is_on.is_set():
+            time.sleep(self.choose.expovariate(3))
+            if self.allowed <= 0:
                 continue
             with contextlib.suppress(IndexError, psutil.NoSuchProcess):
                 alive = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
@@ -199,7 +199,7 @@ class Storm(threading.Thread):
                     (paused := self.choose.choice(alive)).suspend()
                     threading.Timer(self.choose.uniform(0, 1.5), resume, [paused]).start()
                 self.choose.choice(alive).send_signal(signal.SIGKILL)
-                self.remaining -= 1
+                self.remaining, self.allowed = self.remaining - 1, self.allowed - 1
 
 
 def main(kills: int, caller_kills: int, seed: int, folder: Path) -> None:
