@@ -36,7 +36,7 @@ $(BIN)/python:
 # has-test installs the `test` extra, and so on. Installing also compiles.
 $(VENV)/has-%: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
-	@$(BIN)/python -m compileall -q blockalloc
+	@$(BIN)/python -m compileall -q blockalloc tests
 	@touch $@ $(VENV)/built $(VENV)/has-base $(if $(filter dev bench,$*),$(VENV)/has-test)
 
 $(VENV)/built: $(COMPILED) | $(BIN)/python

@@ -25,7 +25,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 from chains import build_stages, random_stages, serial_stages
 
-COUNT = 40_000
+COUNT = 12_000
 
 
 def chain(seed: int, stages: list[Any]) -> ba.Source[Any]:

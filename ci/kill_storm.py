@@ -190,7 +190,7 @@ class Storm(threading.Thread):
 
     def run(self) -> None:
         while self.remaining:
-            time.sleep(self.choose.expovariate(3))
+            time.sleep(self.choose.expovariate(4))
             if self.allowed <= 0:
                 continue
             with contextlib.suppress(IndexError, psutil.NoSuchProcess):

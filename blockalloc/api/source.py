@@ -1,6 +1,7 @@
 """Source: files, their format and a chain of steps, with the methods that scan them."""
 
 import copy
+import os
 from collections.abc import AsyncIterable, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeGuard, TypeVar, Unpack, final, overload
 
@@ -169,16 +170,21 @@ class Source(Generic[Record_co]):
             count: int = pipeline.result(CountSink(), settings, by_record=format.fallible)
         return count
 
-    def head(self, n: int = 5) -> list[Record_co]:
+    def head(
+        self, n: int = 5, *, memory: int | None = None, spill: str | os.PathLike[str] | None = None
+    ) -> list[Record_co]:
         """The first `n` records, computed in the caller. It reads no more than it needs.
 
-        What comes before `sort`, `shuffle` or `group_by` runs in workers. The first two then keep only `n` records.
+        What comes before `sort`, `shuffle` or `group_by` runs in workers, with `memory` and `spill`. The first two
+        then keep only `n` records.
         """
         from blockalloc.plan.head import head
 
         n = check_int("n", n, 0)
+        options = {"memory": memory, "spill": spill}
+        settings = check_options("head", frozenset(options), options, False, False)
         with BriefTraceback():
-            return head(self._pipeline, n)
+            return head(self._pipeline, n, settings)
 
     def reduce(
         self,

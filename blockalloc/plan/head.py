@@ -17,16 +17,17 @@ from blockalloc.steps.chain import Chain
 from blockalloc.steps.inline import run_inline
 
 
-def head(pipeline: Pipeline, count: int) -> list[Any]:
+def head(pipeline: Pipeline, count: int, settings: Settings) -> list[Any]:
     steps = tuple(_without_needless_exchanges(pipeline.steps))
     cuts = [index for index, step in enumerate(steps) if step.ends_stage]
-    scan = pipeline.scan(Settings(), ordered=not cuts)
+    scan = pipeline.scan(settings, ordered=not cuts)
     if not (cuts and count):
         return _first_records(scan, Chain(steps), count)
     from blockalloc.plan.stages import Plan, last_stage
 
     most = 0 if any(step.drops for step in steps[cuts[-1] :]) else count
-    with last_stage(Plan(scan, pipeline.format, steps, Sink(list, Flow()), Settings(), most)) as (stage, _):
+    plan = Plan(scan, pipeline.format, steps, Sink(list, Flow()), settings, most, ends_in_caller=True)
+    with last_stage(plan) as (stage, _):
         return _first_records(stage.scan, stage.chain or Chain(), count)
 
 

@@ -26,7 +26,8 @@ class JobState:
 
     def __init__(self, checkpoint: "Checkpoint | None") -> None:
         self.checkpoint, self.warner, self.skipped = checkpoint, Warner(), Skipped()
-        self.is_last = True  # these two are of the stage that is running
+        self.is_last = True  # these three are of the stage that is running
+        self.follows_sort = False
         self.title: str | None = None
 
     def show_counts(self, stage: Stage, counts: StepCounts) -> None:
@@ -53,6 +54,7 @@ def run_stage(stage: Stage, job: JobState) -> Generator[Any, None, None]:
 
         coordinator = Coordinator(_job(stage), settings, start._replace(warner=job.warner, title=job.title))
         bad_records = BadRecordPolicy(scan, steps, settings.on_error, settings.max_bad, tally, job.skipped)
+        bad_records.checks_beginning = not job.follows_sort  # which gathers like records, and so the bad ones
         counts, is_counted, committing = no_counts(steps).plus(start.counts), settings.stats or not job.is_last, False
         job.show_counts(stage, counts)
         try:

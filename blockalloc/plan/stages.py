@@ -19,6 +19,7 @@ from blockalloc.io.spill.runs import check_runs
 from blockalloc.plan.chains import chain_for
 from blockalloc.plan.display import JobProgress, LaterRecorder
 from blockalloc.plan.run import JobState, open_checkpoint, run_stage
+from blockalloc.runtime.executors.transport import dump_job
 from blockalloc.runtime.settings import Settings
 from blockalloc.sinks.base import Sink, Stage
 from blockalloc.sinks.exchange.aggregate import Aggregate
@@ -42,6 +43,7 @@ class Plan(NamedTuple):
     sink: Sink
     settings: Settings
     most: int = 0  # of the last exchange's records, only so many are wanted; 0 is all
+    ends_in_caller: bool = False  # its last stage has no workers
 
     def exchanges(self) -> list[Exchange]:
         return [step for step in self.steps if isinstance(step, Exchange)]
@@ -60,8 +62,9 @@ class Plan(NamedTuple):
         exchanges, steps = self.exchanges(), self.steps_of(number)
         before = [*exchanges[:number], *(step for earlier in range(number + 1) for step in self.steps_of(earlier))]
         is_immutable = self.format.verbatim  # a filter may change a dict
+        seed, shuffles = exchanges[number].seed, sum(earlier.seed is not None for earlier in exchanges[:number])
         return EntryPlan(
-            seed=exchanges[number].seed,
+            seed=None if seed is None else hex(seed) + "+" * shuffles,  # so that one seed twice gives two orders
             deduplicates=exchanges[number].deduplicates,
             notes_tags=exchanges[number].method == "sort",
             keeps_records=not (number == 0 and self.reads_twice()),
@@ -132,6 +135,7 @@ class _Stages(JobState):
     def run_exchanges(self) -> None:
         if not self._is_at_last():
             self._plan.sink.check(self._plan.first)
+            self._check_functions()
         while not self._is_at_last():
             stage = self.next_stage()
             for _ in run_stage(stage, self):
@@ -141,6 +145,7 @@ class _Stages(JobState):
     def next_stage(self) -> Stage:
         plan, number, spilled = self._plan, self._passed, self._spilled
         self.is_last, sink = self._is_at_last(), plan.sink
+        self.follows_sort = any(exchange.method == "sort" for exchange in self._exchanges[:number])
         if spilled and not spilled.is_ready:
             name = self._exchanges[number - 1].name
             self.title = f"{name}: {'merging runs' if spilled.merges else 'finding repeats'}"
@@ -186,6 +191,12 @@ class _Stages(JobState):
             later = self._plan.steps[len(rows) : len(self._plan.steps) - self._aggregates]
             stats.set_steps([*rows, *(StepStats(step.name, 0, 0, 0, 0.0) for step in later)])
             stats.set_spilled(self._spilled_bytes + (stage.sink.stored_bytes if isinstance(stage.sink, RunSink) else 0))
+
+    def _check_functions(self) -> None:
+        """Refuse now what could not be sent to the workers of a later stage."""
+        plan = self._plan
+        if not (plan.settings.in_caller or plan.ends_in_caller):
+            dump_job((plan.steps[len(plan.steps_of(0)) + 1 :], plan.sink.function))
 
     def _is_at_last(self) -> bool:
         return self._passed == len(self._exchanges) and self._spilled is not None and self._spilled.is_ready

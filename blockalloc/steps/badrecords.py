@@ -27,7 +27,8 @@ class BadRecord:
     offset: int
     """Of its first byte in the file, or the decoded stream of a compressed or UTF-16 file; an item's index."""
     data: bytes
-    """Its bytes, with their terminator if they have one; as UTF-8 if the file is in a converted encoding."""
+    """Its bytes, with their terminator if they have one; as UTF-8 if the file is in a converted encoding. Behind an
+    exchange, unless its line was kept, it is the record that went into that: as a line of JSON, or else its repr."""
     error: Exception
     """The exception, with the worker's traceback as its cause."""
     step: str | None
@@ -69,6 +70,8 @@ class Skipped(NamedTuple):
 class BadRecordPolicy:
     """The caller's side of `on_error`."""
 
+    checks_beginning = True  # whether it is an error that the first records are all bad
+
     def __init__(
         self,
         scan: Scan,
@@ -90,7 +93,7 @@ class BadRecordPolicy:
         if callable(self._on_error):
             for rejected in tally.explained[:room]:
                 self._on_error(self._bad_record(rejected))
-        else:
+        elif self.checks_beginning:
             self._tally.check_beginning(self._scan, any(step.expands for step in self._steps), first_gap)
         self._check_count()
 

@@ -30,8 +30,8 @@ class ChainLayout(Layout):
 
     def good_bytes(self, name: str) -> memoryview:
         raise AttributeError(
-            f"a batch has no .{name} after each() or filter(), or any other step, since its bytes are no longer its "
-            "records; iterate over it instead"
+            f"a batch has no .{name} after each() or filter(), or any other step or exchange, since its bytes are "
+            "no longer its records; iterate over it instead"
         )
 
     def header(self) -> list[str] | None:

@@ -29,7 +29,8 @@ def explaining_spill(folder: str) -> Iterator[None]:
         yield
     except OSError as error:
         remedy = "make room, or set TMPDIR or pass" if error.errno in _FULL else "pass"
-        message = f"{error.strerror} while spilling; {remedy} another folder as `spill`"
+        problem = "Not a directory" if error.errno == errno.EEXIST else error.strerror  # as makedirs means it
+        message = f"{problem} while spilling; {remedy} another folder as `spill`"
         raise OSError(error.errno, message, folder) from None
 
 
@@ -50,7 +51,9 @@ class SpillFolders:
 
     def open(self, stored: list[str]) -> None:
         """Take up the `stored` folders, sweep, and make the last of the `paths` one in the `parent`."""
-        self.paths += [os.path.join(self._beside, path) for path in stored]
+        for path in stored:
+            path, moved = os.path.join(self._beside, path), os.path.join(self.parent, os.path.basename(path))
+            self.paths.append(moved if os.path.isdir(moved) and not os.path.isdir(path) else path)
         for path in self.paths:
             with contextlib.suppress(OSError):  # whether its runs are still needed is for the stages to say
                 self._locks.append(os.open(_lock_of(path), os.O_RDWR | os.O_NOFOLLOW))

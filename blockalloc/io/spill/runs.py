@@ -164,6 +164,6 @@ def _read(path: str, start: int, stop: int, checksum: int, ahead: int = 0) -> by
 
 def _lost(path: str, problem: str) -> FileChangedError:
     return FileChangedError(
-        f"the spilled run {path} {problem}. Delete the checkpoint, if there is one, and run the job again, with a "
-        "`spill` folder that nothing else cleans"
+        f"the spilled run {path} {problem}. If you have moved it, pass its new place as `spill`. Otherwise delete "
+        "the checkpoint, if there is one, and run the job again, with a `spill` folder that nothing else cleans"
     )

@@ -12,7 +12,8 @@ from blockalloc.runtime.job import Job
 from blockalloc.runtime.messages import Failure, Message, Report
 
 
-def dump_job(job: Job) -> bytes:
+def dump_job(job: object) -> bytes:
+    """A Job, or some of its functions."""
     try:
         return dumps(job)
     except Exception as error:

@@ -38,7 +38,7 @@ cdef class Collector:
         begin(&self.origin)
         self.entries, self.values, self.first_of_tag, self.latest_tag = RunBuffer(), ValueWriter(), {}, -1
         self.digests = RunBuffer() if plan.deduplicates else None
-        self.shuffles, self.seed = plan.seed is not None, xxh3_64_intdigest(hex(plan.seed or 0).encode())
+        self.shuffles, self.seed = plan.seed is not None, xxh3_64_intdigest((plan.seed or "").encode())
         self.keeps_records, self.is_traced, self.by_origin = plan.keeps_records, plan.is_traced, plan.by_origin
         self.notes_tags = plan.notes_tags
 

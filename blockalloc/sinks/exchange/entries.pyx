@@ -8,12 +8,15 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
+from blockalloc.core.weights cimport Scale
 from blockalloc.formats.pieces cimport JSON_LINE, NO_LINE, PLAIN_LINE, Line, LineFinder
 from blockalloc.formats.text.splitter cimport Records
 from blockalloc.sinks.exchange.growable cimport Growable, byte_ptr, extend, put, take_natural
 
+import json
 import pickle
 
+from blockalloc.core.errors import BlockallocError
 from blockalloc.core.pickling import RecordPickler
 from blockalloc.core.results import with_more_room
 from blockalloc.formats.json.format import fast_parser, parse_irregular
@@ -23,6 +26,8 @@ from blockalloc.steps.base import NeverSkipped
 
 cdef enum:
     LONG_PICKLE = 16 << 10  # after which the pickler's memo may be too large to clear for each record
+    MOST_GROWTH = 64  # of a record's size, when it is loaded
+    LEAST_LOADED_BYTES = 32 << 20  # that a group may take, however little `memory` is
 
 cdef object dump = pickle.Pickler.dump, loads = pickle.loads, parse_json = None
 
@@ -142,11 +147,13 @@ cdef class Entries(Records):
     """The record of each entry."""
 
     cdef Py_ssize_t group_bytes
+    cdef long long group_limit
     cdef bint parses
 
-    def use(self, Py_ssize_t group_bytes, bint parses):
+    def use(self, Py_ssize_t group_bytes, long long group_limit, bint parses):
         """Entries whose keys share their first `group_bytes` give one record. Unless it `parses`, a line gives None."""
         self.group_bytes, self.parses = group_bytes, parses
+        self.group_limit = max(group_limit, <long long>LEAST_LOADED_BYTES)
 
     def __iter__(self):
         return self
@@ -160,6 +167,8 @@ cdef class Entries(Records):
                 return self.group(entry)
             if self.parses or find_line(entry, &line) == NO_LINE:
                 return load(entry.kind, value_of(entry))
+        except NeverSkipped:
+            raise
         except Exception as error:
             error.add_note("while unpickling a spilled record; give plain data, or define its class in a module")
             raise NeverSkipped(error) from None
@@ -167,9 +176,17 @@ cdef class Entries(Records):
     cdef tuple group(self, Entry first):
         cdef list records = [load(first.kind, value_of(first))]
         cdef Entry entry
+        cdef Scale scale = None
+        cdef long long weight = 0, weighed = 0
         while self.at < self.end and share_prefix(first, entry := <Entry>self.at, self.group_bytes):
             records.append(load(entry.kind, value_of(entry)))
             self.at += entry.size
+            if (self.at - <byte_ptr>first) * MOST_GROWTH > self.group_limit:  # so most groups are never weighed
+                scale = scale or Scale()
+                while weighed < len(records):
+                    weight, weighed = weight + scale.weigh(records[weighed]), weighed + 1
+                if weight > self.group_limit:
+                    raise NeverSkipped(group_too_large((<byte_ptr>first)[:first.size], self.group_limit))
         return load(first.extra_kind, extra_of(first)), records
 
 
@@ -186,10 +203,14 @@ def origin_in(const unsigned char[::1] data not None):
     return part, take_natural(&at)
 
 
-def key_in(const unsigned char[::1] data not None):
-    """The key of the group that the first entry is in."""
+def group_too_large(const unsigned char[::1] data not None, limit):
+    """The error for the group that the first entry is in."""
     cdef Entry entry = first_entry(data)
-    return load(entry.extra_kind, extra_of(entry))
+    return BlockallocError(
+        f"the group with the key {load(entry.extra_kind, extra_of(entry))!r:.200} does not fit in a worker's share of "
+        f"`memory`, which is {limit:,} bytes. Use aggregate() to combine its records, or sort() by that key to go "
+        "through them in order; or raise `memory`, or use fewer `workers`"
+    )
 
 
 def shown_in(const unsigned char[::1] data not None):
@@ -200,9 +221,16 @@ def shown_in(const unsigned char[::1] data not None):
         return line.data[:line.size]
     try:
         record = load(entry.kind, value_of(entry))
-        return record if type(record) is bytes else str(record).encode(errors="backslashreplace")
+        return record if type(record) is bytes else as_text(record).encode(errors="backslashreplace")
     except Exception:
         return b""
+
+
+cdef str as_text(record):
+    try:
+        return record if type(record) is str else json.dumps(record) + "\n"
+    except (TypeError, ValueError):
+        return repr(record)
 
 
 def combine_entries(const unsigned char[::1] data not None, dict values not None, combine):

@@ -84,7 +84,7 @@ cdef keys_in(keys):
         return ()
     if isinstance(keys, (str, bytes, bytearray, Mapping)) or not isinstance(keys, Iterable):
         raise NeverSkipped(TypeError(
-            f"the `keys` function gave a {type(keys).__name__}, where it must give a list of keys. "
+            f"the `keys` function gave one {type(keys).__name__}, where it must give a list of keys. "
             "For one key, use `key`"
         ))
     return keys.tolist() if type(keys).__module__ == "numpy" and keys.dtype.kind in "iuf" else keys
@@ -142,7 +142,7 @@ cdef int put_rarer(Growable *out, key, bint orders, int depth) except -1:
             return put_key(out, native, orders, depth + 1)
     if isinstance(key, (datetime.date, datetime.time, datetime.timedelta)):
         return put_moment(out, key) if key == key else put_float(out, float("nan"), orders)
-    if isinstance(key, bytearray):
+    if isinstance(key, bytearray) or (isinstance(key, memoryview) and key.format == "B" and key.ndim == 1):
         return put_key(out, bytes(key), orders, depth)
     for base, plain in (str, str.__str__), (int, int.__int__), (float, float.__float__), (bytes, bytes.__bytes__):
         if compares_as(key, base, orders):
@@ -169,14 +169,17 @@ cdef unusable(key, bint orders):
     allowed = "numbers, str, bytes, dates, times, and tuples or lists of those"
     if not orders:
         return TypeError(
-            f"a key cannot be or hold a {type(key).__name__}; have the key function give None, dicts, sets, {allowed}"
+            f"a key cannot be or hold a value of type {type(key).__name__}; pass a key function that gives None, "
+            f"dicts, sets, {allowed}"
         )
     if key is None:
         return TypeError(
             "a sort key cannot be or hold None, which has no order; filter such records out, or give a key such as "
             "(value is None, value or 0)"
         )
-    return TypeError(f"a sort key cannot be or hold a {type(key).__name__}; pass a key function that gives {allowed}")
+    return TypeError(
+        f"a sort key cannot be or hold a value of type {type(key).__name__}; pass a key function that gives {allowed}"
+    )
 
 
 cdef int put_unordered(Growable *out, unsigned char tag, items, int depth) except -1:

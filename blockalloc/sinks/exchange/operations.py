@@ -24,7 +24,7 @@ class Exchange(Step):
     def __init__(self, key: KeyFunction, **others: KeyFunction) -> None:
         for name, function in {"key": key, **others}.items():
             if function is not None and not callable(function):
-                example = f", as in `lambda record: record[{function!r}]`" if isinstance(function, str | int) else ""
+                example = f", as in `lambda record: record[{function!r}]`" if type(function) in (str, int) else ""
                 raise TypeError(f"{name} must be a function of a record{example}, not {type(function).__name__}")
             if is_async(function):
                 raise TypeError(f"{name} cannot be an `async def`; work it out with each() first")

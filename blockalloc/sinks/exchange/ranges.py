@@ -7,7 +7,7 @@ import marshal
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from blockalloc.core.errors import BlockallocError, FormatError, fault_of
+from blockalloc.core.errors import FormatError, fault_of
 from blockalloc.core.notices import Notices
 from blockalloc.core.pickling import lend_classes
 from blockalloc.core.spans import Location, Position, Span, traced_location
@@ -17,7 +17,7 @@ from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import SequentialPart
 from blockalloc.io.readers import Reader
 from blockalloc.io.scan import Scan
-from blockalloc.sinks.exchange.entries import Entries, EntryLineFinder, key_in, origin_in, shown_in
+from blockalloc.sinks.exchange.entries import Entries, EntryLineFinder, group_too_large, origin_in, shown_in
 from blockalloc.sinks.exchange.keys import TAG_NAMES
 from blockalloc.sinks.exchange.lanes import KeyRange, Lane, Rule, open_merger, without_samples
 from blockalloc.sinks.exchange.merger import KeyClash, Merger
@@ -156,7 +156,7 @@ class RecordScan(RangeScan):
         chunks = [merger.take(size)]
         while merger.is_inside_group:
             if merger.group_weight > self._group_limit:
-                raise self._too_large(merger.next_entry())
+                raise group_too_large(merger.next_entry(), self._group_limit)
             chunks.append(merger.take(_SKIP_BYTES, rest_of_group=True))
         return self._batch(part % len(self._layouts), start, memoryview(b"".join(chunks)), notices)
 
@@ -180,24 +180,18 @@ class RecordScan(RangeScan):
     def _batch(self, layout: int, start: int, data: memoryview, notices: Notices) -> Batch[Any]:
         return Batch(self._layouts[layout], data, f"<{self.merge.name}>", start, notices)
 
-    def _too_large(self, entry: bytes) -> BlockallocError:
-        return BlockallocError(
-            f"the group with the key {key_in(entry)!r:.200} does not fit in a worker's share of `memory`, which is "
-            f"{self._group_limit:,} bytes. Use aggregate() to combine its records, or sort() by that key to go through "
-            "them in order; or raise `memory`"
-        )
-
 
 class EntryLayout(Layout):
     """Records from inputs that had these headings, the earliest input's first."""
 
-    def __init__(self, number: int, headings: list[Heading], group_bytes: int, by_name: bool) -> None:
+    def __init__(self, number: int, headings: list[Heading], group_bytes: int, group_limit: int, by_name: bool) -> None:
         """Records `by_name` are dicts, so that it does not matter if their headers differ."""
-        self.number, self._headings, self._group_bytes, self._by_name = number, headings, group_bytes, by_name
+        self.number, self._headings, self._by_name = number, headings, by_name
+        self._group_bytes, self._group_limit = group_bytes, group_limit
 
     def records(self, batch: Batch[Any], parses: bool = True) -> Iterator[Any]:
         entries = Entries(None, batch.buffer, None, None, "strict", batch.path, batch.start)  # type: ignore[arg-type]
-        entries.use(self._group_bytes, parses)
+        entries.use(self._group_bytes, self._group_limit, parses)
         return entries
 
     def unparsed(self, batch: Batch[Any], checks: bool) -> Iterator[Any]:

@@ -33,7 +33,7 @@ class Room:
         self.share = (settings.memory or available_memory() // 4) // self.workers
         self.run_bytes = min(max(int(self.share * _RUN_SHARE), _LEAST_RUN_BYTES), _MOST_RUN_BYTES)
         self.merge_bytes = max(int(self.share * _MERGE_SHARE), _LEAST_MERGE_BYTES)
-        self.group_bytes = max(self.share, _LEAST_GROUP_BYTES)
+        self.group_limit = max(self.share, _LEAST_GROUP_BYTES)
 
     def target(self, written: int) -> RunTarget:
         """Compressing pays only once runs outgrow the page cache, or threaten to fill the disk."""

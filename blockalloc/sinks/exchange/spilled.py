@@ -72,8 +72,9 @@ class Spilled(NamedTuple):
         if by_input and len(self.headings) > 1:
             own = {part: heading for heading, parts in self.headings.items() for part in parts}
             headings = [[own.get(part, _PLAIN)] for part in range(len(first.parts))]
-        layouts = [EntryLayout(n, some, exchange.rule.group_bytes, by_name) for n, some in enumerate(headings)]
-        return RecordScan(first, merge, layouts, room.group_bytes)
+        grouping = exchange.rule.group_bytes, room.group_limit
+        layouts = [EntryLayout(n, some, *grouping, by_name) for n, some in enumerate(headings)]
+        return RecordScan(first, merge, layouts, room.group_limit)
 
     def runs(self) -> Iterator[Run]:
         return (run for lane in (*self.lanes, *(self.waiting or ())) for run in lane)

@@ -19,7 +19,7 @@ _LEAST_BATCH_BYTES = 256 << 10
 class EntryPlan(NamedTuple):
     """What a stage's records become."""
 
-    seed: int | None = None  # these two are the Exchange's
+    seed: str | None = None  # of a shuffle
     deduplicates: bool = False
     notes_tags: bool = False  # keys of different types are an error
     keeps_records: bool = True  # else the input is read again

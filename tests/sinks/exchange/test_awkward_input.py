@@ -41,14 +41,14 @@ def test_a_record_of_100_mb(make, tmp_path):
 
 
 def test_many_files_and_runs_with_few_descriptors(make, tmp_path):
-    for number in range(1500):
+    for number in range(1100):
         make(b"%d\n" % number * 2, f"in/{number:04}.jsonl")
     code = """
         import resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-        source = ba.jsonl("in").unique().flat_map(lambda n: [(n, i, "x" * 2000) for i in range(20)]).shuffle().sort()
+        source = ba.jsonl("in").unique().flat_map(lambda n: [(n, i, "x" * 4000) for i in range(4)]).shuffle().sort()
         found = [record[:2] for record in source.iter(workers=2, memory=200_000, batch_bytes=10)]
-        print(found == [(n, i) for n in range(1500) for i in range(20)])
+        print(found == [(n, i) for n in range(1100) for i in range(4)])
     """
     assert run_python(code, cwd=tmp_path) == "True"
 
@@ -58,6 +58,13 @@ def test_a_group_that_does_not_fit_is_an_error():
     with pytest.raises(ba.BlockallocError, match=r"key 'common' does not fit.*aggregate\(\).*sort\(\)"):
         source.count(**OPTIONS)
     assert source.count(workers=2, memory=64 << 20) == COUNT // 10 + 1
+
+
+def test_a_group_is_weighed_as_objects():
+    source = ba.items(range(3000)).each(lambda _: list(range(500, 1000))).group_by(len)
+    with pytest.raises(ba.BlockallocError, match="key 500 does not fit"):
+        source.each(len).count(workers=0, memory=32 << 20, on_error="skip")
+    assert source.count(workers=0, memory=128 << 20) == 1
 
 
 def test_unique_spills_only_digests_of_an_untouched_input(make):

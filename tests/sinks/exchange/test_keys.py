@@ -103,8 +103,8 @@ def test_all_nans_are_one_key():
         (datetime.datetime(2020, 1, 1), datetime.datetime.now(datetime.UTC), "no time zone where"),
         (1, math.nan, "NaN, which has no order; filter"),
         ((1, 2), (2, None), "None, which has no order; filter"),
-        (1, {"a": 1}, "hold a dict; pass a key function"),
-        (1, object(), "hold a object; pass a key function"),
+        (1, {"a": 1}, "of type dict; pass a key function"),
+        (1, object(), "of type object; pass a key function"),
     ],
 )
 @pytest.mark.parametrize("reverse", [False, True])

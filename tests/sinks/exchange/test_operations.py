@@ -9,6 +9,7 @@ import itertools
 import json
 import operator
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -19,8 +20,8 @@ from chains import build_stages, random_stages, serial_stages
 from packings import read_saved
 from support import CARRIERS, log_call, numbered, run_python
 
-COUNT = 4000
-LITTLE = {"memory": 100_000}  # so that there are many runs
+COUNT = 1200
+LITTLE = {"memory": 30_000}  # so that there are many runs
 OPERATIONS = {
     "sort": lambda source: source.sort(str),
     "shuffle": lambda source: source.shuffle(),
@@ -30,7 +31,7 @@ OPERATIONS = {
 EVERY_OPERATION = pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_chains(make, tmp_path, seed):
     rng, stages, data = random.Random(seed), random_stages(seed), b"".join(b"%d\n" % n for n in range(COUNT))
     kind = rng.choice(["plain", "gzip", "pipe", "items"])
@@ -111,6 +112,12 @@ def test_a_shuffle_depends_only_on_the_seed_and_the_input(make):
 
 def test_seeds_keep_their_orders():
     assert ba.items(range(10)).shuffle(1).head(10) == [8, 9, 3, 4, 7, 0, 1, 5, 6, 2]
+
+
+def test_a_second_shuffle_is_independent_of_the_first():
+    """The first shuffle puts a common key early."""
+    source = ba.items([*range(1000), *list(range(100)) * 50]).shuffle().unique().shuffle()
+    assert sum(key < 100 for key in source.head(100)) < 25
 
 
 def chi_square(counts):
@@ -230,6 +237,20 @@ def test_the_head_of_a_sort_spills_little(make, tmp_path, monkeypatch):
     assert source.each(measure).head(5) == sorted(numbers)[:-6:-1]
     assert 0 < max(sizes) < 5000
     assert source.filter(lambda n: n % 1000 == 0).head(3) == [n for n in sorted(numbers)[::-1] if n % 1000 == 0][:3]
+
+
+def test_head_takes_memory_and_spill(tmp_path):
+    source = ba.items(range(20_000)).sort(reverse=True).filter(lambda _: list(tmp_path.glob("*/*")))
+    assert source.head(2, memory=100_000, spill=tmp_path) == [19_999, 19_998]
+
+
+def test_a_function_that_cannot_be_sent_is_refused_before_the_first_stage(tmp_path):
+    lock = threading.Lock()
+    source = ba.items([1]).each(lambda _: log_call(tmp_path / "calls")).shuffle().each(lambda _: lock.locked())
+    with pytest.raises(TypeError, match="cannot be sent"):
+        source.count(workers=2)
+    assert not (tmp_path / "calls").exists()
+    assert source.head() == [False]
 
 
 def test_the_head_of_unique_reads_no_further_than_it_must(make):

@@ -75,6 +75,13 @@ def test_a_resume_may_change_its_memory_workers_and_folder(tmp_path, spill):
     assert job.leftovers() == {"spill"} and not list(spill.glob("*/*"))
 
 
+def test_runs_may_be_moved_to_the_new_folder(tmp_path, spill):
+    (job := Job(tmp_path)).run("d", spill=spill / "first")
+    (spill / "first").rename(spill / "second")
+    assert job.run(spill=spill / "second") == "d"
+    assert not list(spill.glob("*/*"))
+
+
 def test_a_kept_checkpoint_keeps_no_runs(tmp_path):
     job = Job(tmp_path)
     assert [job.run(keep_checkpoint=True) for _ in range(2)] == ["abcd", ""]
@@ -105,7 +112,7 @@ def test_a_lost_run_is_an_error(tmp_path, spill, harm):
     (job := Job(tmp_path)).run("d", spill=spill, batch_bytes=None)
     for path in list(spill.glob("*/*")):
         harm(path)
-    with pytest.raises(ba.FileChangedError, match="Delete the checkpoint"):
+    with pytest.raises(ba.FileChangedError, match="delete the checkpoint"):
         job.run(spill=spill, on_error="skip")
     (tmp_path / "job").unlink()
     assert job.run(spill=spill) == "abcd"

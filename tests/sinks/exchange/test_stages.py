@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 import random
 import time
 
@@ -60,6 +61,28 @@ def test_skipped_records_are_counted_across_stages(make):
     assert len(caught) == 1
     with pytest.raises(ba.BlockallocError, match="max_bad"):
         source.count(on_error="skip", max_bad=2, workers=2)
+
+
+def test_bad_records_that_a_sort_has_gathered_are_skipped():
+    source = ba.items(range(3000)).each(lambda number: number % 2).sort().each(lambda number: 1 / number)
+    with pytest.warns(ba.FormatWarning, match="skipped 1500"):
+        assert source.count(on_error="skip", workers=0) == 1500
+
+
+def test_a_bad_record_whose_line_was_not_kept_is_given_as_json(make):
+    line, bad = b'{"n": 3, "ok": true}\n', []
+    ba.jsonl(make(line)).filter(bool).shuffle().each(failing(3)).count(on_error=bad.append, workers=0)
+    assert [record.data for record in bad] == [line]
+
+
+@pytest.mark.parametrize("method", ["each", "each_batch"])
+def test_every_worker_shares_in_a_few_slow_records(method):
+    def slow(given):
+        time.sleep(0.01)
+        return os.getpid() if method == "each" else [os.getpid()]
+
+    source = ba.items(range(100)).shuffle()
+    assert len(set((source.each(slow) if method == "each" else source.each_batch(slow, 1)).iter(workers=2))) == 2
 
 
 def test_a_key_function_that_hangs_makes_a_bad_record(make):
