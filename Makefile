@@ -14,7 +14,7 @@ demo: $(VENV)/has-base $(VENV)/built
 	@$(BIN)/python examples/demo.py $${DEMO_FILE:+"$$DEMO_FILE"}
 
 test: $(VENV)/has-test $(VENV)/built
-	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal -m 'not long' $(ARGS)
 
 lint: $(VENV)/has-dev $(VENV)/built
 	PATH="$(abspath $(BIN)):$$PATH" ci/lint

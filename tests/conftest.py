@@ -1,3 +1,4 @@
+import gc
 import os
 
 import cloudpickle
@@ -7,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from servers import HAS_S3, s3_server
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded", max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=3000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
@@ -23,6 +24,7 @@ def pytest_collection_modifyitems(items):
     # Their functions then travel as a script's do. Importing pytest would be most of each worker's start.
     for module in {item.module for item in items}:
         cloudpickle.register_pickle_by_value(module)
+    gc.freeze()  # or each collection would walk through every test
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -78,6 +78,7 @@ KILLED = """
 
 
 @pytest.mark.parametrize(("system_call", "nth"), [("replace", 2), ("fsync", 3), ("fsync", 4)])
+@pytest.mark.long
 def test_killed_in_the_middle_of_a_save(make, tmp_path, system_call, nth):
     arguments = make(DATA), tmp_path / "state", system_call
     run_python(KILLED, *arguments, nth, returncode=-signal.SIGKILL)

@@ -86,6 +86,7 @@ def test_a_late_line_feed_decides(make):
 
 
 @pytest.mark.parametrize("options", [{}, {"batch_bytes": 1}])
+@pytest.mark.long
 def test_record_of_100_megabytes(make, options):
     path = make(b"a\n" + b"x" * 10**8 + b"\nb\n")
     lengths = ba.lines(path).map(lambda batch: [len(record) for record in batch], **options)

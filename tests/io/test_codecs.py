@@ -64,6 +64,7 @@ def test_pieces_are_decoded_side_by_side(make, monkeypatch, name):
 
 
 @pytest.mark.parametrize("name", [name for name in PACKINGS if name != "UTF-16"])
+@pytest.mark.long
 def test_damage_anywhere_is_an_error(make, name):
     whole, choose = packed(name), random.Random(name)
     damaged = [whole[:-1], whole[:-11], whole[: choose.randrange(len(whole))]]

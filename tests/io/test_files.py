@@ -152,6 +152,7 @@ def test_batch_attributes(make):
         pickle.dumps(batch)
 
 
+@pytest.mark.long
 def test_ten_thousand_files_under_256_descriptors(tmp_path):
     for number in range(10_000):
         (tmp_path / f"{number:05}").write_bytes(b"%d\n" % number)

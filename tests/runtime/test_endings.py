@@ -137,6 +137,7 @@ def test_the_deepest_json_reaches_the_caller(make):
 
 
 @pytest.mark.parametrize(("ordered", "workers"), [(False, 1), (True, 2)])
+@pytest.mark.long
 def test_replacing_workers_does_not_decode_a_file_again_and_again(make, tmp_path, ordered, workers):
     leaked, lines = [], [json.dumps([n, os.urandom(2000).hex()]) + "\n" for n in range(3000)]
 

@@ -34,6 +34,7 @@ def dying_once_at(marker, *offsets, then=total):
 
 @pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.parametrize("packing", [bytes, gzip.compress])
+@pytest.mark.long
 def test_killed_mid_batch(make, tmp_path, workers, packing):
     source, offsets = ba.lines([make(packing(DATA), "a"), make(DATA, "b")]), (0, 1_500_000, len(DATA) - 1)
     assert source.reduce(dying_once_at(tmp_path / "r", *offsets), operator.add, workers=workers) == 2 * SUM

@@ -63,6 +63,7 @@ def test_the_others_finish_while_one_is_in_a_long_call(make, tmp_path, kind, ope
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("trouble", [lambda: time.sleep(600), lambda: die(signal.SIGSTOP)], ids=["stuck", "stopped"])
+@pytest.mark.long
 def test_one_is_held_up_in_init_and_another_dies(make, tmp_path, kind, trouble):
     def fn(batch):
         wait_until((tmp_path / "held up").exists)

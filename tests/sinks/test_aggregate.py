@@ -141,6 +141,7 @@ def test_killed_workers_in_every_phase(make, tmp_path):
     assert (tmp_path / "9000").exists()
 
 
+@pytest.mark.long
 def test_a_partition_that_two_deaths_leave_in_pieces(make, tmp_path):
     """The first death gives the end of a slow worker's partition to others. The second leaves its beginning alone."""
 

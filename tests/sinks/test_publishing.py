@@ -69,6 +69,7 @@ def interrupt():
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("fail", [full_disk, interrupt, die])
 @pytest.mark.parametrize("checkpoint", [False, True])
+@pytest.mark.long
 def test_a_failure_at_each_system_call(make, tmp_path, fail, checkpoint):
     """The output lies among the inputs, and replaces some files."""
     folder, options = tmp_path / "data", {"checkpoint": tmp_path / "job"} if checkpoint else {}

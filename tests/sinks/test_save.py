@@ -169,6 +169,7 @@ def test_plain_keys_have_plain_names(make, tmp_path):
     assert not (tmp_path / "p").exists()
 
 
+@pytest.mark.long
 def test_ten_thousand_keys_with_few_descriptors(make, tmp_path):
     code = """
         import resource

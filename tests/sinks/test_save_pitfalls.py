@@ -61,6 +61,7 @@ def test_of_shards_that_run_at_once_only_one_is_saved(make, tmp_path, file_syste
 
 
 @pytest.mark.parametrize("name", ["all.txt", "{shard}.txt"])
+@pytest.mark.long
 def test_shards_in_a_store(make, s3, name):
     (fs, options), source = s3, ba.lines(make(numbered(100)))
     fs.mkdirs("shards", exist_ok=True)

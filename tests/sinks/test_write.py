@@ -103,6 +103,7 @@ RESUMED = """
 @pytest.mark.parametrize(
     ("ordered", "system_call", "nth"), [(True, "replace", 3), (False, "replace", 3), (True, "replace", "published")]
 )
+@pytest.mark.long
 def test_resume_after_kill(make, tmp_path, ordered, system_call, nth):
     arguments = make(DATA), (out := make(b"old", "out")), tmp_path / "state", ordered, system_call
     run_python(RESUMED, *arguments, nth, returncode=-signal.SIGKILL)

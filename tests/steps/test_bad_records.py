@@ -286,6 +286,7 @@ def test_the_timeout_is_for_one_call(make):
 
 
 @pytest.mark.parametrize("packing", ["plain", "gzip", "pipe"])
+@pytest.mark.long
 def test_a_leaking_worker_is_replaced(make, tmp_path, packing):
     leaked = []
 

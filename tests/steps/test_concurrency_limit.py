@@ -145,6 +145,7 @@ def test_records_before_a_damaged_file_are_delivered(make):
 
 
 @pytest.mark.parametrize("how", ["concurrency=20), {}", "), dict(threads=True, workers=20)"], ids=["calls", "threads"])
+@pytest.mark.long
 def test_a_kill_repeats_no_call_that_a_slow_one_held_back(make, tmp_path, how):
     code = f"""
         from blockalloc.checkpoint import saving

@@ -77,6 +77,7 @@ class Server(ThreadingHTTPServer):
         """The client is killed."""
 
 
+@pytest.mark.long
 def test_killed_and_resumed_it_equals_the_serial_loop(make, tmp_path):
     docs = [{"id": n, "text": " ".join(f"w{n * at % 60}" for at in range(12))} for n in range(900)]
     lines = [json.dumps(doc).encode() + b"\n" for doc in docs]

@@ -64,6 +64,7 @@ def test_subprocesses_of_a_worker_still_hear_ctrl_c(make):
     assert in_a_worker(make(b"a"), fn) == -signal.SIGINT
 
 
+@pytest.mark.long
 def test_a_thousand_scans_leave_nothing(make, regions):
     code = """
         import contextlib, gc, psutil

@@ -216,6 +216,7 @@ def test_settings_that_change_between_scans(make):
         "setattr(module.Options, 'strict', False)",
     ],
 )
+@pytest.mark.long
 def test_a_worker_that_was_changed_is_not_kept(make, tmp_path, monkeypatch, trace):
     more = b"import itertools, random\nIDS, RANDOM, BYTES = itertools.count(), random.Random(1), bytearray(9)\n"
     more += b"def remember(seen=[]): seen.append(1)\n"

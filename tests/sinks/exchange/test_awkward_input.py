@@ -34,12 +34,14 @@ def test_one_key_is_merged_by_every_worker(make):
     assert sum(start == 0 for start, _ in parts) > 4  # each range begins at 0
 
 
+@pytest.mark.long
 def test_a_record_of_100_mb(make, tmp_path):
     lines = [b"c\n", b"b" * 100_000_000 + b"\n", b"a\n", b"c\n"]
     ba.lines(make(b"".join(lines))).shuffle().unique().sort().save(tmp_path / "out.txt", **OPTIONS)
     assert (tmp_path / "out.txt").read_bytes() == b"".join(lines[2::-1])
 
 
+@pytest.mark.long
 def test_many_files_and_runs_with_few_descriptors(make, tmp_path):
     for number in range(1100):
         make(b"%d\n" % number * 2, f"in/{number:04}.jsonl")
