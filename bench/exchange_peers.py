@@ -5,6 +5,7 @@ from pathlib import Path
 from harness import WORKERS
 
 _DATATROVE = """
+import os; os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT), 2)
 from datatrove.executor import LocalPipelineExecutor as Executor
 from datatrove.pipeline.dedup.exact_dedup import (
     ExactDedupConfig, ExactDedupFilter, ExactDedupSignature, ExactFindDedups,

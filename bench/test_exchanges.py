@@ -118,7 +118,7 @@ def test_reorder_documents(figures, operation, limited, unlimited):
         "blockalloc": ours(path, chain),
         "with a checkpoint": ours(path, chain, options=OPTIONS + ", checkpoint='job'"),
         "plain scan": ours(path, ".filter(bool)"),
-        "DuckDB in 600 MB": peers.duckdb(query, limit="600MB"),
+        "DuckDB in 600 MB": peers.duckdb(query, limit="600MB", keeps_order=False),
         "unlimited DuckDB": peers.duckdb(query),
     }
     programs |= {"Polars": peers.polars(str(path), "sort('score')")} if sorts else {}
