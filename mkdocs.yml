@@ -24,6 +24,7 @@ nav:
       - steps.md
       - sorting.md
       - formats.md
+      - parquet.md
       - streams.md
       - saving.md
       - remote.md

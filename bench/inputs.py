@@ -1,6 +1,7 @@
 """Seeded inputs, generated on first use and kept. They take about 17 GB, on a real disk for the cold reads."""
 
 import gzip
+import io
 import itertools
 import json
 import os
@@ -251,3 +252,30 @@ def visits(count: int = 5_000_000) -> Path:
             yield b"".join(line % (10**9 + ts, user, kinds[kind], page) for ts, user, kind, page in rows)
 
     return _kept(f"visits-{count}.jsonl", pieces)
+
+
+def parquet_corpus(group_rows: int) -> Path:
+    """`corpus`, in row groups of that many."""
+
+    def pieces() -> list[bytes]:
+        import pyarrow.json
+        import pyarrow.parquet
+
+        table, file = pyarrow.json.read_json(corpus()), io.BytesIO()
+        pyarrow.parquet.write_table(table, file, row_group_size=group_rows, compression="zstd")
+        return [file.getvalue()]
+
+    return _kept(f"corpus-{group_rows}.parquet", pieces)
+
+
+def wide_parquet() -> Path:
+    """Twenty columns of 20 million small integers."""
+
+    def pieces() -> list[bytes]:
+        import pyarrow.parquet
+
+        column, file = np.random.default_rng(9).integers(1000, size=20_000_000), io.BytesIO()
+        pyarrow.parquet.write_table(pyarrow.table({f"c{number}": column for number in range(20)}), file)
+        return [file.getvalue()]
+
+    return _kept("wide.parquet", pieces)

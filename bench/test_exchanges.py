@@ -1,14 +1,7 @@
 """sort, shuffle, unique, group_by and aggregate, as whole processes, with their peak private memory."""
 
 import ast
-import contextlib
 import functools
-import os
-import shutil
-import statistics
-import sys
-import time
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -18,41 +11,11 @@ import blockalloc as ba
 import exchange_peers as peers
 import inputs
 import release
-from harness import WORKERS, fastest, peak_private_bytes, race
+from harness import WORKERS, race
+from programs import ROUNDS, SCRATCH, run_all
 
 MEMORY = 256 << 20
 OPTIONS = f"workers={WORKERS}, memory={MEMORY}, spill='work'"
-SCRATCH = inputs.FOLDER / "exchange"
-ROUNDS = int(os.environ.get("BLOCKALLOC_BENCH_ROUNDS", 3))
-
-
-class Results(NamedTuple):
-    seconds: dict[str, float]
-    peaks: dict[str, int]
-
-    def against(self, *peer):
-        return self.seconds["blockalloc"] / self.seconds[fastest(self.seconds, *peer)]
-
-
-def run_all(figures, programs, check=lambda name: None, rounds=ROUNDS, environments=None):
-    """The median time and the highest peak of each. `check` looks at each one's first output."""
-    seconds, peaks = {name: [] for name in programs}, dict.fromkeys(programs, 0)
-    for number in range(rounds):
-        for name in list(programs)[:: -1 if number % 2 else 1]:
-            shutil.rmtree(SCRATCH, ignore_errors=True)
-            (SCRATCH / "out").mkdir(parents=True)
-            os.sync()
-            with contextlib.chdir(SCRATCH):
-                began = time.perf_counter()
-                peak = peak_private_bytes([sys.executable, "-c", programs[name]], (environments or {}).get(name))
-            seconds[name].append(time.perf_counter() - began)
-            peaks[name] = max(peak, peaks[name])
-            if number == 0:
-                check(name)
-    shutil.rmtree(SCRATCH)
-    results = Results({name: statistics.median(each) for name, each in seconds.items()}, peaks)
-    figures.note("; ".join(f"{name} {results.seconds[name]:.2f} s, {peaks[name] / 1e6:.0f} MB" for name in programs))
-    return results
 
 
 def ours(path, chain, name="o.jsonl", options=OPTIONS):

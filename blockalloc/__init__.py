@@ -20,7 +20,7 @@ from blockalloc.allocator.schedule import Schedule, plan_workers
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.allocator.worker import Worker
 from blockalloc.api.cache import evict
-from blockalloc.api.readers import blocks, csv, jsonl, lines, npy, records
+from blockalloc.api.readers import blocks, csv, jsonl, lines, npy, parquet, records
 from blockalloc.api.source import Source
 from blockalloc.api.stats import ScanStats
 from blockalloc.core import imports as _imports  # noqa: F401  (it must see the user's imports from now on)
@@ -86,6 +86,7 @@ __all__ = [
     "lines",
     "merge",
     "npy",
+    "parquet",
     "plan_workers",
     "records",
 ]

@@ -63,7 +63,7 @@ def kill_workers(kills: int, seed: int) -> int:
     """Returns the number of chains."""
     (storm := Storm(kills, seed)).start()
     for count in itertools.count():
-        if not storm.is_alive():
+        if storm.remaining <= 0:
             return count
         with storm.raging():
             save(seed + count, "job" if count % 2 else None)

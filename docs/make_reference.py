@@ -18,7 +18,7 @@ from blockalloc.io.append.appender import Appender
 from blockalloc.io.spill.tapes import Tape
 
 SECTIONS = {
-    "Sources": ["lines", "jsonl", "csv", "records", "npy", "blocks", "items", "Source"],
+    "Sources": ["lines", "jsonl", "parquet", "csv", "records", "npy", "blocks", "items", "Source"],
     "Batches and records": ["Batch", "BadRecord", "merge", "ScanStats", "evict"],
     "The allocator": ["ParallelScan", "Worker", "Schedule", "SyncScanTable", "plan_workers"],
     "Appending and spilling": ["ParallelWriter", "TapeSet"],

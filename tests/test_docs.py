@@ -15,7 +15,7 @@ from packings import zstd
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = ("distributed", "torch", "pandas", "polars", "tenacity", "rensa")
+OPTIONAL = ("distributed", "torch", "pandas", "polars", "tenacity", "rensa", "pyarrow")
 
 
 def examples(text):

@@ -1,4 +1,4 @@
-"""The functions that make a Source: lines(), csv(), jsonl(), records(), npy() and blocks()."""
+"""The functions that make a Source: lines(), csv(), jsonl(), parquet(), records(), npy() and blocks()."""
 
 from collections.abc import Iterable
 from types import EllipsisType
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, over
 
 from blockalloc.api.source import Source
 from blockalloc.formats.text.lines import LinesFormat, Pattern
-from blockalloc.io.listing.inputs import Paths, StorageOptions
+from blockalloc.io.listing.inputs import Inputs, Paths, StorageOptions
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -139,6 +139,22 @@ def jsonl(
 
     shape = Typed(type) if columns is None else Columns(columns)
     return Source(paths, JsonlFormat(encoding, errors, shape), storage_options)
+
+
+def parquet(
+    paths: Paths, *, columns: Iterable[str] | None = None, storage_options: StorageOptions = None
+) -> Source[dict[str, Any]]:
+    """The rows of Parquet files, as the dicts that pyarrow's `to_pylist` gives; or use `batch.arrow`.
+
+    Only the `columns` are read, if given. Folders such as `year=2024`, below the one that was named, are str columns.
+    """
+    from blockalloc.formats.parquet import require_pyarrow
+
+    require_pyarrow()
+    from blockalloc.formats.parquet.format import ParquetFormat
+
+    inputs = Inputs(paths, ParquetFormat.structured, storage_options)
+    return Source(inputs, ParquetFormat(columns, inputs.roots))
 
 
 def records(

@@ -35,6 +35,7 @@ def save(
     shard_bytes: int | None,
     header: Sequence[str] | bool | None,
     excel: bool,
+    schema: Any,
     ordered: bool,
 ) -> Any:
     from blockalloc.formats.registry import writer_for
@@ -53,10 +54,12 @@ def save(
     suffix = None if path == "-" else os.path.splitext(os.path.splitext(path)[0] if codec else path)[1].lower()
     unchanged = fn is None and not any(step.changes for step in pipeline.steps)
     rearranged = bool(pipeline.steps) and all(step.ends_stage for step in pipeline.steps)
-    writer = writer_for(SaveOptions(suffix, pipeline.format, unchanged, names, excel, rearranged))
+    writer = writer_for(SaveOptions(suffix, pipeline.format, unchanged, names, excel, rearranged, schema))
+    if writer.is_columnar and codec:
+        raise ValueError(f"a Parquet file is compressed inside, with zstd; end {template.path!r} with .parquet")
     function = functools.partial(encode, writer, fn, by, KeyNames(), piece_bytes(shard_bytes))
     flow = Flow(ordered, backpressure=True, batch_scale=_KEYED_BATCH_SCALE if by else 1, output_sizes_batches=True)
-    by_record = fn is None and pipeline.format.fallible
+    by_record = fn is None and pipeline.format.fallible and not (writer.is_columnar and pipeline.format.is_columnar)
 
     if path == "-":
         if settings.checkpoint:
@@ -65,8 +68,14 @@ def save(
         printer.needs_records = by is not None or not writer.copies
         return pipeline.result(printer, settings, by_record)
     with open_destination(template, pipeline.inputs, settings.checkpoint, saves=True) as destination:
-        sink = FileSink(function, flow, writer.header_policy(), destination, codec.name if codec else None, shard_bytes)
+        make_sink: Callable[..., FileSink] = FileSink
+        if writer.is_columnar:
+            from blockalloc.sinks.files.parquet import ParquetSink
+
+            make_sink = functools.partial(ParquetSink, writer)  # type: ignore[arg-type]
+        sink = make_sink(function, flow, writer.header_policy(), destination, codec and codec.name, shard_bytes)
         sink.operation = f"save({str(template)!r}, {shard_bytes=}, header={names}, {excel=}, ordered={bool(ordered)})"
+        sink.operation += "" if schema is None else f" with the schema {[str(field) for field in schema]}"
         sink.functions, sink.needs_records = {"fn": fn, "by": by}, by is not None or not writer.copies
         return pipeline._replace(inputs=destination.inputs).result(sink, settings, by_record)
 

@@ -159,10 +159,15 @@ class Source(Generic[Record_co]):
         return self.iter()
 
     def count(self, **options: Unpack[ReduceOptions]) -> int:
-        """The number of records that iterating would give. Each is decoded or parsed, so a bad one is noticed."""
+        """The number of records that iterating would give. Each is decoded or parsed, so a bad one is noticed.
+
+        Of Parquet with no steps, only the footers are read.
+        """
         from blockalloc.sinks.reduce import CountSink
 
         pipeline, settings = self._prepare("count", ReduceOptions, options)
+        if not pipeline.steps and settings.on_error == "raise":
+            pipeline = pipeline._replace(format=pipeline.format.for_counting())
         format = pipeline.format
         if not (pipeline.steps or format.fallible or format.counts_in_python) and _THREADS_WILL_DO.issuperset(options):
             settings = settings._replace(threads=True)  # they start sooner
@@ -227,23 +232,29 @@ class Source(Generic[Record_co]):
         shard_bytes: int | None = None,
         header: Sequence[str] | bool | None = None,
         excel: bool = False,
+        schema: Any = None,
         ordered: bool = True,
         **options: Unpack[WriteOptions],
     ) -> dict[str, int]:
         """Write the records, or those that each `fn(batch)` returns. Returns the number of records in each file.
 
-        The name says the format (.jsonl, .json, .csv, .tsv, else lines) and the codec (.gz, .zst, .bz2, .xz). "-" is
-        standard output. It may hold `{shard}`, for a new file after about `shard_bytes` of uncompressed output (1 GiB
-        by default); `{key}`, for `by(record)`; and `{input}`. No file appears unless the scan succeeds.
+        The name says the format (.jsonl, .json, .csv, .tsv, .parquet, else lines) and the codec (.gz, .zst, .bz2, .xz).
+        "-" is standard output. It may hold `{shard}`, for a new file after about `shard_bytes` of uncompressed output
+        (1 GiB by default); `{key}`, for `by(record)`; and `{input}`. No file appears unless the scan succeeds.
 
         A CSV's `header` is by default the dicts' keys, or an unchanged source's own; False writes none. `excel` adds
         a byte-order mark, and keeps text that looks like a formula as text.
+
+        Parquet has the pyarrow `schema`, else an unchanged Parquet source's, else that of all the records together.
+        `fn` may return a pyarrow.Table.
         """
         from blockalloc.api.saving import save
 
         prepared = self._prepare("save", WriteOptions, options, ordered)
         with BriefTraceback():
-            counts: dict[str, int] = save(*prepared, output_path(path), fn, by, shard_bytes, header, excel, ordered)
+            counts: dict[str, int] = save(
+                *prepared, output_path(path), fn, by, shard_bytes, header, excel, schema, ordered
+            )
         return counts
 
     def write(

@@ -52,13 +52,16 @@ def _matching(pattern: re.Pattern[str], decoded: bool) -> Callable[[ba.Batch[Any
 def _run(arguments: argparse.Namespace) -> None:
     stats = ba.ScanStats() if arguments.stats or arguments.plot else None
     options: dict[str, Any] = {"workers": arguments.jobs, "stats": stats, "progress": sys.stderr.isatty()}
+    if arguments.match is not None and arguments.format != "lines":
+        arguments.refuse("--match searches lines; leave out --format")
+    source = inputs.source_for(arguments)
     if arguments.match is None:
-        print(inputs.source_for(arguments).count(**options))
+        print(source.count(**options))
     elif arguments.format == "lines":
         matching = _matching(arguments.match, arguments.encoding is not None)
-        print(inputs.source_for(arguments).reduce(matching, operator.add, **options))
+        print(source.reduce(matching, operator.add, **options))
     else:
-        arguments.refuse("--match searches lines; leave out --format")
+        arguments.refuse("--match searches lines, which Parquet does not have")
     if arguments.stats:
         print(stats, file=sys.stderr)
     if stats and arguments.plot:

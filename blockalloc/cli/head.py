@@ -14,6 +14,7 @@ from blockalloc.cli import inputs
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Print the first records, in the input's format. A CSV's rows come under their header."
+    parser.description += " Parquet's come as JSON."
     inputs.configure(parser)
     parser.add_argument("-n", type=inputs.whole_number, default=10, metavar="N", help="how many (default: 10)")
     parser.set_defaults(run=_run)
@@ -26,10 +27,10 @@ def _run(arguments: argparse.Namespace) -> None:
         for line in source.head(arguments.n):
             data = line if isinstance(line, bytes) else line.encode(errors="backslashreplace")
             sys.stdout.buffer.write(data if data[-1:] in b"\r\n" else data + b"\n")
-    elif arguments.format == "jsonl":
+    elif arguments.format in ("jsonl", "parquet"):
         with contextlib.closing(source.iter(workers=0)) as values:  # unlike head(), it gives those before a bad one
             for value in itertools.islice(values, arguments.n):
-                print(json.dumps(value, ensure_ascii=False))
+                print(json.dumps(value, ensure_ascii=False, default=str))
     else:
         _print_rows(source, arguments.n)
 

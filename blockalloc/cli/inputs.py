@@ -1,14 +1,13 @@
 """The arguments that say what `count` and `head` read, and the Source that they make."""
 
 import argparse
-from collections.abc import Callable
 from typing import Any
 
 import blockalloc as ba
 
 FLAGS = {"encoding": ("lines", "csv", "jsonl"), "sep": ("csv",), "skip": ("lines", "csv")}  # with their formats
 
-_SOURCES: dict[str, Callable[..., ba.Source[Any]]] = {"lines": ba.lines, "csv": ba.csv, "jsonl": ba.jsonl}
+_FORMATS = ("lines", "csv", "jsonl", "parquet")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="files, folders, globs or URLs, compressed or not; - for standard input",
     )
-    parser.add_argument("--format", choices=_SOURCES, default="lines", help="what a record is (default: lines)")
+    parser.add_argument(
+        "--format", choices=_FORMATS, default="lines", help="what a record is (default: lines, or parquet for .parquet)"
+    )
     parser.add_argument("--encoding", metavar="NAME", help="of the input, such as cp1252 or utf-16-le")
     parser.add_argument("--sep", type=_separator, metavar="CHAR", help=r"for csv; \t is a tab (default: detected)")
     parser.add_argument(
@@ -28,6 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def source_for(arguments: argparse.Namespace) -> ba.Source[Any]:
+    if arguments.format == "lines" and all(path.lower().endswith(".parquet") for path in arguments.paths):
+        arguments.format = "parquet"
     options = {name: value for name in FLAGS if (value := getattr(arguments, name)) is not None}
     for name in options:
         if arguments.format not in FLAGS[name]:
@@ -38,7 +41,8 @@ def source_for(arguments: argparse.Namespace) -> ba.Source[Any]:
         "a".encode(options.get("encoding", "utf-8"))
     except (LookupError, UnicodeError):
         arguments.refuse(f"--encoding {arguments.encoding!r} is not a known text encoding; try 'utf-8' or 'cp1252'")
-    return _SOURCES[arguments.format](arguments.paths, **options)
+    source: ba.Source[Any] = getattr(ba, arguments.format)(arguments.paths, **options)
+    return source
 
 
 def _separator(text: str) -> str:

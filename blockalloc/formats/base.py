@@ -1,14 +1,15 @@
 """What a format must say about itself."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Span
-from blockalloc.formats.batch import Batch, Layout
+from blockalloc.formats.batch import Batch, Layout, pack_batch, unpack_batch
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.local import InputFile
 from blockalloc.io.parts import Part
-from blockalloc.io.readers import Cursor, Reader
+from blockalloc.io.readers import Cursor, Reader, buffer_length
 
 
 class Format:
@@ -27,6 +28,8 @@ class Format:
     structured = False  # a README or a web page cannot be meant as its input
     fallible = False  # a record may fail to decode or parse
     counts_in_python = False  # Batch.count holds the GIL
+    is_columnar = False  # its batches have `arrow`
+    size_of = staticmethod(buffer_length)  # this, `pack` and `unpack` are as for a Scan
 
     def set_option(self, name: str, value: object) -> None:
         """Set an option whose default is a class attribute, and record it only if it is not that."""
@@ -50,9 +53,15 @@ class Format:
         """Whatever of the user's it calls, by the option's name, for a checkpoint."""
         return {}
 
-    def adopt(self, batch: Batch[Any]) -> Batch[Any]:
-        """A batch that came from another worker, with whatever its layout left out of its pickle."""
-        return batch
+    def for_counting(self) -> Self:
+        """The format for a job that only asks each batch for its count."""
+        return self
+
+    def pack(self, batch: Batch[Any]) -> tuple[bytes, memoryview]:
+        return pack_batch(batch), batch.buffer
+
+    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
+        return unpack_batch(description, data, notices)
 
     def check_pipe(self, name: str) -> None:
         """Raise if this format cannot be read from one."""
@@ -74,3 +83,14 @@ class Format:
     def excerpt(self, spans: list[tuple[Span, Any]], prepassed: Mapping[Any, Any]) -> Self:
         """The format for reading just these spans, each of which comes with its file's layout."""
         return self
+
+
+def column_names(columns: Iterable[str]) -> list[str]:
+    """The user's `columns`, each once."""
+    if isinstance(columns, str | bytes) or not isinstance(columns, Iterable):
+        hint = f"; for one key, pass [{columns!r}]" if isinstance(columns, str) else ""
+        raise TypeError(f"`columns` must be a list of keys, not {type(columns).__name__}{hint}")
+    names = list(columns)
+    if others := [name for name in names if not isinstance(name, str)]:
+        raise TypeError(f"`columns` must hold str, as a record's keys are, not {others[0]!r:.80}")
+    return list(dict.fromkeys(map(str.__str__, names)))

@@ -5,7 +5,7 @@ import functools
 import io
 import marshal
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TypeVar, final
 
 from blockalloc.core.notices import Notices
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Record_co = TypeVar("Record_co", covariant=True)
 
 _EXCERPT_BYTES = 201  # one more than is shown
-_COMPLAINT = re.compile(r"(?:'|\"|not |type |got )(?:Chain|Item)?Batch\b")
+_COMPLAINT = re.compile(r"(?:'|\"|not |type |got )(?:Chain|Item|Arrow)?Batch\b")
 
 
 class Layout:
@@ -31,6 +31,9 @@ class Layout:
     def index_of(self, batch: "Batch[Any]", offset: int) -> int:
         """Where in the batch's buffer an offset lies."""
         return offset - batch.start
+
+    def empty_batch(self, path: str) -> "Batch[Any]":
+        return Batch(self, memoryview(b""), path, self.start, {})
 
     def narrow(self, batch: "Batch[Any]", start: int, stop: int) -> "Batch[Any]":
         narrowed: Batch[Any] = Batch(self, bytes_between(batch, start, stop), batch.path, start, batch._notices)
@@ -70,6 +73,10 @@ class Layout:
     def array(self, buffer: memoryview) -> "NDArray[Any]":
         raise AttributeError("only batches of records() and npy() have .array; try np.frombuffer(batch.buffer, dtype)")
 
+    def arrow(self, stretches: Iterable[tuple[int, int]]) -> Any:
+        """The rows from each start to each stop."""
+        raise AttributeError("only batches of parquet() have .arrow; try pyarrow's readers on batch.open()")
+
     def header(self) -> list[str] | None:
         raise AttributeError("only batches of csv() have .header")
 
@@ -92,7 +99,7 @@ class Batch(Generic[Record_co]):
     path: str
     """The file that it is from, or `<items>`."""
     start: int
-    """Offset of the first byte in the file, or in the decoded stream of a compressed or UTF-16 file; or an index."""
+    """Offset of the first byte in the file, or the decoded stream of a compressed or UTF-16 file; a row; an index."""
     stop: int
     """Offset just past its last byte or item."""
     state: Any
@@ -132,6 +139,11 @@ class Batch(Generic[Record_co]):
         return self._layout.array(self.buffer)
 
     @property
+    def arrow(self) -> Any:
+        """For parquet(): its rows as a pyarrow.Table, for which no Python objects are made."""
+        return self._layout.arrow([(self.start, self.stop)])
+
+    @property
     def header(self) -> list[str] | None:
         """For csv(): the column names of this batch's file, or None if it has none."""
         return self._layout.header()
@@ -160,7 +172,7 @@ def explain_misuse(error: BaseException) -> None:
     """Add the remedy to Python's complaint about a Batch that was taken for a record, or for a list."""
     if type(error) in (TypeError, AttributeError) and _COMPLAINT.search(text := str(error)):
         remedy = "batch.count() is its length" if "len()" in text else "for a function of one record, use each()"
-        text = text.replace("ChainBatch", "Batch").replace("ItemBatch", "Batch")
+        text = text.replace("ChainBatch", "Batch").replace("ItemBatch", "Batch").replace("ArrowBatch", "Batch")
         error.args = (f"{text}. A Batch is many records, to iterate over; {remedy}",)
 
 

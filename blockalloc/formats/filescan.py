@@ -15,9 +15,7 @@ from blockalloc.formats.batch import (
     Batch,
     Layout,
     explain_misuse,
-    pack_batch,
     record_in_hand,
-    unpack_batch,
     was_read_ahead,
 )
 from blockalloc.formats.text.linenumbers import LineIndex
@@ -98,7 +96,7 @@ class FileScan(Scan):
                 "paths as a list, or pad their numbers with zeros"
             )
         self._pipes, self.window, self.is_remote = inputs.pipes, inputs.window, bool(inputs.remote)
-        self.first_input, self.unit = inputs.first, format.unit
+        self.first_input, self.unit, self.size_of = inputs.first, format.unit, format.size_of
         self._pipe_layouts: dict[int, Layout] = {}
         self._line_indexes: dict[int, LineIndex] = {}
         self._cancelled = False
@@ -206,7 +204,7 @@ class FileScan(Scan):
         if (layout := self._pipe_layouts.get(part)) is None:
             with contextlib.closing(self._reader(part, ReadBuffer())) as reader:
                 layout = reader.layout
-        return Batch(layout, memoryview(b""), self.parts[part].path, layout.start, {})
+        return layout.empty_batch(self.parts[part].path)
 
     def locate(self, part: int, batch: Batch[Any], error: BaseException) -> Location:
         explain_misuse(error)
@@ -252,10 +250,10 @@ class FileScan(Scan):
         self._cancelled = True
 
     def pack(self, batch: Batch[Any]) -> tuple[bytes, memoryview]:
-        return pack_batch(batch), batch.buffer
+        return self.format.pack(batch)
 
     def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
-        return self.format.adopt(unpack_batch(description, data, notices))
+        return self.format.unpack(description, data, notices)
 
     def prepasses(self, gaps: list[Gap]) -> Iterator[tuple[Span, Callable[[], Mapping[Any, Any]]]]:
         for index in sorted({gap.part for gap in gaps if isinstance(gap, Span)}):
@@ -277,13 +275,12 @@ class FileScan(Scan):
         if self.window is None:
             return whole
         start, stop = self.window[0] * (index == 0), self.window[1] if index == len(self.parts) - 1 else part.size
-        if part.block_bytes:
-            return Span(index, max(whole.start, start), min(whole.stop, stop))
-        is_ours = start <= part.size // 2 < stop or start == stop == part.size == 0
-        return whole if is_ours else Span(index, 0, 0)  # it cannot be divided, although its name did not say so
+        return Span(index, *part.within(start, stop))
 
     def _is_undivided(self, path: str) -> bool:
         inspected = (found.part for found in self.parts.inspected.values())
+        if self.format.is_columnar:
+            return False
         return bool(codec_for_name(path)) or any(part.path == path and not part.block_bytes for part in inspected)
 
     def _inspect_all(self, chosen: Sequence[int], inputs: Inputs, one_host: bool) -> None:

@@ -13,7 +13,7 @@ class Piece:
 
 @final
 class Whole:
-    def __new__(cls, data: Any, records: int = 0, heading: Any = None) -> Whole: ...
+    def __new__(cls, data: Any, records: int = 0, heading: Any = None, key: str = "") -> Whole: ...
     key: Final[str]
     data: Final[Any]
     records: Final[int]

@@ -45,13 +45,13 @@ cdef class Piece:
 
 @cython.final
 cdef class Whole:
-    """A piece that is all of a batch's output, and was not copied."""
+    """A piece that was made at once, and not copied."""
 
     cdef readonly str key
     cdef readonly object data, records, heading
 
-    def __cinit__(self, data, records=0, heading=None):
-        self.key, self.data, self.records, self.heading = "", data, records, heading
+    def __cinit__(self, data, records=0, heading=None, str key not None=""):
+        self.key, self.data, self.records, self.heading = key, data, records, heading
 
 
 cdef class Encoder:

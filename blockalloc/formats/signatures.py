@@ -12,7 +12,7 @@ _UNPACK = "unpack it first"
 _OWN_LIBRARY = "read it with its own library"
 _NOT_TEXT: list[tuple[tuple[bytes, ...], str, str]] = [
     ((b"PK\x03\x04", b"PK\x05\x06"), "a zip archive (as .xlsx and .npz files are)", _UNPACK),
-    ((b"PAR1\x15",), "a Parquet file", "read it with PyArrow, Polars or DuckDB"),
+    ((b"PAR1\x15",), "a Parquet file", "use blockalloc.parquet()"),
     ((b"ARROW1\x00\x00",), "an Arrow file", _OWN_LIBRARY),
     ((b"Obj\x01",), "an Avro file", _OWN_LIBRARY),
     ((b"SQLite format 3\x00",), "an SQLite database", _OWN_LIBRARY),
@@ -81,6 +81,11 @@ def refuse_pointer(path: str, head: bytes) -> None:
         raise FormatError(f"{path} is a Git LFS pointer: its download failed or was left out; run `git lfs pull`")
 
 
+def refuse_parquet(path: str, head: bytes) -> None:
+    if head.startswith(b"PAR1\x15"):
+        refuse_by_signature(path, head)
+
+
 def refuse_by_signature(path: str, head: bytes) -> None:
     """Refuse a file of a known binary kind. `head` is its start, after any decompression."""
     for signatures, what, remedy in _NOT_TEXT:
@@ -108,7 +113,10 @@ def refuse_unless_text(path: str, head: bytes) -> None:
     else:
         binary = (kinds >= 3 and share >= 0.02) or (kinds >= 1 and share >= 0.04 and high_share >= 0.2) or share >= 0.2
     if named and (binary or kinds >= 2 or (odd and head[0] == 0) or not (is_utf8 or _has_lines(head))):
-        raise FormatError(f"{path} is {named}, not text; {_UNPACK if 'compressed' in named else _OWN_LIBRARY}")
+        remedy = (
+            _UNPACK if "compressed" in named else "use blockalloc.parquet()" if "Parquet" in named else _OWN_LIBRARY
+        )
+        raise FormatError(f"{path} is {named}, not text; {remedy}")
     if high_share > 0.3 and not is_utf8 and b"@" in head and not re.search(rb"[\n ]", head) and kinds <= 3:
         raise FormatError(f"{path} looks like EBCDIC; pass its `encoding`, such as 'cp037'")
     if binary:

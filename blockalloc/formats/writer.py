@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from blockalloc.core.errors import FormatError
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, layout_of
-from blockalloc.formats.pieces import Encoder
+from blockalloc.formats.pieces import Encoder, partition
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 NO_RETURN = "Check that the function returns a value, and drop records with filter()"
@@ -21,6 +21,7 @@ class SaveOptions(NamedTuple):
     header: tuple[str, ...] | None  # the user's; empty for none at all
     excel: bool
     rearranged: bool = False  # they have been through exchanges, and through no other step
+    schema: Any = None
 
 
 class HeaderPolicy:
@@ -56,10 +57,13 @@ class Writer:
     """How one call of `save` turns records into bytes. It is sent to the workers."""
 
     has_columns = False  # whether `header` and `excel` apply
+    is_columnar = False  # whether `schema` applies, and Arrow tables may stand for records
 
     def __init__(self, options: SaveOptions) -> None:
         if not self.has_columns and (options.header is not None or options.excel):
             raise ValueError("`header` and `excel` are for CSV; end the path with .csv or .tsv, or leave them out")
+        if options.schema is not None and not self.is_columnar:
+            raise ValueError("`schema` is for Parquet; end the path with .parquet, or leave it out")
         self.options = options
         self.copies = options.unchanged and options.source.verbatim  # the source's lines, without encoding them
         self.errors = "surrogateescape" if options.source.errors == "surrogateescape" else "strict"
@@ -67,6 +71,10 @@ class Writer:
     def encoder(self, batch: Batch[Any]) -> Encoder:
         """An encoder for the records that come of this batch of the source."""
         raise NotImplementedError
+
+    def pieces(self, records: Any, read: Batch[Any], by: Any, names: Any, limit: int) -> list[Any]:
+        """Those of the records that come of the batch `read`. The rest is as for `partition`."""
+        return partition(records, self.encoder(read), by, names, limit)
 
     def heading_of_copies(self, batch: Batch[Any]) -> Any:
         return None if (terminator := terminator_of(batch)) == _LF else terminator

@@ -43,6 +43,12 @@ def list_files(path: str, is_folder: bool, structured: bool) -> tuple[list[str],
     return search.files, search.left_out
 
 
+def fixed_folder(pattern: str) -> str:
+    """What comes before the first name with a wildcard."""
+    fixed = _WILDCARD.split(pattern)[0]
+    return fixed[: fixed.rfind("/") + 1]
+
+
 def url_without_its_slash(path: str) -> str | None:
     """The URL that this was before pathlib merged its slashes, fit for a message."""
     if re.match(r"\s*(?:\w+::)*\w\w+:/", path) and not os.path.isdir(path.partition("/")[0]):

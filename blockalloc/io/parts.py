@@ -53,6 +53,10 @@ class Part:
         """Whether, in an ordered scan, its worker may read on from `start` before the earlier parts are delivered."""
         raise NotImplementedError
 
+    def within(self, start: int, stop: int) -> tuple[int, int]:
+        """The offsets that belong to a shard which has these of its stored bytes."""
+        raise NotImplementedError
+
     def reader(self, cursor: Cursor) -> Reader:
         raise NotImplementedError
 
@@ -89,6 +93,9 @@ class SeekablePart(Part):
     def may_run_ahead(self, start: int) -> bool:
         return False  # its worker could be reading what is due instead
 
+    def within(self, start: int, stop: int) -> tuple[int, int]:
+        return max(self.origin, start), min(self.end, stop)
+
     def reader(self, cursor: Cursor) -> Reader:
         return SeekableReader(cursor)
 
@@ -122,6 +129,10 @@ class SequentialPart(Part):
 
     def may_run_ahead(self, start: int) -> bool:
         return start >= _WAITING_BYTES
+
+    def within(self, start: int, stop: int) -> tuple[int, int]:
+        is_ours = start <= self.size // 2 < stop or start == stop == self.size == 0
+        return 0, self.end * is_ours  # it cannot be divided, although its name did not say so
 
     def reader(self, cursor: Cursor) -> Reader:
         return SequentialReader(cursor, self.size)

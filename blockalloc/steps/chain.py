@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from blockalloc.core.errors import fault_of, shown
-from blockalloc.formats.batch import Batch, bytes_between, layout_of, lines_at, narrow_batch
+from blockalloc.formats.batch import Batch, layout_of, lines_at, narrow_batch
 from blockalloc.formats.pieces import RecordCursor
 from blockalloc.io.scan import Scan
 from blockalloc.steps.base import Path, Step
@@ -150,13 +150,12 @@ class Slice(ChainLayout):
     def lines(self) -> tuple[RecordCursor, memoryview, int]:
         return self.loop, getattr(self.source, "buffer", memoryview(b"")), self.source.start
 
-    def good_bytes(self, name: str) -> memoryview:
+    def good_stretches(self, name: str) -> list[tuple[int, int]]:
         if self._chain.steps or self._chain.follows_exchange:
-            return super().good_bytes(name)
-        source, stop = self.source, self.settle()
-        edges = [source.start, *(edge for record in self.loop.skipped if record[0] < stop for edge in record), stop]
-        pieces = [bytes_between(source, start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
-        return pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
+            return super().good_stretches(name)
+        start, stop = self.source.start, self.settle()
+        edges = [start, *(edge for record in self.loop.skipped if record[0] < stop for edge in record), stop]
+        return list(zip(edges[::2], edges[1::2], strict=True))
 
     def _rejected(self, errors: list[tuple[Any, int, int, Exception]]) -> list[Rejected]:
         if not errors:

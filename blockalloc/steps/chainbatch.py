@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NoReturn
 
-from blockalloc.formats.batch import Batch, Layout, layout_of
+from blockalloc.formats.batch import Batch, Layout, bytes_between, layout_of
 from blockalloc.formats.pieces import RecordCursor
 
 
@@ -29,6 +29,11 @@ class ChainLayout(Layout):
         raise NotImplementedError
 
     def good_bytes(self, name: str) -> memoryview:
+        pieces = [bytes_between(self.source, *stretch) for stretch in self.good_stretches(name)]
+        return pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
+
+    def good_stretches(self, name: str) -> list[tuple[int, int]]:
+        """Those of the source between its bad records, for the batch's attribute with that name."""
         raise AttributeError(
             f"a batch has no .{name} after each() or filter(), or any other step or exchange, since its bytes are "
             "no longer its records; iterate over it instead"
@@ -68,6 +73,10 @@ class ChainBatch(Batch[Any]):  # type: ignore[misc]
     @property
     def array(self) -> Any:
         return layout_of(self.slice.source).array(self.slice.good_bytes("array"))
+
+    @property
+    def arrow(self) -> Any:
+        return layout_of(self.slice.source).arrow(self.slice.good_stretches("arrow"))
 
     def open(self) -> BinaryIO:
         return io.BytesIO(layout_of(self.slice.source).preamble() + self.slice.good_bytes("open()"))

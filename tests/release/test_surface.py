@@ -18,7 +18,7 @@ RELEASES = {
 ADDED_SINCE = {
     *("items", "Source.flat_map", "Source.each_batch", "ScanStats.steps", "BadRecord.step"),
     *("Source.sort", "Source.shuffle", "Source.unique", "Source.group_by", "ScanStats.spilled"),
-    "CheckpointRefusedError",
+    *("parquet", "Batch.arrow", "CheckpointRefusedError"),
     *(
         f"CheckpointRefusedError is a {base}"
         for base in ("BlockallocError", "ValueError", "Exception", "BaseException")

@@ -225,7 +225,7 @@ def test_no_records(make, tmp_path):
         ("{shard}/../x", {}, "must name folders"),
         ("o/", {}, "must name a file"),
         ("o.jsonl", {"excel": True}, "for CSV"),
-        ("o.parquet", {}, "cannot write .parquet"),
+        ("o.orc", {}, "cannot write .orc"),
         ("{shard}", {"checkpoint": "7"}, "checkpoint and the output"),
         ("-", {"checkpoint": "job"}, "cannot be rewound"),
     ],

@@ -10,7 +10,7 @@ from blockalloc.core.errors import FormatError, check_int
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout
 from blockalloc.formats.binary.cursor import FixedCursor
-from blockalloc.formats.signatures import HEAD_BYTES, refuse_pointer
+from blockalloc.formats.signatures import HEAD_BYTES, refuse_parquet, refuse_pointer
 from blockalloc.formats.text.cursor import RECORD_LIMIT
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.codecs import compressed_suffixes, detect_codec
@@ -156,6 +156,7 @@ def _read_npy_header(source: ByteSource) -> tuple[int, "np.dtype[Any]", tuple[in
     path, head = source.name, bytes(source.read(0, HEAD_BYTES))
     if not head.startswith(_NPY_MAGIC):
         refuse_pointer(path, head)
+        refuse_parquet(path, head)
         codec = detect_codec(head)
         packing = "zip (.npz)" if head.startswith(b"PK") else codec and codec.name
         remedy = f"it is {packing} data, so unpack it first" if packing else "use records() for raw binary data"

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from blockalloc.core.errors import Fault, FormatError, shown
+from blockalloc.core.notices import Notices
 from blockalloc.formats.batch import Batch, layout_of, lines_at, notices_of, set_first_line
 from blockalloc.formats.json.values import NESTING_LIMIT, JsonLines, Values, count_values, is_utf8, nests_too_deeply
 from blockalloc.formats.text.base import TextFormat, TextLayout, delimiter_of
@@ -164,7 +165,8 @@ class JsonlFormat(TextFormat):
         layout = layout or self.find_layout(buffer, self._open_text(buffer, whole=True))
         return super().cursor(buffer, self._shaped(layout) if self.shape else layout, part)
 
-    def adopt(self, batch: Batch[Any]) -> Batch[Any]:
+    def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
+        batch = super().unpack(description, data, notices)
         if self.shape is None:
             return batch
         own: Batch[Any] = Batch(

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect as types
 
+from blockalloc.formats.base import column_names
 from blockalloc.formats.json.format import MisfitError, Shape
 
 _JSON_NAMES = {list: "an array", str: "a string", bool: "true or false", type(None): "null"}
@@ -18,13 +19,7 @@ _JSON_NAMES = {list: "an array", str: "a string", bool: "true or false", type(No
 
 class Columns(Shape):
     def __init__(self, columns: Iterable[str]) -> None:
-        if isinstance(columns, str | bytes) or not isinstance(columns, Iterable):
-            hint = f"; for one key, pass [{columns!r}]" if isinstance(columns, str) else ""
-            raise TypeError(f"`columns` must be a list of keys, not {type(columns).__name__}{hint}")
-        keys = list(columns)
-        if others := [key for key in keys if not isinstance(key, str)]:
-            raise TypeError(f"`columns` must hold str, as JSON's keys are, not {others[0]!r:.80}")
-        self._keys = frozenset(map(str.__str__, keys))
+        self._keys = frozenset(column_names(columns))
         self.option = f"columns={sorted(self._keys)!a}"
 
     @functools.cached_property

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from blockalloc.core.errors import FormatWarning, printable
-from blockalloc.io.folders import list_files, misordered_pair, url_without_its_slash
+from blockalloc.io.folders import fixed_folder, list_files, misordered_pair, url_without_its_slash
 from blockalloc.io.local import InputFile
-from blockalloc.io.urls import Secret, is_url, local_path
+from blockalloc.io.urls import Secret, is_url, local_path, redact
 
 if TYPE_CHECKING:
     from blockalloc.io.pipes import Pipe
@@ -49,6 +49,7 @@ class Inputs:
         self._structured = structured
         self._listings: list[tuple[range, list[str]]] = []  # where each stands in `paths`, and what it left out
         self.paths: list[str] = []  # as the user gave them
+        self.roots: list[str] = []  # of each folder or glob: the folder that it spells out
         self.pipes: dict[int, Pipe] = {}
         self.resolved: dict[str, str] = {}  # paths that mean something else in another process
         self.folder = ""  # for relative paths
@@ -145,6 +146,7 @@ class Inputs:
             files, left_out = list_files(path, mode is not None, self._structured)
             self._listings.append((range(len(self.paths), len(self.paths) + len(files)), left_out))
             self.paths += files
+            self.roots.append(path.rstrip("/") + "/" if mode else fixed_folder(path))
         else:
             self.paths.append(path)
             if path.startswith(_PER_PROCESS) and os.path.isfile(real := os.path.realpath(path)):
@@ -175,6 +177,7 @@ class Inputs:
                 self.remote[name], self.resolved[name] = (listing, key), name
             self.paths.append(name)
         self._listings.append((range(first, len(self.paths)), []))
+        self.roots.append(fixed_folder(redact(url).rstrip("/") + "/"))
 
     def _add_pipe(self, given: Any) -> None:
         from blockalloc.io.pipes import pipe_for

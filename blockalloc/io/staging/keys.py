@@ -8,6 +8,8 @@ import os
 import uuid
 from typing import Any
 
+EMPTY_KEY = "%empty"
+
 _MAX_BYTES = 120  # of the 255 that a name may have; the rest is the template's
 _RESERVED = frozenset('%~/\\:*?"<>|')  # the first two are ours, and SMB refuses the others
 _REMEMBERED = 1 << 17
@@ -75,7 +77,7 @@ def _escape(text: str) -> str:
         for index, character in enumerate(text[: _MAX_BYTES + 1])
     ]
     if len((name := "".join(pieces)).encode()) <= _MAX_BYTES:
-        return name or "%empty"
+        return name or EMPTY_KEY
     return f"{name.encode()[: _MAX_BYTES - 33].decode(errors='ignore')}~{_digest(text)}"
 
 

@@ -18,14 +18,20 @@ def encode(
     records = batch if fn is None else fn(batch)
     if records is None:
         return []
-    if isinstance(records, str | bytes | Mapping) or not isinstance(records, Iterable) or hasattr(records, "columns"):
+    if type(records).__name__ in ("Table", "RecordBatch") and type(records).__module__ == "pyarrow.lib":
+        records = records if writer.is_columnar else records.to_pylist()
+    elif (
+        writer.is_columnar and writer.options.source.is_columnar and records is batch and type(batch) is not ChainBatch
+    ):
+        records = batch.arrow
+    elif isinstance(records, str | bytes | Mapping) or not isinstance(records, Iterable) or hasattr(records, "columns"):
         raise TypeError(
             f"save() needs fn to return a batch's records, as a list or a generator, not {type(records).__name__}. For "
             "one record at a time use each(); of a data frame, return its rows as dicts"
         )
     read = batch.slice.source if isinstance(batch, ChainBatch) else batch
     if not writer.copies or (finder := layout_of(read).line_finder()) is None:
-        return partition(records, writer.encoder(read), by, names, limit)
+        return writer.pieces(records, read, by, names, limit)
     terminator, heading = terminator_of(read), writer.heading_of_copies(read)
     if batch is read:
         if by is None and len(batch.buffer) <= limit and batch.buffer[-len(terminator) :] == terminator:

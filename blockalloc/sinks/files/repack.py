@@ -1,10 +1,11 @@
-"""Compressing again the files that came in small pieces, as with many keys, slow functions or strict filters."""
+"""Writing complete files again, in a stage of their own."""
 
 import contextlib
 import functools
 import itertools
 import os
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from blockalloc.core.errors import WorkerLostError
@@ -48,7 +49,7 @@ class _GroupScan(Scan):
         return _GroupReader(self._groups[part])
 
     def describe(self, location: Location) -> str:
-        return "while compressing small pieces of output again"
+        return "while giving the output its final form"
 
 
 class _GroupReader(Reader):
@@ -62,8 +63,20 @@ class _GroupReader(Reader):
 
 
 def repack(run: RunStage, staging: Staging, files: list[OutputFile], codec: str, settings: Settings) -> None:
-    """Give those files new numbers and lengths. The old ones stay, since a checkpoint may count on them."""
+    """Compress again the files that came in small pieces, as with many keys, slow functions or strict filters."""
     chosen = [file for file in files if file.pieces > 1 and file.ends - file.begins < file.pieces * _SMALL_PIECE_BYTES]
+    rewrite(run, staging, files, chosen, functools.partial(_recompress, codec), settings)
+
+
+def rewrite(
+    run: RunStage,
+    staging: Staging,
+    files: list[OutputFile],
+    chosen: list[OutputFile],
+    convert: Callable[[str, str], None],
+    settings: Settings,
+) -> None:
+    """Give the `chosen` files new numbers and lengths. The old ones stay, since a checkpoint may count on them."""
     if not chosen:
         return
     groups: list[list[Move]] = []
@@ -76,7 +89,9 @@ def repack(run: RunStage, staging: Staging, files: list[OutputFile], codec: str,
         file.number, size = number, size + file.ends - file.begins
     inline = len(groups) == 1 or sum(file.ends - file.begins for file in chosen) < _INLINE_BYTES
     settings = Settings(0 if inline else settings.workers, settings.threads, sync=False)
-    stage = Stage(_GroupScan(groups), None, MapSink(functools.partial(_repack, codec), ordered=False), settings)
+    stage = Stage(
+        _GroupScan(groups), None, MapSink(functools.partial(_convert_group, convert), ordered=False), settings
+    )
     try:
         deque(run(stage), maxlen=0)
     except WorkerLostError:  # each death costs a whole file, and the job is too near its end to give up
@@ -86,14 +101,17 @@ def repack(run: RunStage, staging: Staging, files: list[OutputFile], codec: str,
     staging.sync([file.number for file in chosen])
 
 
-def _repack(codec: str, group: Any) -> None:
-    compress = compressor(codec)
+def _convert_group(convert: Callable[[str, str], None], group: Any) -> None:
     for old, new in group.moves:
-        source = DecompressedSource(OpenFile.pin(old, old), named_codec(codec), False, {})
-        with contextlib.closing(source), open(new, "wb") as output:
-            for offset in itertools.count(0, MEMBER_BYTES):
-                data, at_end = source.fetch(offset, MEMBER_BYTES)
-                if data or not offset:
-                    output.write(compress(data))
-                if at_end:
-                    break
+        convert(old, new)
+
+
+def _recompress(codec: str, old: str, new: str) -> None:
+    source, compress = DecompressedSource(OpenFile.pin(old, old), named_codec(codec), False, {}), compressor(codec)
+    with contextlib.closing(source), open(new, "wb") as output:
+        for offset in itertools.count(0, MEMBER_BYTES):
+            data, at_end = source.fetch(offset, MEMBER_BYTES)
+            if data or not offset:
+                output.write(compress(data))
+            if at_end:
+                break

@@ -81,8 +81,7 @@ class FileSink(Sink):
 
     def commit(self, report: Report) -> Iterable[Any]:
         for packed in report.values():
-            with self._writing():
-                self._manifest.commit(report.spans[0].part if self._destination.by_input else 0, packed)
+            self._commit_pieces(report, packed)
         return ()
 
     def snapshot(self) -> dict[str, Any]:
@@ -108,13 +107,21 @@ class FileSink(Sink):
                 self._manifest.sync()
                 self._spooling.close()
                 names = self._destination.names(files := self._manifest.files)
-                if self._codec:
-                    from blockalloc.sinks.files.repack import repack
-
-                    repack(run, self._staging, files, self._codec, self._settings)
+                self._rewrite(run, files)
                 self.publishes, self._published = False, self._destination.publish(files, names)
         entries = sorted(self._published, key=lambda entry: entry.name)
         return [{self._template.shown(entry.name): entry.records for entry in entries}]
+
+    def _commit_pieces(self, report: Report, packed: Packed) -> None:
+        with self._writing():
+            self._manifest.commit(report.spans[0].part if self._destination.by_input else 0, packed)
+
+    def _rewrite(self, run: RunStage, files: list[OutputFile]) -> None:
+        """Give the complete files their final form."""
+        if self._codec:
+            from blockalloc.sinks.files.repack import repack
+
+            repack(run, self._staging, files, self._codec, self._settings)
 
     def _add_empty_files(self) -> None:
         """A valid file for each output that got no records. A key that never occurred has none."""

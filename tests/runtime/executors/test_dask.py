@@ -132,6 +132,13 @@ def test_same_file_under_another_inode_number(make, client):
     assert sum(results) == SUM
 
 
+def test_parquet(tmp_path, client):
+    pytest.importorskip("pyarrow")
+    rows = [{"n": number} for number in range(5000)]
+    ba.items(rows).save(tmp_path / "{shard:02}.parquet", shard_bytes=10_000, client=client)
+    assert list(ba.parquet(tmp_path).filter(bool).iter(client=client)) == rows
+
+
 def test_long_tasks_return_in_parts(make, client):
     path = make(gzip.compress(DATA, 1) * 12)
     assert b"".join(ba.lines(path).map(lambda batch: batch.data, client=client)) == 12 * DATA

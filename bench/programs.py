@@ -1,0 +1,51 @@
+"""Races of whole processes, with their peak private memory. Each runs in SCRATCH, and writes to `out` there."""
+
+import contextlib
+import os
+import shutil
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import inputs
+from harness import fastest, peak_private_bytes
+
+SCRATCH = inputs.FOLDER / "scratch"
+ROUNDS = int(os.environ.get("BLOCKALLOC_BENCH_ROUNDS", 3))
+
+
+class Results(NamedTuple):
+    seconds: dict[str, float]
+    peaks: dict[str, int]
+
+    def against(self, *peer: str) -> float:
+        return self.seconds["blockalloc"] / self.seconds[fastest(self.seconds, *peer)]
+
+
+def run_all(
+    figures: Any,
+    programs: dict[str, str],
+    check: Callable[[str], object] = lambda name: None,
+    rounds: int = ROUNDS,
+    environments: dict[str, dict[str, str]] | None = None,
+) -> Results:
+    """The median time and the highest peak of each. `check` looks at each one's first output."""
+    seconds, peaks = {name: [] for name in programs}, dict.fromkeys(programs, 0)
+    for number in range(rounds):
+        for name in list(programs)[:: -1 if number % 2 else 1]:
+            shutil.rmtree(SCRATCH, ignore_errors=True)
+            (SCRATCH / "out").mkdir(parents=True)
+            os.sync()
+            with contextlib.chdir(SCRATCH):
+                began = time.perf_counter()
+                peak = peak_private_bytes([sys.executable, "-c", programs[name]], (environments or {}).get(name))
+            seconds[name].append(time.perf_counter() - began)
+            peaks[name] = max(peak, peaks[name])
+            if number == 0:
+                check(name)
+    shutil.rmtree(SCRATCH)
+    results = Results({name: statistics.median(each) for name, each in seconds.items()}, peaks)
+    figures.note("; ".join(f"{name} {results.seconds[name]:.2f} s, {peaks[name] / 1e6:.0f} MB" for name in programs))
+    return results

@@ -1,0 +1,112 @@
+"""Batches of Arrow rows, which become Python objects only when they are iterated over."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn
+
+import pyarrow as pa
+
+from blockalloc.core.errors import Fault
+from blockalloc.core.notices import Notices
+from blockalloc.formats.batch import Batch, Layout, notices_of
+
+_CONVERTED_ROWS = 256  # at a time, since a slow step leaves most of a batch for later
+_UNCONVERTIBLE = (ValueError, OverflowError, LookupError, pa.ArrowException)
+
+
+class ArrowLayout(Layout):
+    """The rows of one batch, and of those that are cut from it."""
+
+    record_bytes = 1
+
+    def __init__(self, table: pa.Table, start: int) -> None:
+        self._table, self.start = table, start
+
+    def batch(self, path: str, notices: Notices) -> Batch[Any]:
+        return ArrowBatch(self, path, self.start, self.start + self._table.num_rows, notices)
+
+    def empty_batch(self, path: str) -> Batch[Any]:
+        return ArrowBatch(self, path, self.start, self.start, {})
+
+    def narrow(self, batch: Batch[Any], start: int, stop: int) -> Batch[Any]:
+        return ArrowBatch(self, batch.path, start, stop, notices_of(batch))
+
+    def arrow(self, stretches: Iterable[tuple[int, int]]) -> pa.Table:
+        first, *others = (self._rows(start, stop) for start, stop in stretches)
+        return pa.concat_tables([first, *others]) if others else first
+
+    def data_of(self, batch: Batch[Any], start: int, stop: int) -> bytes:
+        row = self._rows(start, stop)
+        cells = {name: _value_or_type(column) for name, column in zip(row.column_names, row.columns, strict=True)}
+        return repr(cells).encode(errors="backslashreplace")
+
+    def records(self, batch: Batch[Any]) -> Iterator[Any]:
+        def convert(start: int) -> Iterable[Any]:
+            stop = min(start + _CONVERTED_ROWS, batch.stop)
+            try:
+                return self._rows(start, stop).to_pylist()  # type: ignore[no-any-return]
+            except _UNCONVERTIBLE:  # unlike a generator, a map carries on after an exception
+                return map(functools.partial(self._record, batch.path), range(start, stop))
+
+        return itertools.chain.from_iterable(map(convert, range(batch.start, batch.stop, _CONVERTED_ROWS)))
+
+    def count(self, batch: Batch[Any]) -> int:
+        return batch.stop - batch.start
+
+    def _rows(self, start: int, stop: int) -> pa.Table:
+        return self._table.slice(start - self.start, stop - start)
+
+    def _record(self, path: str, row: int) -> dict[str, Any]:
+        record, table = {}, self._rows(row, row + 1)
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            try:
+                record[name] = column[0].as_py()
+            except _UNCONVERTIBLE as error:
+                problem = f"has a value that Python cannot hold in the column {name!r} ({error})"
+                remedy = (
+                    ". Read it through batch.arrow, leave it out of `columns`, or set the row aside with `on_error`"
+                )
+                raise Fault(path, row, problem, remedy, unit="row").error() from error
+        return record
+
+
+def _value_or_type(cell: pa.ChunkedArray) -> Any:
+    try:
+        return cell[0].as_py()
+    except _UNCONVERTIBLE:
+        return cell.type
+
+
+class ArrowBatch(Batch[Any]):  # type: ignore[misc]
+    """A batch that has columns, and no bytes."""
+
+    __slots__ = ()
+
+    def __init__(self, layout: Layout, path: str, start: int, stop: int, notices: Notices) -> None:
+        self._layout, self._notices, self._line, self._data, self._iterator = layout, notices, None, None, None
+        self.path, self.start, self.stop, self.state = path, start, stop, None
+
+    @property
+    def buffer(self) -> NoReturn:  # type: ignore[override]
+        raise AttributeError(
+            "a batch of parquet() has no .buffer, .data, .array or .open(); iterate over it, or use batch.arrow"
+        )
+
+    def __repr__(self) -> str:
+        return f"<Batch of {self.path!r}, {self.count()} rows from row {self.start}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Batch cannot leave its process; send list(batch) or batch.arrow")
+
+
+def serialize(table: pa.Table) -> memoryview:
+    """As one stream in Arrow's IPC format."""
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
+        stream.write_table(table)
+    return memoryview(sink.getvalue()).cast("B")
+
+
+def deserialize(data: Any) -> pa.Table:
+    """The first stream of some bytes, or the next of a file."""
+    return pa.ipc.open_stream(data).read_all()

@@ -1,0 +1,152 @@
+"""One Parquet file: its footer, and its row groups as tables of bounded size."""
+
+import contextlib
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from blockalloc.core.errors import BlockallocError, FormatError, shown
+from blockalloc.formats.signatures import HEAD_BYTES, refuse_failed_download
+from blockalloc.io.buffer import ByteSource
+
+TABLE_BYTES = 1 << 20  # about this much is decoded at a time
+SMALL_GROUP_BYTES = 64 << 20  # a row group of up to this size may be held whole
+
+_FIRST_ROWS, _MOST_ROWS = 64, 1 << 17
+_LOCAL_READ_BYTES, _REQUEST_BYTES = 1 << 20, 8 << 20
+_GAP_BYTES = 1024  # columns that lie this close are fetched together
+
+
+class ParquetFile:
+    """`columns` may name some that it does not have. None is all."""
+
+    def __init__(self, source: ByteSource, columns: Sequence[str] | None) -> None:
+        self._source, self._is_remote = source, source.file.remote is not None  # type: ignore[attr-defined]
+        self._fetched: dict[tuple[int, int], Future[bytes]] = {}
+        with self._explaining():
+            self._metadata = None
+            self._metadata = (opened := self._open()).metadata
+            whole = opened.schema_arrow
+        self.names = whole.names
+        if len(set(self.names)) < len(self.names):
+            twice = next(name for name in self.names if self.names.count(name) > 1)
+            raise FormatError(f"{source.name} has two columns named {twice!r}, which one dict cannot hold; rename one")
+        chosen = self.names if columns is None else [name for name in columns if name in self.names]
+        self.schema = whole if columns is None else pa.schema(map(whole.field, chosen))
+        paths = opened.reader.column_paths
+        self._leaves = [leaf for name in chosen for leaf, path in enumerate(paths) if path[0] == name]
+        self._groups = [self._metadata.row_group(number) for number in range(self._metadata.num_row_groups)]
+        self.edges = list(itertools.accumulate((group.num_rows for group in self._groups), initial=0))
+
+    def is_small(self, group: int) -> bool:
+        chunks = map(self._groups[group].column, self._leaves)
+        return sum(chunk.total_uncompressed_size for chunk in chunks) <= SMALL_GROUP_BYTES
+
+    def fetch_ahead(self, groups: range) -> None:
+        """Of a remote file: request these groups' columns side by side, and let go of all others."""
+        if self._is_remote:
+            remote, fetched = self._source.file.remote, self._fetched  # type: ignore[attr-defined]
+            ranges = [stretch for group in groups if self.is_small(group) for stretch in self._ranges(group)]
+            self._fetched = {stretch: fetched.get(stretch) or remote.fetch(*stretch) for stretch in ranges}
+
+    def tables(self, group: int) -> Iterator[pa.Table]:
+        """A row group's rows. Any thread may ask for them."""
+        left, size = self._groups[group].num_rows, _FIRST_ROWS
+        if not self._leaves:
+            yield from (_rows_of_nothing(min(_MOST_ROWS, left - start)) for start in range(0, left, _MOST_ROWS))
+            return
+        with self._explaining():
+            reader = self._open().reader
+            for batch in reader.iter_batches(size, [group], self._leaves, use_threads=False):
+                # Only decoding tells a row's size, since a dictionary may stand for very long values.
+                size = max(1, min(TABLE_BYTES * batch.num_rows // max(1, batch.nbytes), 16 * size, _MOST_ROWS))
+                reader.set_batch_size(size)
+                left -= batch.num_rows
+                yield pa.Table.from_batches([batch])
+            if left:
+                raise pa.ArrowInvalid(f"row group {group} does not have the number of rows that the footer gives")
+
+    def read(self, start: int, stop: int) -> Any:
+        if not self._is_remote:
+            return self._source.read(start, stop - start)
+        from blockalloc.io.remote.requests import wait
+
+        pieces, fetched = [], self._fetched
+        while start < stop:
+            first, last = next((held for held in fetched if held[0] <= start < held[1]), (start, stop))
+            request = fetched.get((first, last)) or self._source.file.remote.fetch(start, stop)  # type: ignore[attr-defined]
+            pieces.append(memoryview(wait(request))[start - first : stop - first])
+            start = last
+        return b"".join(pieces)
+
+    def _open(self) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            _Window(self, self._source.size),
+            metadata=self._metadata,
+            buffer_size=_REQUEST_BYTES if self._is_remote else _LOCAL_READ_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+
+    def _ranges(self, group: int) -> Iterator[tuple[int, int]]:
+        joined: list[list[int]] = []
+        for chunk in map(self._groups[group].column, sorted(self._leaves)):
+            start = min(filter(None, [chunk.dictionary_page_offset, chunk.data_page_offset]), default=0)
+            if not (joined and 0 <= start - joined[-1][1] <= _GAP_BYTES):
+                joined.append([start, start])
+            joined[-1][1] = min(start + chunk.total_compressed_size, self._source.size)
+        for start, stop in joined:
+            yield from ((at, min(at + _REQUEST_BYTES, stop)) for at in range(start, stop, _REQUEST_BYTES))
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            if isinstance(error, BlockallocError | MemoryError) or getattr(error, "errno", None):
+                raise  # the reading failed, and not the decoding
+            raise FormatError(f"{self._source.name} {self._diagnose(error)}") from error
+
+    def _diagnose(self, error: Exception) -> str:
+        size = self._source.size
+        head, tail = bytes(self.read(0, min(size, HEAD_BYTES))), bytes(self.read(max(0, size - 4), size))
+        refuse_failed_download(self._source.name, head, True, False)
+        if tail == b"PARE" or "crypt" in str(error).lower():
+            return "is an encrypted Parquet file; decrypt it with pyarrow first"
+        if not head:
+            return "is empty, although even a Parquet file with no rows has a footer; fetch or write it again"
+        if not head.startswith(b"PAR1"):
+            return f"is not a Parquet file: it begins with {shown(head[:16])}. Leave it out, or unpack it first"
+        if tail != b"PAR1":
+            return "is a Parquet file with no footer, so it is truncated or still being written; fetch it again"
+        return f"is a Parquet file that is damaged, or that pyarrow cannot read ({str(error).strip()})"
+
+
+def _rows_of_nothing(count: int) -> pa.Table:
+    return pa.table({"": pa.nulls(count)}).select([])
+
+
+class _Window(io.RawIOBase):
+    """What pyarrow reads through. Each decoder has its own, since it seeks."""
+
+    def __init__(self, file: ParquetFile, size: int) -> None:
+        self._file, self._size, self._offset = file, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, self._size)[whence]
+        return self._offset
+
+    def read(self, size: int = -1) -> Any:
+        start, self._offset = self._offset, min(self._size, self._size if size < 0 else self._offset + size)
+        return self._file.read(start, self._offset) if start < self._offset else b""

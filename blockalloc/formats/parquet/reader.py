@@ -1,0 +1,126 @@
+"""From a span of a Parquet file's rows to batches. One worker decodes a file, and every worker makes the records."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import pyarrow as pa
+
+from blockalloc.core.notices import Notices
+from blockalloc.core.spans import END
+from blockalloc.formats.batch import Batch
+from blockalloc.formats.parquet.batches import ArrowLayout
+from blockalloc.formats.parquet.file import SMALL_GROUP_BYTES, ParquetFile
+from blockalloc.io.buffer import ByteSource
+from blockalloc.io.parts import Part
+from blockalloc.io.readers import Reader
+
+_MOST_THREADS = 8
+
+
+class ParquetReader(Reader):
+    def __init__(
+        self,
+        source: ByteSource,
+        file: ParquetFile,
+        part: Part,
+        names: list[str],
+        partitions: dict[str, str | None],
+        notices: Notices,
+    ) -> None:
+        """A batch has the columns with these `names`, of which the `partitions` are not in the file."""
+        self.source, self._file, self._part, self._notices = source, file, part, notices
+        self._names, self._partitions = names, partitions
+        self.layout = ArrowLayout(self._completed(file.schema.empty_table()), 0)
+        self.stored = self._row = 0
+        self._tables: Iterator[pa.Table] | None = None
+        self._held = file.schema.empty_table()  # decoded rows, from `_row` on
+        self._threads, self._pool = 1, ThreadPoolExecutor(_MOST_THREADS)
+
+    def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:
+        edges, group = self._file.edges, bisect_right(self._file.edges, start) - 1
+        if self._tables is None or not edges[group] <= self._row <= start or stop > self.stop:
+            self._tables = self._decode(range(group, min(bisect_left(edges, stop), len(edges) - 1)))
+            self._row, self._held = edges[group], self._held.slice(0, 0)
+        self.offset, self.stop = start, stop
+        while self._row < min(start, edges[-1]):
+            self._take(start - self._row)
+        if self._part.stored_bytes(start, stop) < self._part.size:
+            self.stored = self._stored_at(start)
+
+    def read(self, run_bytes: int, batch_bytes: int) -> Batch[Any] | None:
+        start, end = self._row, min(self.stop, self._file.edges[-1])
+        tables, room = list[pa.Table](), min(run_bytes, batch_bytes or run_bytes)
+        while self._row < end and (not tables or room > run_bytes // 2):
+            tables.append(self._take(end - self._row, room))
+            room -= size_of(tables[-1])
+            if self._row in self._file.edges or not tables[-1].num_columns:
+                break
+        self.exclusive = self._row < end
+        self.offset = self._row if self.exclusive else self.stop
+        if self._part.stored_bytes(start, self.stop):
+            self.stored = max(self.stored, self._stored_at(self.offset))
+        if not tables:
+            return None
+        table = self._completed(pa.concat_tables(tables) if tables[1:] else tables[0])
+        return ArrowLayout(table, start).batch(self.source.name, self._notices)
+
+    def use_threads(self, threads: int) -> None:
+        self._threads = min(threads, _MOST_THREADS)
+
+    def recount(self) -> None:
+        self.stored = 0
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._tables = None
+        self.source.close()
+
+    def _stored_at(self, row: int) -> int:
+        return stored_before(row, self._file.edges[-1], self._part.size)
+
+    def _take(self, most_rows: int, most_bytes: int = END) -> pa.Table:
+        assert self._tables
+        while not self._held.num_rows:
+            self._held = next(self._tables)
+        held = self._held
+        count = max(1, min(most_rows, held.num_rows, most_bytes * held.num_rows // size_of(held)))
+        self._held, self._row = held.slice(count, held.num_rows - count), self._row + count
+        return held.slice(0, count)
+
+    def _decode(self, groups: range) -> Iterator[pa.Table]:
+        """While other workers are waiting, threads decode the next row groups, or as much of each as is small."""
+        begun: dict[int, Future[tuple[list[pa.Table], Iterator[pa.Table]]]] = {}
+        for index, group in enumerate(groups):
+            self._file.fetch_ahead(groups[index : index + self._threads + 1])
+            for later in groups[index : index + self._threads] if self._threads > 1 else ():
+                begun[later] = begun.get(later) or self._pool.submit(_begin, self._file.tables(later))
+            first, rest = begun.pop(group).result() if group in begun else ([], self._file.tables(group))
+            first.reverse()
+            while first:
+                yield first.pop()
+            yield from rest
+
+    def _completed(self, table: pa.Table) -> pa.Table:
+        for name, value in self._partitions.items():
+            table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), table.num_rows))
+        return table if table.column_names == self._names else table.select(self._names)
+
+
+def _begin(tables: Iterator[pa.Table]) -> tuple[list[pa.Table], Iterator[pa.Table]]:
+    first, size = [], 0
+    while size < SMALL_GROUP_BYTES // 2 and (table := next(tables, None)) is not None:
+        first.append(table)
+        size += table.nbytes
+    return first, tables
+
+
+def size_of(table: pa.Table) -> int:
+    """Its bytes, but at least one for each row, since a column of nulls takes none."""
+    return max(1, table.nbytes, table.num_rows)
+
+
+def stored_before(row: int, rows: int, size: int) -> int:
+    """The share of a file's size that the rows before this one stand for."""
+    return size if row == END or row >= rows > 0 else size * row // max(1, rows)

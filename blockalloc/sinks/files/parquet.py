@@ -1,0 +1,119 @@
+"""The sink of a Parquet `save`. It settles the schema as pieces come, and at the end has each file encoded."""
+
+import contextlib
+import functools
+import itertools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from blockalloc.core.spans import Location
+from blockalloc.formats.parquet.arrays import array_of
+from blockalloc.formats.parquet.batches import deserialize
+from blockalloc.formats.parquet.casts import Misfit
+from blockalloc.formats.parquet.schemas import SchemaUnion, common_type, ranges_of
+from blockalloc.formats.parquet.writer import Findings, ParquetWriter, encode_file, naming_the_record
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.messages import Report
+from blockalloc.sinks.base import RunStage, Stage
+from blockalloc.sinks.files.manifest import OutputFile
+from blockalloc.sinks.files.packer import Packed
+from blockalloc.sinks.files.repack import rewrite
+from blockalloc.sinks.files.sink import FileSink, empty_batches
+
+
+class ParquetSink(FileSink):
+    def __init__(self, writer: ParquetWriter, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._format_writer, self._union = writer, SchemaUnion()
+        folder = re.search(r"(?:^|/)(\w+)=\{key\}/", self._template.path)
+        writer.partition, self._repeats_key = folder and folder[1], True
+
+    def restore(self, state: dict[str, Any], complete: bool) -> None:
+        super().restore(state, complete)
+        if "schema" in state:
+            self._union.restore(state["schema"])
+            self._repeats_key = state["repeats_key"]
+
+    def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
+        super().open(stage, cleanup)
+        self._stage_scan, writer = stage.scan, self._format_writer
+        if writer.schema is None and writer.options.unchanged and writer.options.source.is_columnar:
+            writer.schema = _schema_of_inputs(stage.scan.first)
+
+    def commit(self, report: Report) -> Iterable[Any]:
+        for packed in report.values():
+            self._repeats_key &= packed.headings[0].repeats_key
+            if packed.headings[0].type is not None:
+                self._note_types(packed, report)
+            self._commit_pieces(report, packed._replace(headings=[None] * len(packed.keys)))
+        return ()
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"schema": self._union.state(), "repeats_key": self._repeats_key}
+
+    def park(self, result: Packed) -> tuple[Any, ...]:
+        kind, *rest = result.headings[0]
+        stored = None if kind is None else pa.schema(kind).serialize().to_pybytes(), *rest
+        return super().park(result._replace(headings=[stored]))
+
+    def unpark(self, stored: tuple[Any, ...]) -> Packed:
+        kind, *rest = (packed := super().unpark(stored)).headings[0]
+        kind = None if kind is None else pa.struct(pa.ipc.read_schema(pa.py_buffer(kind)))
+        return packed._replace(headings=[Findings(kind, *rest)])
+
+    def _rewrite(self, run: RunStage, files: list[OutputFile]) -> None:
+        try:
+            schema = self._format_writer.schema or self._union.schema() or self._schema_of_header()
+        except Misfit as misfit:
+            raise misfit.error() from None
+        # pyarrow refuses a dataset that has a column both in its files and in its folders' names.
+        partition, left_out = self._format_writer.partition, None
+        names_are_keys = not any("~" in name for name in self._destination.names(files))
+        if self._repeats_key and names_are_keys and partition in schema.names and len(schema) > 1:
+            schema, left_out = schema.remove(schema.get_field_index(partition)), partition
+        rewrite(run, self._staging, files, files, functools.partial(encode_file, schema, left_out), self._settings)
+
+    def _schema_of_header(self) -> pa.Schema:
+        options = self._format_writer.options
+        headers = (getattr(batch, "header", None) for batch in empty_batches(self._scan, None) if options.unchanged)
+        return pa.schema([(name, pa.string()) for name in options.header or next(filter(None, headers), ())])
+
+    def _note_types(self, packed: Packed, report: Report) -> None:
+        span, (kind, ranges, _) = report.spans[0], packed.headings[0]
+        try:
+            self._union = self._union.with_added(kind, ranges, span[:2])
+        except Misfit as misfit:
+            error = self._explained(misfit, packed)
+            error.add_note(self._stage_scan.describe(Location(span)))
+            raise error from None
+
+    def _explained(self, misfit: Misfit, packed: Packed) -> Exception:
+        """The error, with the first record of the batch that does not fit."""
+        data, records = self._spools.read(packed.data, packed.lengths), list[Any]()
+
+        def add(count: int) -> None:
+            rows = array_of(records[:count], None)
+            self._union.with_added(rows.type, ranges_of([rows], ()), (0, 0))
+
+        with contextlib.suppress(ValueError, OverflowError):  # a value that Python cannot hold
+            for start in itertools.accumulate(packed.lengths[:-1], initial=0):
+                records += deserialize(memoryview(data)[start:]).to_pylist()
+        try:
+            records and naming_the_record(add, len(records), records.__getitem__)
+        except ValueError as error:
+            return error
+        return misfit.error(records[0] if records else None)
+
+
+def _schema_of_inputs(scan: Scan) -> pa.Schema | None:
+    """That of the first few together. None if only their values can tell whether they have one."""
+    first, *others = (batch.arrow.schema for batch in empty_batches(scan, None))
+    if all(schema == first for schema in others):
+        return first
+    try:
+        return pa.schema(functools.reduce(lambda a, b: common_type(a, pa.struct(b), {}, ()), others, pa.struct(first)))
+    except Misfit:
+        return None
