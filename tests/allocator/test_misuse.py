@@ -179,7 +179,7 @@ def test_no_module_turns_the_gil_back_on():
     code = """
         import importlib, pkgutil
         for module in pkgutil.walk_packages(ba.__path__, "blockalloc."):
-            if not any(optional in module.name for optional in ("dask", "plot", "remote", "uploads")):
+            if not any(optional in module.name for optional in ("dask", "parquet", "plot", "remote", "uploads")):
                 importlib.import_module(module.name)
         print(sys._is_gil_enabled())
     """

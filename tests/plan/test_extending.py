@@ -164,7 +164,14 @@ def test_the_manual_shows_these_toys():
 
 LAYERS = ["api", "plan", "sinks", "checkpoint", "runtime", "steps", "formats", "io", "allocator", "core"]
 INTERFACES = {  # a lower layer may call these on what it was given
-    *("encode", "_repack", "Packer.__init__", "Packer.add", "Packer.take"),  # a Sink's function and its SinkWriter
+    *(
+        "encode",
+        "_convert_group",
+        "ChainBatch.__iter__",
+        "Packer.__init__",
+        "Packer.add",
+        "Packer.take",
+    ),  # a Sink's function and its SinkWriter
     *("_Parts.__getitem__", "_GroupScan.open", "_GroupReader.read"),  # a Scan and its Reader
     "FileSink.snapshot",  # what a checkpoint asks of a Sink
     "run_alone",  # as Sink.finish is given it

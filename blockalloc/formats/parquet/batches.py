@@ -12,6 +12,7 @@ from blockalloc.core.notices import Notices
 from blockalloc.formats.batch import Batch, Layout, notices_of
 
 _CONVERTED_ROWS = 256  # at a time, since a slow step leaves most of a batch for later
+_CODED_ROW_BYTES = 32
 _UNCONVERTIBLE = (ValueError, OverflowError, LookupError, pa.ArrowException)
 
 
@@ -98,6 +99,16 @@ class ArrowBatch(Batch[Any]):  # type: ignore[misc]
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Batch cannot leave its process; send list(batch) or batch.arrow")
+
+
+def size_of(table: pa.Table) -> int:
+    """About the bytes of its rows, at least one for each. Every slice has all of a dictionary, so that is left out."""
+    sizes = (_CODED_ROW_BYTES * len(each) if _has_dictionary(each.type) else each.nbytes for each in table.columns)
+    return max(1, sum(sizes), table.num_rows)
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) or any(_has_dictionary(kind.field(at).type) for at in range(kind.num_fields))
 
 
 def serialize(table: pa.Table) -> memoryview:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from blockalloc.core.errors import BlockallocError, FormatError, shown
+from blockalloc.formats.parquet.batches import size_of
 from blockalloc.formats.signatures import HEAD_BYTES, refuse_failed_download
 from blockalloc.io.buffer import ByteSource
 
@@ -28,8 +29,8 @@ class ParquetFile:
     def __init__(self, source: ByteSource, columns: Sequence[str] | None) -> None:
         self._source, self._is_remote = source, source.file.remote is not None  # type: ignore[attr-defined]
         self._fetched: dict[tuple[int, int], Future[bytes]] = {}
+        self._metadata: Any = None
         with self._explaining():
-            self._metadata = None
             self._metadata = (opened := self._open()).metadata
             whole = opened.schema_arrow
         self.names = whole.names
@@ -38,8 +39,9 @@ class ParquetFile:
             raise FormatError(f"{source.name} has two columns named {twice!r}, which one dict cannot hold; rename one")
         chosen = self.names if columns is None else [name for name in columns if name in self.names]
         self.schema = whole if columns is None else pa.schema(map(whole.field, chosen))
-        paths = opened.reader.column_paths
-        self._leaves = [leaf for name in chosen for leaf, path in enumerate(paths) if path[0] == name]
+        places, paths = {name: place for place, name in enumerate(chosen)}, opened.reader.column_paths
+        leaves = sorted((places[path[0]], leaf) for leaf, path in enumerate(paths) if path[0] in places)
+        self._leaves = [leaf for _, leaf in leaves]
         self._groups = [self._metadata.row_group(number) for number in range(self._metadata.num_row_groups)]
         self.edges = list(itertools.accumulate((group.num_rows for group in self._groups), initial=0))
 
@@ -63,11 +65,12 @@ class ParquetFile:
         with self._explaining():
             reader = self._open().reader
             for batch in reader.iter_batches(size, [group], self._leaves, use_threads=False):
-                # Only decoding tells a row's size, since a dictionary may stand for very long values.
-                size = max(1, min(TABLE_BYTES * batch.num_rows // max(1, batch.nbytes), 16 * size, _MOST_ROWS))
+                # Only decoding tells a row's size, since a page's dictionary may stand for very long values.
+                table = pa.Table.from_batches([batch])
+                size = max(1, min(TABLE_BYTES * table.num_rows // size_of(table), 16 * size, _MOST_ROWS))
                 reader.set_batch_size(size)
                 left -= batch.num_rows
-                yield pa.Table.from_batches([batch])
+                yield table
             if left:
                 raise pa.ArrowInvalid(f"row group {group} does not have the number of rows that the footer gives")
 

@@ -11,9 +11,9 @@ from blockalloc.core.notices import Notices
 from blockalloc.core.spans import END
 from blockalloc.formats.base import Format, column_names
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.parquet.batches import ArrowLayout, deserialize, serialize
+from blockalloc.formats.parquet.batches import ArrowLayout, deserialize, serialize, size_of
 from blockalloc.formats.parquet.file import ParquetFile
-from blockalloc.formats.parquet.reader import ParquetReader, size_of, stored_before
+from blockalloc.formats.parquet.reader import ParquetReader, stored_before
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import Part, SequentialPart
 from blockalloc.io.staging.keys import EMPTY_KEY

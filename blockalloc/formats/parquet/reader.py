@@ -10,7 +10,7 @@ import pyarrow as pa
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import END
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.parquet.batches import ArrowLayout
+from blockalloc.formats.parquet.batches import ArrowLayout, size_of
 from blockalloc.formats.parquet.file import SMALL_GROUP_BYTES, ParquetFile
 from blockalloc.io.buffer import ByteSource
 from blockalloc.io.parts import Part
@@ -50,12 +50,13 @@ class ParquetReader(Reader):
             self.stored = self._stored_at(start)
 
     def read(self, run_bytes: int, batch_bytes: int) -> Batch[Any] | None:
-        start, end = self._row, min(self.stop, self._file.edges[-1])
+        start, edges = self._row, self._file.edges
+        end, group_end = min(self.stop, edges[-1]), edges[min(bisect_right(edges, start), len(edges) - 1)]
         tables, room = list[pa.Table](), min(run_bytes, batch_bytes or run_bytes)
         while self._row < end and (not tables or room > run_bytes // 2):
             tables.append(self._take(end - self._row, room))
             room -= size_of(tables[-1])
-            if self._row in self._file.edges or not tables[-1].num_columns:
+            if self._row == group_end or not tables[-1].num_columns:
                 break
         self.exclusive = self._row < end
         self.offset = self._row if self.exclusive else self.stop
@@ -112,13 +113,8 @@ def _begin(tables: Iterator[pa.Table]) -> tuple[list[pa.Table], Iterator[pa.Tabl
     first, size = [], 0
     while size < SMALL_GROUP_BYTES // 2 and (table := next(tables, None)) is not None:
         first.append(table)
-        size += table.nbytes
+        size += size_of(table)
     return first, tables
-
-
-def size_of(table: pa.Table) -> int:
-    """Its bytes, but at least one for each row, since a column of nulls takes none."""
-    return max(1, table.nbytes, table.num_rows)
 
 
 def stored_before(row: int, rows: int, size: int) -> int:

@@ -52,7 +52,7 @@ class SchemaUnion:
 
     def _ordered(self, kind: pa.DataType, path: Path) -> pa.DataType:
         if pa.types.is_struct(kind):
-            fields = sorted(kind, key=lambda field: self._first_seen[*path, field.name])
+            fields = sorted(kind, key=lambda field: self._first_seen.get((*path, field.name), ()))
             return pa.struct([field.with_type(self._ordered(field.type, (*path, field.name))) for field in fields])
         if pa.types.is_list(kind):
             return pa.list_(kind.value_field.with_type(self._ordered(kind.value_type, (*path, None))))

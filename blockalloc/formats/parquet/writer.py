@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from blockalloc.core.errors import FormatError
 from blockalloc.formats.batch import Batch
 from blockalloc.formats.parquet.arrays import array_of, plain
-from blockalloc.formats.parquet.batches import deserialize, serialize
+from blockalloc.formats.parquet.batches import deserialize, serialize, size_of
 from blockalloc.formats.parquet.casts import Misfit, family_of, rows_of, table_of
 from blockalloc.formats.parquet.format import NULL_PARTITION
 from blockalloc.formats.parquet.schemas import Ranges, ranges_of
@@ -149,7 +149,7 @@ def _by_key(table: pa.Table, records: Iterable[Any], by: Any, names: Any) -> Ite
 
 
 def _divided(table: pa.Table, limit: int) -> Iterator[pa.Table]:
-    size = max(1, table.num_rows * min(limit, _GROUP_BYTES // 4) // max(1, table.nbytes))
+    size = max(1, table.num_rows * min(limit, _GROUP_BYTES // 4) // size_of(table))
     return (table.slice(start, size) for start in range(0, table.num_rows, size))
 
 

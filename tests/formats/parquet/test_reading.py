@@ -63,6 +63,12 @@ def test_types(write):
     assert ba.parquet(path, columns=["a.b"]).head() == [{"a.b": b"\0"}, {"a.b": b""}]
 
 
+def test_a_large_dictionary_does_not_make_batches_small(write):
+    table = pa.table({"word": pa.array([f"{n:0200}" for n in range(20_000)]).dictionary_encode()})
+    counts = list(ba.parquet(write(table)).map(ba.Batch.count, workers=0, batch_bytes=1 << 18))
+    assert sum(counts) == 20_000 and len(counts) < 100
+
+
 def test_columns(write):
     path = write()
     assert [list(row.items()) for row in ba.parquet(path, columns=["at", "n"]).head(1)] == [

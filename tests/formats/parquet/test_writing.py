@@ -172,7 +172,7 @@ def test_other_programs_read_it(tmp_path):
     assert pytest.importorskip("polars").read_parquet(tmp_path).to_dicts() == records
     assert pytest.importorskip("duckdb").sql(
         f"SELECT sum(n) FROM '{tmp_path}/*/*.parquet' WHERE language = 'en'"
-    ).fetchone() == (26,)
+    ).fetchall() == [(26,)]
 
 
 @pytest.mark.parametrize("value", [1, "other", "x" * 300, "", None, "a/b"])
