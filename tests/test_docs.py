@@ -32,6 +32,7 @@ def programs():
 
 
 @pytest.mark.parametrize("blocks", [pytest.param(blocks, id=name) for name, blocks in programs() if blocks])
+@pytest.mark.long
 def test_examples_run(make, tmp_path, request, blocks):
     text = "".join(code for _, code in blocks)
     if missing := [

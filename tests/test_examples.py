@@ -15,6 +15,7 @@ def example(name, *args):
 
 
 @pytest.mark.skipif(postgres.BIN is None, reason="needs Debian's postgresql package")
+@pytest.mark.long
 def test_heap_count_agrees_with_the_server(make):
     with postgres.running_server() as server:
         server.sql(

@@ -191,6 +191,7 @@ def test_checkpoint_inside_the_scanned_folder(make, tmp_path):
     ],
     ids=range(14),
 )
+@pytest.mark.long
 def test_fingerprint_changes_with_the_program_and_not_with_the_process(make, tmp_path, source):
     def digests(k):
         for name in ("helper.py", "package/module.py"):

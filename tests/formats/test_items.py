@@ -298,6 +298,7 @@ def test_a_checkpoint_of_other_items_is_refused(tmp_path, before, after):
     assert count(before[:]) == 3
 
 
+@pytest.mark.long
 def test_on_dask():
     distributed = pytest.importorskip("distributed")
     addresses = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}

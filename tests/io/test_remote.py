@@ -174,6 +174,7 @@ def test_other_file_systems(make, tmp_path):
         ba.lines("nosuch://a/b")
 
 
+@pytest.mark.long
 def test_s3(s3, tmp_path):
     fs, options = s3
     for name, data in {"a.txt": DATA, "deep/b.txt.gz": gzip.compress(DATA, 1), "_SUCCESS": b"x"}.items():

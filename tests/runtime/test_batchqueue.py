@@ -86,6 +86,7 @@ def test_batches_that_are_kept_never_change_and_long_ones_pass(make, batch_bytes
 
 @pytest.mark.parametrize("victim", ["reader", "helper"])
 @pytest.mark.parametrize("name", ["BGZF", "bz2"])
+@pytest.mark.long
 def test_either_side_may_be_killed(make, tmp_path, victim, name):
     def init():
         method = "put" if victim == "reader" else "take"

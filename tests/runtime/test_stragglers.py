@@ -24,6 +24,8 @@ DATA = numbered(COUNT)
 SUM = sum(range(COUNT))
 KINDS = ["plain", "gzip", "pipe"]
 
+pytestmark = pytest.mark.long
+
 
 def source_of(kind, make):
     return ba.lines(io.BytesIO(DATA) if kind == "pipe" else make(gzip.compress(DATA) if kind == "gzip" else DATA))

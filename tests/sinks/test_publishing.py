@@ -200,6 +200,7 @@ JOB = """
 """
 
 
+@pytest.mark.long
 def test_a_killed_job_resumes(make, tmp_path):
     make(DATA)
     for share in (0.4, 0.8):

@@ -44,6 +44,7 @@ def documents():
 
 @pytest.mark.parametrize("options", CARRIERS, ids=str)
 @pytest.mark.parametrize("ordered", [True, False])
+@pytest.mark.long
 def test_the_whole_job(make, tmp_path, options, ordered):
     lines = [json.dumps(doc).encode() + b"\n" for doc in documents()]
     make(zstd.compress(b"".join([*lines[:9000], b"{broken\n"])), "crawl/a.jsonl.zst")

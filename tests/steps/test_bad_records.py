@@ -247,6 +247,7 @@ def crash():
 
 @pytest.mark.parametrize("packing", ["plain", "gzip", "pipe"])
 @pytest.mark.parametrize(("trouble", "kind"), [(hang, TimeoutError), (crash, ba.WorkerLostError)])
+@pytest.mark.long
 def test_a_deadly_record_is_narrowed_down(make, packing, trouble, kind):
     deadly, rejects = {20_000, 20_001}, []
     source = ba.lines(stored(make, numbered(50_000), packing)).each(int).each(lambda n: trouble() if n in deadly else n)

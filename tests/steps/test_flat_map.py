@@ -50,6 +50,7 @@ def test_what_came_before_an_error_stays(make, options, concurrency):
 
 @pytest.mark.parametrize("concurrency", [None, 2])
 @pytest.mark.parametrize("options", CARRIERS, ids=str)
+@pytest.mark.long
 def test_a_generator_may_have_no_end(options, concurrency):
     source = ba.items([5, 0]).flat_map(itertools.count, concurrency=concurrency)
     assert source.head(3) == [5, 6, 7]

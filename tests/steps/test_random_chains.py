@@ -42,6 +42,7 @@ def counts(stats):
 
 
 @pytest.mark.parametrize("seed", range(45))
+@pytest.mark.long
 def test_skipping(make, tmp_path, seed):
     source, serial, width, options = case(seed, make)
     bad, stats = [], ba.ScanStats()

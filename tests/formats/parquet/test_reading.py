@@ -184,6 +184,7 @@ def test_only_the_chosen_columns_are_fetched(write):
         assert sum(length for _, length in server.requests) < 1.2 * table["c"].nbytes
 
 
+@pytest.mark.long
 def test_s3(s3, write):
     _, options = s3
     source = ba.parquet(write()).each(lambda row: row)

@@ -164,6 +164,7 @@ def test_every_file_has_the_schema_of_all_records(tmp_path, options, ordered):
     assert sorted(ba.parquet(tmp_path), key=operator.itemgetter("n")) == expected
 
 
+@pytest.mark.long
 def test_other_programs_read_it(tmp_path):
     records = [{"n": n, "language": "de" if n < 5 else "en", "tags": [str(n)]} for n in range(9)]
     ba.items(records).save(tmp_path / "language={key}/{shard}.parquet", by=operator.itemgetter("language"))

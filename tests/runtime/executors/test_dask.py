@@ -23,6 +23,8 @@ COUNT = 600_000
 DATA = numbered(COUNT)
 SUM = sum(range(COUNT))
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):

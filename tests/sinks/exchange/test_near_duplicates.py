@@ -26,6 +26,7 @@ def planted():
         yield changed, [next(words) if at in places else word.upper() for at, word in enumerate(text)]
 
 
+@pytest.mark.long
 def test_the_recipe_finds_planted_copies(make, tmp_path):
     pytest.importorskip("rensa")
     recipe = (ROOT / "docs/recipes.md").read_text().partition("## Remove near-duplicates")[2].partition("\n## ")[0]
