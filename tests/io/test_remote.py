@@ -123,7 +123,7 @@ def test_secrets_reach_the_server_and_nothing_else(web, tmp_path):
 @pytest.mark.parametrize("change", ["replace", "delete"])
 def test_a_replaced_object_is_never_mixed_in(web, change):
     source = ba.lines(web.put("/a", DATA))
-    results = source.map(lambda batch: batch.data, workers=1)
+    results = source.map(lambda batch: batch.data, workers=0)  # a worker might have fetched all of it already
     seen = [next(results)]
     web.put("/a", DATA.replace(b"0", b"x")) if change == "replace" else web.objects.clear()
     with pytest.raises(ba.FileChangedError, match="replaced or deleted"):
