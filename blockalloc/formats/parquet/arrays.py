@@ -14,7 +14,7 @@ from blockalloc.formats.parquet.casts import Misfit, Path, conform, is_list, lis
 from blockalloc.formats.parquet.schemas import MOST_COLUMNS, common_type, decimal_type, ranges_of
 from blockalloc.formats.writer import fields_of
 
-_MOST_DEPTH = 32
+MOST_DEPTH = 32
 _SIMPLE = {bool: pa.bool_(), float: pa.float64(), str: pa.string(), bytes: pa.binary(), datetime.date: pa.date32()}
 _PLAIN = frozenset([*_SIMPLE, int, dict, list, decimal.Decimal, uuid.UUID, type(None)])
 _BASES: Any = (str, str.__str__), (bytes, bytes.__bytes__), (int, int.__int__), (float, float.__float__)
@@ -23,8 +23,8 @@ _TEMPORAL = datetime.datetime, datetime.time, datetime.timedelta
 
 def array_of(values: list[Any], wanted: pa.DataType | None, path: Path = ()) -> pa.Array:
     """Of the type that the values have. `wanted` only says which dicts and lists are maps."""
-    if len(path) > _MOST_DEPTH:
-        raise Misfit(path[:1], f"nests more than {_MOST_DEPTH} deep, which is the limit", "Store it as JSON text")
+    if len(path) > MOST_DEPTH:
+        raise Misfit(path[:1], f"nests more than {MOST_DEPTH} deep, which is the limit", "Store it as JSON text")
     if wanted is not None and pa.types.is_map(wanted):
         values = [value if value is None else _entries(value, path) for value in values]
         wanted = pa.list_(pa.struct({"key": wanted.key_type, "value": wanted.item_type}))
@@ -82,10 +82,17 @@ def _kind_of(value: Any) -> Any:
 
 
 def _entries(value: Any, path: Path) -> list[dict[str, Any]]:
-    try:
-        return [{"key": key, "value": item} for key, item in (value.items() if isinstance(value, Mapping) else value)]
-    except (TypeError, ValueError):
-        raise Misfit(path, f"is a map in the schema, but has {type(value).__name__}", "Give a dict") from None
+    pairs = list(value.items()) if isinstance(value, Mapping) else value
+    if not (isinstance(pairs, list | tuple) and all(isinstance(two, list | tuple) and len(two) == 2 for two in pairs)):
+        raise Misfit(path, f"is a map in the schema, but has {value!r:.80}", "Give a dict, or a list of pairs")
+    return [{"key": key, "value": item} for key, item in pairs]
+
+
+def _numpy_array(values: Any, mask: Any = None) -> pa.Array:
+    array = pa.array(values)
+    if values.dtype.kind in "mM" and not np.array_equal(array.to_numpy(zero_copy_only=False), values, equal_nan=True):
+        raise pa.ArrowInvalid(f"a {values.dtype} that Arrow has no equal of")
+    return array if mask is None else pa.array(values, mask=mask.to_numpy(zero_copy_only=False))
 
 
 def _mixed_array(values: list[Any], wanted: pa.DataType | None, path: Path) -> pa.Array:
@@ -120,13 +127,15 @@ def _array(values: list[Any], kind: Any, wanted: pa.DataType | None, path: Path)
     if base is list or base is np.ndarray:
         lengths = [0 if value is None else len(value) for value in values]
         if base is np.ndarray:
-            return list_array(lengths, pa.array(np.concatenate(present, dtype=details[0])), mask)
+            return list_array(lengths, _numpy_array(np.concatenate(present, dtype=details[0])), mask)
         inner = wanted.value_type if wanted is not None and is_list(wanted) else None
         return list_array(lengths, array_of(list(itertools.chain.from_iterable(present)), inner, (*path, None)), mask)
     if base is np.generic:
         filled = np.array([present[0] if value is None else value for value in values], details[0])
-        return pa.array(filled, mask=None if mask is None else mask.to_numpy(zero_copy_only=False))
+        return _numpy_array(filled, mask)
     if base in _TEMPORAL:
+        if not all(1 <= getattr(value, "year", 1) <= datetime.MAXYEAR for value in present):  # pandas has such
+            raise pa.ArrowInvalid("a year outside 1 to 9999")
         return pa.array(values, _temporal_type(present[0], "ns" if details[1] else "us"))
     raise Misfit(path, f"has a value of type {base.__name__}, which Parquet cannot hold", "Convert it first")
 

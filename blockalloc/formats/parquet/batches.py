@@ -13,6 +13,7 @@ from blockalloc.formats.batch import Batch, Layout, notices_of
 
 _CONVERTED_ROWS = 256  # at a time, since a slow step leaves most of a batch for later
 _CODED_ROW_BYTES = 32
+_FINE_TIME = pa.time64("ns")
 _UNCONVERTIBLE = (ValueError, OverflowError, LookupError, pa.ArrowException)
 
 
@@ -46,7 +47,7 @@ class ArrowLayout(Layout):
         def convert(start: int) -> Iterable[Any]:
             stop = min(start + _CONVERTED_ROWS, batch.stop)
             try:
-                return self._rows(start, stop).to_pylist()  # type: ignore[no-any-return]
+                return _exact(self._rows(start, stop)).to_pylist()  # type: ignore[no-any-return]
             except _UNCONVERTIBLE:  # unlike a generator, a map carries on after an exception
                 return map(functools.partial(self._record, batch.path), range(start, stop))
 
@@ -62,7 +63,7 @@ class ArrowLayout(Layout):
         record, table = {}, self._rows(row, row + 1)
         for name, column in zip(table.column_names, table.columns, strict=True):
             try:
-                record[name] = column[0].as_py()
+                record[name] = _exact(pa.table({name: column}))[0][0].as_py()
             except _UNCONVERTIBLE as error:
                 problem = f"has a value that Python cannot hold in the column {name!r} ({error})"
                 remedy = (
@@ -70,6 +71,14 @@ class ArrowLayout(Layout):
                 )
                 raise Fault(path, row, problem, remedy, unit="row").error() from error
         return record
+
+
+def _exact(table: pa.Table) -> pa.Table:
+    """It raises for a time of day with nanoseconds, which pyarrow would drop."""
+    for column in table.columns:
+        if column.type == _FINE_TIME:
+            column.cast(pa.time64("us"))
+    return table
 
 
 def _value_or_type(cell: pa.ChunkedArray) -> Any:

@@ -47,6 +47,8 @@ def family_of(kind: pa.DataType) -> str:
 
 def unwrapped(array: pa.Array) -> pa.Array:
     """Its values, without a dictionary or an extension type. A map becomes the list of its entries."""
+    if array.type == pa.bool8():
+        return array.storage.cast(pa.bool_())
     if isinstance(array, pa.ExtensionArray):
         return unwrapped(array.storage)
     if isinstance(array, pa.MapArray):
@@ -77,6 +79,8 @@ def conform(array: pa.Array, wanted: pa.DataType, path: Path) -> pa.Array:
         return pa.nulls(len(array), wanted)
     array, given = unwrapped(array), array.type
     try:
+        if wanted == pa.bool8():
+            return wanted.wrap_array(conform(array, pa.bool_(), path).cast(pa.int8()))
         if isinstance(wanted, pa.BaseExtensionType):
             return wanted.wrap_array(conform(array, wanted.storage_type, path))
         if pa.types.is_dictionary(wanted):
@@ -130,7 +134,10 @@ def _cast_exactly(array: pa.Array, wanted: pa.DataType) -> pa.Array:
     if pa.types.is_integer(array.type) and pa.types.is_decimal(wanted):  # Arrow goes by the type's digits
         array = array.cast(pa.decimal128(38))
     cast = array.cast(wanted)
-    if family_of(wanted) == "number":
+    if pa.types.is_decimal(wanted) != pa.types.is_decimal(array.type):  # Arrow takes 0.1 for Decimal("0.1")
+        if cast.to_pylist() != array.to_pylist():
+            raise pa.ArrowInvalid("a number would be rounded")
+    elif family_of(wanted) == "number":
         is_same = pc.or_(pc.equal(cast.cast(array.type, safe=False), array), pc.not_equal(array, array))
         if is_same.false_count:
             raise pa.ArrowInvalid("a number would be rounded")

@@ -32,10 +32,10 @@ class ParquetReader(Reader):
         """A batch has the columns with these `names`, of which the `partitions` are not in the file."""
         self.source, self._file, self._part, self._notices = source, file, part, notices
         self._names, self._partitions = names, partitions
-        self.layout = ArrowLayout(self._completed(file.schema.empty_table()), 0)
+        self._held = pa.Table.from_batches([], file.schema)  # decoded rows, from `_row` on
+        self.layout = ArrowLayout(self._completed(self._held), 0)
         self.stored = self._row = 0
         self._tables: Iterator[pa.Table] | None = None
-        self._held = file.schema.empty_table()  # decoded rows, from `_row` on
         self._threads, self._pool = 1, ThreadPoolExecutor(_MOST_THREADS)
 
     def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:

@@ -1,16 +1,18 @@
 """Saving records as Parquet. Workers first write Arrow streams, since only the last record settles the schema."""
 
+import contextlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from blockalloc.core.errors import FormatError
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.parquet.arrays import array_of, plain
+from blockalloc.formats.parquet.arrays import MOST_DEPTH, array_of, plain
 from blockalloc.formats.parquet.batches import deserialize, serialize, size_of
 from blockalloc.formats.parquet.casts import Misfit, family_of, rows_of, table_of
 from blockalloc.formats.parquet.format import NULL_PARTITION
@@ -19,6 +21,7 @@ from blockalloc.formats.pieces import Whole
 from blockalloc.formats.writer import NO_RETURN, HeaderPolicy, SaveOptions, Writer
 
 _GROUP_BYTES, _GROUP_ROWS = 64 << 20, 1 << 20  # at most, before encoding
+_SCALARS = frozenset([str, int, float, bool, bytes, type(None)])
 _JOINED_PIECES = 64  # small pieces are joined so many at a time, since each has its own overhead
 
 
@@ -47,18 +50,22 @@ class ParquetWriter(Writer):
 
     def pieces(self, records: Any, read: Batch[Any], by: Any, names: Any, limit: int) -> list[Any]:
         """The first one's heading is the Findings of them all."""
-        if hasattr(records, "schema"):
+        if is_table := hasattr(records, "schema"):
             table = pa.table(records)
-            keys = table.to_pylist() if by else ()
-            table = self._conformed(table)
-        else:
-            keys = records = list(map(_snapshot, records))
-            table = self._table_of_records(self._as_dicts(records, read))
-        if not table.num_rows:
-            return []
-        if not table.num_columns:
-            raise FormatError("save() cannot write Parquet with no columns, but the records are empty; pass `schema`")
-        keyed = list(_by_key(table, keys, by, names)) if by else [("", table)]
+            records = table.to_pylist() if by else ()
+        keys, kept = list[str](), []
+        for record in records:
+            if by:
+                keys.append(_name_of_key(record, by, names))
+            kept.append(record if is_table or self.options.unchanged else _snapshot(record))
+        with _explaining():
+            table = self._conformed(table) if is_table else self._table_of_records(self._as_dicts(kept, read))
+            return self._pieces_of(table, keys, limit) if table.num_rows else []
+
+    def _pieces_of(self, table: pa.Table, keys: list[str], limit: int) -> list[Any]:
+        if len(set(table.column_names)) < table.num_columns:
+            raise FormatError(f"save() cannot write Parquet with one name twice in {table.column_names!r:.200}")
+        keyed = list(_by_key(table, keys)) if keys else [("", table)]
         repeats_key = self.partition in table.column_names and all(self._repeats_key(*each) for each in keyed)
         rows = rows_of(table) if self.schema is None else None
         findings = Findings(None, {}, repeats_key)
@@ -117,9 +124,27 @@ def naming_the_record(attempt: Callable[[int], Any], count: int, record_at: Call
         raise (misfit_in(last + 1) or misfit).error(record_at(last)) from None
 
 
-def _snapshot(record: Any) -> Any:
-    """A generator may change a dict that it has given."""
-    return record.copy() if type(record) is dict else record
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except Misfit as misfit:
+        raise misfit.error() from None
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise FormatError(
+            f"save() cannot write Parquet, since pyarrow refuses a column ({error}). Convert it, or pass a `schema`"
+        ) from error
+
+
+def _snapshot(value: Any, depth: int = 0) -> Any:
+    """A copy, since a generator may change what it has given. What nests too deeply is refused later."""
+    if type(value) in _SCALARS or depth > 2 * MOST_DEPTH:
+        return value
+    if type(value := plain(value)) is dict:
+        return {key: one if type(one) in _SCALARS else _snapshot(one, depth + 1) for key, one in value.items()}
+    if type(value) is list:
+        return value[:] if _SCALARS.issuperset(map(type, value)) else [_snapshot(one, depth + 1) for one in value]
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _as_dict(record: Any, header: Any) -> dict[str, Any]:
@@ -133,16 +158,21 @@ def _as_dict(record: Any, header: Any) -> dict[str, Any]:
     raise TypeError(f"save() cannot write {record!r:.80} as a row of Parquet. {remedy}")
 
 
-def _by_key(table: pa.Table, records: Iterable[Any], by: Any, names: Any) -> Iterator[tuple[str, pa.Table]]:
+def _name_of_key(record: Any, by: Any, names: Any) -> Any:
+    try:
+        key = NULL_PARTITION if (key := by(record)) is None else key
+    except Exception as error:
+        error.add_note("raised by `by`, which `on_error` does not cover; filter such records out first")
+        raise
+    return names[key] if type(key) is str else names.of(key)
+
+
+def _by_key(table: pa.Table, keys: list[str]) -> Iterator[tuple[str, pa.Table]]:
     rows: dict[str, list[int]] = {}
-    for row, record in enumerate(records):
-        try:
-            key = NULL_PARTITION if (key := by(record)) is None else key
-        except Exception as error:
-            error.add_note("raised by `by`, which `on_error` does not cover; filter such records out first")
-            raise
-        rows.setdefault(names[key] if type(key) is str else names.of(key), []).append(row)
-    gathered, start = table.take([row for some in rows.values() for row in some]), 0
+    for row, name in enumerate(keys):
+        rows.setdefault(name, []).append(row)
+    is_gathered = len(rows) == 1 or not table.num_columns
+    gathered, start = table if is_gathered else table.take([row for some in rows.values() for row in some]), 0
     for name, some in rows.items():
         yield name, gathered.slice(start, len(some))
         start += len(some)
@@ -150,13 +180,14 @@ def _by_key(table: pa.Table, records: Iterable[Any], by: Any, names: Any) -> Ite
 
 def _divided(table: pa.Table, limit: int) -> Iterator[pa.Table]:
     size = max(1, table.num_rows * min(limit, _GROUP_BYTES // 4) // size_of(table))
-    return (table.slice(start, size) for start in range(0, table.num_rows, size))
+    return (table.slice(start, min(size, table.num_rows - start)) for start in range(0, table.num_rows, size))
 
 
 def encode_file(schema: pa.Schema, left_out: str | None, streams: str, target: str) -> None:
     """Write a file of Arrow streams as Parquet, without the column `left_out`."""
     options = {"compression": "zstd", "write_page_checksum": True}
     with (
+        _explaining(),
         pa.OSFile(streams) as source,
         pa.OSFile(target, "wb") as sink,
         pq.ParquetWriter(sink, schema, **options) as out,
@@ -167,10 +198,10 @@ def encode_file(schema: pa.Schema, left_out: str | None, streams: str, target: s
             group.append(table)
             size, rows = size + table.nbytes, rows + table.num_rows
             if size >= _GROUP_BYTES or rows >= _GROUP_ROWS:
-                out.write_table(pa.concat_tables(group), rows)
+                out.write_table(pa.concat_tables(group).unify_dictionaries(), rows)
                 group, size, rows = [], 0, 0
         if group:
-            out.write_table(pa.concat_tables(group), rows)
+            out.write_table(pa.concat_tables(group).unify_dictionaries(), rows)
 
 
 def _tables_in(source: pa.NativeFile, schema: pa.Schema, left_out: str | None) -> Iterator[pa.Table]:
@@ -178,10 +209,9 @@ def _tables_in(source: pa.NativeFile, schema: pa.Schema, left_out: str | None) -
     while (start := source.tell()) < end:
         table = deserialize(source)
         table = table.select([name for name in table.column_names if name != left_out])
-        try:
-            tables.append(table if table.schema == schema else table_of(rows_of(table), schema))
-        except Misfit as misfit:
-            raise misfit.error() from None
+        if not schema:
+            raise FormatError("save() cannot write Parquet with no columns, but the records are empty; pass `schema`")
+        tables.append(table if table.schema == schema else table_of(rows_of(table), schema))
         if len(tables) == _JOINED_PIECES or source.tell() == end or source.tell() - start > _GROUP_BYTES >> 10:
             joined = pa.concat_tables(tables)
             yield joined.combine_chunks() if len(tables) > 1 else joined

@@ -13,7 +13,7 @@ from blockalloc.core.spans import Location
 from blockalloc.formats.parquet.arrays import array_of
 from blockalloc.formats.parquet.batches import deserialize
 from blockalloc.formats.parquet.casts import Misfit
-from blockalloc.formats.parquet.schemas import SchemaUnion, common_type, ranges_of
+from blockalloc.formats.parquet.schemas import SchemaUnion, common_type, for_other_rows, ranges_of
 from blockalloc.formats.parquet.writer import Findings, ParquetWriter, encode_file, naming_the_record
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.messages import Report
@@ -41,7 +41,9 @@ class ParquetSink(FileSink):
         super().open(stage, cleanup)
         self._stage_scan, writer = stage.scan, self._format_writer
         if writer.schema is None and writer.options.unchanged and writer.options.source.is_columnar:
-            writer.schema = _schema_of_inputs(stage.scan.first)
+            writer.schema = _schema_of_inputs(scan := stage.scan.first)
+            if writer.schema and (stage.chain or len(scan.parts) > 1):
+                writer.schema = for_other_rows(writer.schema, bool(stage.chain), len(scan.parts) > 1)
 
     def commit(self, report: Report) -> Iterable[Any]:
         for packed in report.values():

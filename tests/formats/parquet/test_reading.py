@@ -57,6 +57,7 @@ def test_types(write):
         "category": pa.array(["a", "b"]).dictionary_encode(),
         "nothing": [None, None],
         "a.b": [b"\0", b""],
+        "tensor": pa.fixed_shape_tensor(pa.int8(), [1]).wrap_array(pa.array([[1], [2]], pa.list_(pa.int8(), 1))),
     }
     path = write(pa.table(columns))
     assert list(ba.parquet(path).iter(workers=2)) == pq.ParquetFile(path).read().to_pylist()
@@ -127,6 +128,11 @@ def test_a_value_that_python_cannot_hold_is_a_bad_record(write, options):
         list(source.iter(**options))
     assert source.reduce(lambda batch: batch.arrow.num_rows, operator.add, **options) == 600
     assert source.reduce(lambda batch: batch.arrow.num_rows, operator.add, on_error=id, **options) == 599
+
+
+def test_nanoseconds_of_a_time_of_day_are_not_dropped(write):
+    with pytest.raises(ba.FormatError, match=r"row 1 .*'at'"):
+        ba.parquet(write(pa.table({"at": pa.array([1000, 1001], pa.time64("ns"))}))).head()
 
 
 def test_a_dead_worker_and_a_resume_lose_nothing(write, tmp_path):

@@ -111,6 +111,9 @@ def test_values_that_come_back_as_plain_ones(out, values, expected, kind, batch_
         ([{1: 2}], "key 1, which is not a str.*map_"),
         ([{1}], "type set"),
         (["\ud800"], "cannot hold"),
+        ([np.datetime64(5, "10s")], "cannot hold"),
+        ([np.datetime64(2**40, "D")], "cannot hold"),
+        ([np.datetime64(2**62, "s")], "overflow"),
         ([np.array([1j])], "cannot hold"),
         ([dict.fromkeys(map(str, range(10_001)))], "10,000 different keys"),
     ],
@@ -125,12 +128,13 @@ def test_values_are_refused(out, values, message, batch_bytes):
     ("kind", "fits", "misfits"),
     [
         (pa.int8(), [1, 2.0, None], [128, 1.5, True, "1"]),
-        (pa.float32(), [0.5, 3, np.float32(0.1)], [0.1, 2**24 + 1]),
-        (pa.decimal128(4, 2), [Decimal("10.5")], [Decimal("0.125"), 100]),
+        (pa.float32(), [0.5, 3, np.float32(0.1)], [0.1, 2**24 + 1, Decimal("0.1")]),
+        (pa.bool8(), [True, None], [5]),
+        (pa.decimal128(4, 2), [Decimal("10.5")], [Decimal("0.125"), 100, 0.1]),
         (pa.timestamp("ms"), [NOON], [NOON.replace(microsecond=1), NOON.replace(tzinfo=PARIS)]),
         (pa.list_(pa.int8(), 2), [[1, 2]], [[1]]),
         (pa.large_list(pa.field("item", pa.large_string(), False)), [["a"], None], [[None], "a"]),
-        (pa.map_(pa.int8(), pa.string()), [[(1, "a")], [], None], [{"a": "a"}, 5]),
+        (pa.map_(pa.int8(), pa.string()), [[(1, "a")], [], None], [{"a": "a"}, 5, "", [{"key": 1, "value": "v"}]]),
         (pa.dictionary(pa.int8(), pa.string()), ["a", None], [1]),
         (pa.struct([pa.field("a", pa.int8(), False)]), [{"a": 1}, None], [{}, {"a": 1, "b": 2}]),
     ],
@@ -219,6 +223,40 @@ def test_csv_rows_take_their_header(make, out):
     assert pq.read_schema(out).names == ["a", "b"]
     source.each(lambda row: row[:1]).save(out, header=["c"])
     assert pq.read_table(out).to_pylist() == [{"c": "1"}]
+
+
+@IN_ANY_BATCHES
+def test_empty_records_are_rows_of_nulls(tmp_path, batch_bytes):
+    ba.items([{}, {}, {"a": 1}, {}]).save(tmp_path / "{key}.parquet", by=len, workers=0, batch_bytes=batch_bytes)
+    assert ba.parquet(tmp_path).head() == [*[{"a": None}] * 3, {"a": 1}]
+
+
+def test_a_generator_may_change_what_it_has_given(out):
+    def grow(_):
+        record = {"list": [], "array": np.zeros(1, int), "point": Point(0)}
+        for number in range(2):
+            record["list"].append(number)
+            record["array"][0] = record["point"].x = number
+            yield record
+
+    ba.items([1]).flat_map(grow).save(out, workers=0)
+    assert pq.read_table(out).to_pylist()[0] == {"list": [0], "array": [0], "point": {"x": 0, "y": None}}
+
+
+def test_pandas_files_claim_no_order_or_index_that_they_have_lost(tmp_path, out):
+    pd = pytest.importorskip("pandas")
+    for file in "ab":
+        words = pd.Categorical([f"{file}{number}" for number in range(100)], ordered=True)
+        pd.DataFrame({"word": words}, index=pd.RangeIndex(10, 110)).to_parquet(tmp_path / f"{file}.parquet")
+    assert ba.parquet(tmp_path).filter(bool).save(out, workers=0) == {str(out): 200}
+    ba.parquet(tmp_path / "a.parquet").shuffle().save(out, workers=0)
+    assert (frame := pd.read_parquet(out)).index[0] == 0 and not frame["word"].cat.ordered
+
+
+def test_a_dictionary_that_outgrows_its_index_is_refused(out):
+    with pytest.raises(ba.FormatError, match="schema"):
+        schema = pa.schema({"v": pa.dictionary(pa.int8(), pa.string())})
+        save_column(map(str, range(200)), out, batch_bytes=1, schema=schema)
 
 
 def test_an_empty_result_is_a_valid_file(out):
