@@ -168,6 +168,16 @@ class Batch(Generic[Record_co]):
         raise TypeError("a Batch cannot leave its process; send list(batch), batch.data or batch.array")
 
 
+class BatchWithoutBytes(Batch[Any]):  # type: ignore[misc]
+    """A batch whose layout holds its records. A subclass's `buffer` says what to use instead."""
+
+    __slots__ = ()
+
+    def __init__(self, layout: Layout, path: str, start: int, stop: int, notices: Notices) -> None:
+        self._layout, self._notices, self._line, self._data, self._iterator = layout, notices, None, None, None
+        self.path, self.start, self.stop, self.state = path, start, stop, None
+
+
 def explain_misuse(error: BaseException) -> None:
     """Add the remedy to Python's complaint about a Batch that was taken for a record, or for a list."""
     if type(error) in (TypeError, AttributeError) and _COMPLAINT.search(text := str(error)):

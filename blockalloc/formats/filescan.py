@@ -278,9 +278,9 @@ class FileScan(Scan):
         return Span(index, *part.within(start, stop))
 
     def _is_undivided(self, path: str) -> bool:
-        inspected = (found.part for found in self.parts.inspected.values())
         if self.format.is_columnar:
             return False
+        inspected = (found.part for found in self.parts.inspected.values())
         return bool(codec_for_name(path)) or any(part.path == path and not part.block_bytes for part in inspected)
 
     def _inspect_all(self, chosen: Sequence[int], inputs: Inputs, one_host: bool) -> None:

@@ -13,7 +13,7 @@ from blockalloc.core.errors import shown
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Location, Span
 from blockalloc.formats.base import Format
-from blockalloc.formats.batch import Batch, Layout, explain_misuse, layout_of, notices_of
+from blockalloc.formats.batch import Batch, BatchWithoutBytes, Layout, explain_misuse, layout_of, notices_of
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.listing.sequence import NAME, HeldItems
@@ -150,7 +150,7 @@ class _ItemsLayout(Layout):
         self._items, self.start = items, start
 
     def narrow(self, batch: Batch[Any], start: int, stop: int) -> Batch[Any]:
-        return ItemBatch(self, start, stop, notices_of(batch))
+        return ItemBatch(self, NAME, start, stop, notices_of(batch))
 
     def data_of(self, batch: Batch[Any], start: int, stop: int) -> bytes:
         item = self._items[start - self.start]
@@ -171,17 +171,13 @@ class _ItemsLayout(Layout):
 
 
 def _batch_of(items: Any, start: int, notices: Notices) -> Batch[Any]:
-    return ItemBatch(_ItemsLayout(items, start), start, start + len(items), notices)
+    return ItemBatch(_ItemsLayout(items, start), NAME, start, start + len(items), notices)
 
 
-class ItemBatch(Batch[Any]):  # type: ignore[misc]
-    """A batch that has no bytes."""
+class ItemBatch(BatchWithoutBytes):  # type: ignore[misc]
+    """A batch of a sequence's items."""
 
     __slots__ = ()
-
-    def __init__(self, layout: Layout, start: int, stop: int, notices: Notices) -> None:
-        self._layout, self._notices, self._line, self._data, self._iterator = layout, notices, None, None, None
-        self.path, self.start, self.stop, self.state = NAME, start, stop, None
 
     @property
     def buffer(self) -> NoReturn:  # type: ignore[override]

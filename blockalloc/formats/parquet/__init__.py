@@ -1,4 +1,4 @@
-"""Parquet, through pyarrow, which no other module may import."""
+"""Parquet, through pyarrow. Its modules are imported only by a job that reads or writes it."""
 
 
 def require_pyarrow() -> None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from blockalloc.core.errors import Fault
 from blockalloc.core.notices import Notices
-from blockalloc.formats.batch import Batch, Layout, notices_of
+from blockalloc.formats.batch import Batch, BatchWithoutBytes, Layout, notices_of
 
 _CONVERTED_ROWS = 256  # at a time, since a slow step leaves most of a batch for later
 _CODED_ROW_BYTES = 32
@@ -88,14 +88,10 @@ def _value_or_type(cell: pa.ChunkedArray) -> Any:
         return cell.type
 
 
-class ArrowBatch(Batch[Any]):  # type: ignore[misc]
+class ArrowBatch(BatchWithoutBytes):  # type: ignore[misc]
     """A batch that has columns, and no bytes."""
 
     __slots__ = ()
-
-    def __init__(self, layout: Layout, path: str, start: int, stop: int, notices: Notices) -> None:
-        self._layout, self._notices, self._line, self._data, self._iterator = layout, notices, None, None, None
-        self.path, self.start, self.stop, self.state = path, start, stop, None
 
     @property
     def buffer(self) -> NoReturn:  # type: ignore[override]

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from blockalloc.core.errors import FormatError
+from blockalloc.core.results import PLAIN_TYPES
 from blockalloc.formats.batch import Batch
 from blockalloc.formats.parquet.arrays import MOST_DEPTH, array_of, plain
 from blockalloc.formats.parquet.batches import deserialize, serialize, size_of
@@ -21,7 +22,6 @@ from blockalloc.formats.pieces import Whole
 from blockalloc.formats.writer import NO_RETURN, HeaderPolicy, SaveOptions, Writer
 
 _GROUP_BYTES, _GROUP_ROWS = 64 << 20, 1 << 20  # at most, before encoding
-_SCALARS = frozenset([str, int, float, bool, bytes, type(None)])
 _JOINED_PIECES = 64  # small pieces are joined so many at a time, since each has its own overhead
 
 
@@ -67,9 +67,11 @@ class ParquetWriter(Writer):
             raise FormatError(f"save() cannot write Parquet with one name twice in {table.column_names!r:.200}")
         keyed = list(_by_key(table, keys)) if keys else [("", table)]
         repeats_key = self.partition in table.column_names and all(self._repeats_key(*each) for each in keyed)
-        rows = rows_of(table) if self.schema is None else None
-        findings = Findings(None, {}, repeats_key)
-        headings = iter([findings if rows is None else Findings(rows.type, ranges_of([rows], ()), repeats_key)])
+        kind, ranges = None, Ranges()
+        if self.schema is None:
+            rows = rows_of(table)
+            kind, ranges = rows.type, ranges_of([rows], ())
+        headings = iter([Findings(kind, ranges, repeats_key)])
         return [
             Whole(serialize(some), some.num_rows, next(headings, None), name)
             for name, own in keyed
@@ -138,12 +140,12 @@ def _explaining() -> Iterator[None]:
 
 def _snapshot(value: Any, depth: int = 0) -> Any:
     """A copy, since a generator may change what it has given. What nests too deeply is refused later."""
-    if type(value) in _SCALARS or depth > 2 * MOST_DEPTH:
+    if type(value) in PLAIN_TYPES or depth > 2 * MOST_DEPTH:
         return value
     if type(value := plain(value)) is dict:
-        return {key: one if type(one) in _SCALARS else _snapshot(one, depth + 1) for key, one in value.items()}
+        return {key: one if type(one) in PLAIN_TYPES else _snapshot(one, depth + 1) for key, one in value.items()}
     if type(value) is list:
-        return value[:] if _SCALARS.issuperset(map(type, value)) else [_snapshot(one, depth + 1) for one in value]
+        return value[:] if PLAIN_TYPES.issuperset(map(type, value)) else [_snapshot(one, depth + 1) for one in value]
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

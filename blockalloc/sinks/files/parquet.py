@@ -104,7 +104,8 @@ class ParquetSink(FileSink):
             for start in itertools.accumulate(packed.lengths[:-1], initial=0):
                 records += deserialize(memoryview(data)[start:]).to_pylist()
         try:
-            records and naming_the_record(add, len(records), records.__getitem__)
+            if records:
+                naming_the_record(add, len(records), records.__getitem__)
         except ValueError as error:
             return error
         return misfit.error(records[0] if records else None)
