@@ -200,23 +200,25 @@ cdef bint is_plain(JsonEncoder encoder, value, int depth) except -1:
     return True
 
 
-def partition(records, Encoder encoder not None, by, names, Py_ssize_t limit):
-    """The records' pieces, those of each key in order. A piece ends once it holds `limit` bytes.
+cpdef object name_of_key(record, by, names):
+    """`names[key]` is the name of a str, and `names.of(key)` that of any key."""
+    try:
+        key = by(record)
+    except Exception as error:
+        error.add_note("raised by `by`, which `on_error` does not cover; filter such records out first")
+        raise
+    return names[key] if type(key) is str else names.of(key)
 
-    `names[key]` is the name of a str, and `names.of(key)` that of any key.
-    """
+
+def partition(records, Encoder encoder not None, by, names, Py_ssize_t limit):
+    """The records' pieces, those of each key in order. A piece ends once it holds `limit` bytes."""
     cdef dict growing = {}
     cdef list pieces = []
     cdef Piece piece = None
     name = ""
     for record in records:
         if by is not None:
-            try:
-                key = by(record)
-            except Exception as error:
-                error.add_note("raised by `by`, which `on_error` does not cover; filter such records out first")
-                raise
-            name = names[key] if type(key) is str else names.of(key)
+            name = name_of_key(record, by, names)
             piece = growing.get(name)
         if piece is None or PyByteArray_GET_SIZE(piece.data) >= limit:
             growing[name] = piece = Piece(name)

@@ -58,6 +58,7 @@ class Writer:
 
     has_columns = False  # whether `header` and `excel` apply
     is_columnar = False  # whether `schema` applies, and Arrow tables may stand for records
+    key_for_none: str | None = None  # what names the file, if `by` gives None
 
     def __init__(self, options: SaveOptions) -> None:
         if not self.has_columns and (options.header is not None or options.excel):

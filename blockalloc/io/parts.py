@@ -1,11 +1,15 @@
 """Compiled: the kinds of part. They answer whatever differs between a plain file and a stream."""
 
+import itertools
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from blockalloc.core.spans import END
 from blockalloc.io.readers import Cursor, PipeReader, Reader, SeekableReader, SequentialReader
 
 _TYPICAL_COMPRESSION = 8
+_MOST_STRETCHES = 256
 _WAITING_BYTES = 256 << 10  # of each part, so that a worker cannot run ahead through thousands of small ones
 
 
@@ -136,6 +140,40 @@ class SequentialPart(Part):
 
     def reader(self, cursor: Cursor) -> Reader:
         return SequentialReader(cursor, self.size)
+
+
+class DividedPart(SequentialPart):
+    """A sequential part that can also be begun at some `edges`. Each stretch between two goes to one worker."""
+
+    def __init__(self, path: str, size: int, edges: list[int]) -> None:
+        super().__init__(path, size)
+        self.edges = edges
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DividedPart, (self.path, self.size, self.edges)
+
+    def group(self, gaps: list[Any]) -> list[list[Any]]:
+        groups: dict[int, list[Any]] = {}
+        for gap in gaps:
+            first, last = bisect_right(self.edges, gap.start), bisect_left(self.edges, gap.stop)
+            stretches = itertools.pairwise([gap.start, *self.edges[first:last], gap.stop])
+            for number, (start, stop) in enumerate(stretches, first):
+                groups.setdefault(number, []).append(gap._replace(start=start, stop=stop))
+        return list(groups.values())
+
+    def likely_bytes(self, start: int, stop: int) -> int:
+        return _TYPICAL_COMPRESSION * self.stored_bytes(start, stop)
+
+
+def choose_edges(offsets: Iterable[int], sizes: Sequence[int], least_bytes: int) -> list[int]:
+    """A few hundred at most of these offsets, each of which follows so many bytes."""
+    least_bytes, size, edges = max(least_bytes, sum(sizes) // _MOST_STRETCHES), 0, []
+    for offset, nbytes in zip(offsets, sizes, strict=True):
+        size += nbytes
+        if size >= least_bytes:
+            edges.append(offset)
+            size = 0
+    return edges
 
 
 class PipePart(SequentialPart):

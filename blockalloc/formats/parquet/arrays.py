@@ -2,33 +2,33 @@
 
 import datetime
 import decimal
-import itertools
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from blockalloc.formats.parquet.casts import Misfit, Path, conform, is_list, list_array
+from blockalloc.formats.parquet.casts import Misfit, Path, conform, is_list
+from blockalloc.formats.parquet.cells import buffers_of, columns_of, items_of, offsets_of, types_of, validity_of
 from blockalloc.formats.parquet.schemas import MOST_COLUMNS, common_type, decimal_type, ranges_of
 from blockalloc.formats.writer import fields_of
 
 MOST_DEPTH = 32
-_SIMPLE = {bool: pa.bool_(), float: pa.float64(), str: pa.string(), bytes: pa.binary(), datetime.date: pa.date32()}
-_PLAIN = frozenset([*_SIMPLE, int, dict, list, decimal.Decimal, uuid.UUID, type(None)])
+_SIMPLE = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
+_PLAIN = frozenset([*_SIMPLE, datetime.date, dict, list, decimal.Decimal, uuid.UUID, type(None)])
 _BASES: Any = (str, str.__str__), (bytes, bytes.__bytes__), (int, int.__int__), (float, float.__float__)
 _TEMPORAL = datetime.datetime, datetime.time, datetime.timedelta
 
 
 def array_of(values: list[Any], wanted: pa.DataType | None, path: Path = ()) -> pa.Array:
-    """Of the type that the values have. `wanted` only says which dicts and lists are maps."""
+    """Of the type that the values have. `wanted` only says which are maps, and which ints are Decimals."""
     if len(path) > MOST_DEPTH:
         raise Misfit(path[:1], f"nests more than {MOST_DEPTH} deep, which is the limit", "Store it as JSON text")
     if wanted is not None and pa.types.is_map(wanted):
         values = [value if value is None else _entries(value, path) for value in values]
         wanted = pa.list_(pa.struct({"key": wanted.key_type, "value": wanted.item_type}))
-    kinds: set[Any] = set(map(type, values))
+    kinds = types_of(values)
     if not kinds <= _PLAIN:
         values = list(map(plain, values))
         kinds = set(map(_kind_of, values))
@@ -89,10 +89,12 @@ def _entries(value: Any, path: Path) -> list[dict[str, Any]]:
 
 
 def _numpy_array(values: Any, mask: Any = None) -> pa.Array:
+    if mask is None and values.dtype.kind in "iuf" and values.dtype.itemsize <= 8:
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
     array = pa.array(values)
     if values.dtype.kind in "mM" and not np.array_equal(array.to_numpy(zero_copy_only=False), values, equal_nan=True):
         raise pa.ArrowInvalid(f"a {values.dtype} that Arrow has no equal of")
-    return array if mask is None else pa.array(values, mask=mask.to_numpy(zero_copy_only=False))
+    return array if mask is None else pa.array(values, mask=mask)
 
 
 def _mixed_array(values: list[Any], wanted: pa.DataType | None, path: Path) -> pa.Array:
@@ -107,15 +109,29 @@ def _mixed_array(values: list[Any], wanted: pa.DataType | None, path: Path) -> p
     return joined.take(np.argsort(np.concatenate(list(places.values()))))
 
 
+def _assembled(kind: pa.DataType, values: list[Any], buffers: Sequence[bytes], *children: pa.Array) -> pa.Array:
+    """Unlike pyarrow.array, this does not import pandas, which would take each worker half a second."""
+    wrapped = [None if data is None else pa.py_buffer(data) for data in (validity_of(values), *buffers)]
+    return pa.Array.from_buffers(kind, len(values), wrapped, children=children or None)
+
+
+def _list_array(values: list[Any], items: pa.Array) -> pa.Array:
+    return _assembled(pa.list_(items.type), values, [offsets_of(values)], items)
+
+
 def _array(values: list[Any], kind: Any, wanted: pa.DataType | None, path: Path) -> pa.Array:
-    if kind in _SIMPLE:
-        return pa.array(values, _SIMPLE[kind])
-    present = [value for value in values if value is not None]
-    mask = None if len(present) == len(values) else pa.array([value is None for value in values])
-    if kind is int:
-        return pa.array(values, pa.uint64() if max(present) >> 63 > 0 and min(present) >= 0 else pa.int64())
+    if kind in _SIMPLE and (buffers := buffers_of(values, kind)):
+        return _assembled(_SIMPLE[kind], values, buffers)
     if kind is dict:
-        return _struct_array([{} if value is None else value for value in values], mask, wanted, path)
+        return _struct_array(values, wanted, path)
+    if kind is list:
+        inner = wanted.value_type if wanted is not None and is_list(wanted) else None
+        return _list_array(values, array_of(items_of(values), inner, (*path, None)))
+    present = [value for value in values if value is not None]
+    if kind is int:
+        return _large_integers(values, present, wanted)
+    if kind is datetime.date:
+        return pa.array(values, pa.date32())
     if kind is decimal.Decimal:
         if not all(value.is_finite() for value in present):
             raise pa.ArrowInvalid("a Decimal that is NaN or infinite")
@@ -124,20 +140,24 @@ def _array(values: list[Any], kind: Any, wanted: pa.DataType | None, path: Path)
     if kind is uuid.UUID:
         return pa.array([value and value.bytes for value in values], pa.uuid())
     base, *details = kind if type(kind) is tuple else [kind]
-    if base is list or base is np.ndarray:
-        lengths = [0 if value is None else len(value) for value in values]
-        if base is np.ndarray:
-            return list_array(lengths, _numpy_array(np.concatenate(present, dtype=details[0])), mask)
-        inner = wanted.value_type if wanted is not None and is_list(wanted) else None
-        return list_array(lengths, array_of(list(itertools.chain.from_iterable(present)), inner, (*path, None)), mask)
+    if base is np.ndarray:
+        return _list_array(values, _numpy_array(np.concatenate(present, dtype=details[0])))
     if base is np.generic:
         filled = np.array([present[0] if value is None else value for value in values], details[0])
-        return _numpy_array(filled, mask)
+        return _numpy_array(
+            filled, np.array([value is None for value in values]) if len(present) < len(values) else None
+        )
     if base in _TEMPORAL:
         if not all(1 <= getattr(value, "year", 1) <= datetime.MAXYEAR for value in present):  # pandas has such
             raise pa.ArrowInvalid("a year outside 1 to 9999")
         return pa.array(values, _temporal_type(present[0], "ns" if details[1] else "us"))
     raise Misfit(path, f"has a value of type {base.__name__}, which Parquet cannot hold", "Convert it first")
+
+
+def _large_integers(values: list[Any], present: list[int], wanted: pa.DataType | None) -> pa.Array:
+    if wanted is not None and pa.types.is_decimal(wanted):
+        return pa.array(values, pa.decimal256(76, 0))
+    return pa.array(values, pa.uint64() if min(present) >= 0 else pa.int64())
 
 
 def _temporal_type(value: Any, unit: str) -> pa.DataType:
@@ -150,16 +170,13 @@ def _temporal_type(value: Any, unit: str) -> pa.DataType:
     return pa.time64(unit)
 
 
-def _struct_array(dicts: list[dict[Any, Any]], mask: Any, wanted: pa.DataType | None, path: Path) -> pa.Array:
-    names = list(dict.fromkeys(itertools.chain.from_iterable(dicts)))
-    as_map = "Pass a `schema` in which it is a pyarrow.map_"
-    if len(names) > MOST_COLUMNS:
+def _struct_array(dicts: list[Any], wanted: pa.DataType | None, path: Path) -> pa.Array:
+    columns, as_map = columns_of(dicts, MOST_COLUMNS), "Pass a `schema` in which it is a pyarrow.map_"
+    if len(columns) > MOST_COLUMNS:
         raise Misfit(path, f"has over {MOST_COLUMNS:,} different keys, which is the limit", as_map)
-    for name in names:
+    for name in columns:
         if not isinstance(name, str):
             raise Misfit(path, f"has the key {name!r:.80}, which is not a str", as_map)
-    if not names:
-        return pa.array([{}] * len(dicts), pa.struct([]), mask=mask and mask.to_numpy(zero_copy_only=False))
     types = {field.name: field.type for field in wanted} if wanted is not None and pa.types.is_struct(wanted) else {}
-    fields = [array_of([one.get(name) for one in dicts], types.get(name), (*path, name)) for name in names]
-    return pa.StructArray.from_arrays(fields, list(map(str.__str__, names)), mask=mask)
+    fields = {str.__str__(name): array_of(values, types.get(name), (*path, name)) for name, values in columns.items()}
+    return _assembled(pa.struct({name: array.type for name, array in fields.items()}), dicts, [], *fields.values())

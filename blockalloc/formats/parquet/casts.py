@@ -1,6 +1,7 @@
 """Giving an Arrow array another type, but only if every value stays equal."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from blockalloc.core.errors import FormatError
 
 Path = tuple[str | None, ...]  # of a column; None stands for a list's items
 
+_ListView = pa.ListViewType | pa.LargeListViewType
 _MEND_OR_SCHEMA = "Convert the values first, or pass a `schema` that fits them"
 _FAMILIES = {
     "number": ("int", "uint", "halffloat", "float", "double", "decimal"),
@@ -33,9 +35,21 @@ class Misfit(Exception):
         return FormatError(f"save() cannot write Parquet, since {subject} {problem}.{where} {remedy}")
 
 
+@contextlib.contextmanager
+def explaining() -> Iterator[None]:
+    try:
+        yield
+    except Misfit as misfit:
+        raise misfit.error() from None
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise FormatError(
+            f"save() cannot write Parquet, since pyarrow refuses a column ({error}). Convert it, or pass a `schema`"
+        ) from error
+
+
 def is_list(kind: pa.DataType) -> bool:
     """A map is a list of entries."""
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.MapType)
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.MapType | _ListView)
 
 
 def family_of(kind: pa.DataType) -> str:
@@ -54,10 +68,6 @@ def unwrapped(array: pa.Array) -> pa.Array:
     if isinstance(array, pa.MapArray):
         return array.cast(pa.list_(pa.struct({"key": array.type.key_type, "value": array.type.item_type})))
     return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
-
-
-def list_array(lengths: Sequence[int], items: pa.Array, mask: Any) -> pa.Array:
-    return pa.ListArray.from_arrays(_offsets(lengths), items, mask=mask)
 
 
 def rows_of(table: pa.Table) -> pa.Array:
@@ -118,6 +128,9 @@ def _conform_list(array: pa.Array, wanted: pa.DataType, path: Path) -> pa.Array:
         entry = pa.struct([wanted.key_field.with_name("key"), wanted.item_field.with_name("value")])
         return pa.MapArray.from_arrays(offsets, *conform(items, entry, path).flatten(), type=wanted, mask=mask)
     items = _conform_field(items, wanted.value_field, 0, path)
+    if isinstance(wanted, _ListView):
+        kind = pa.ListViewArray if pa.types.is_list_view(wanted) else pa.LargeListViewArray
+        return kind.from_arrays(offsets[:-1], array.value_lengths().fill_null(0), items, wanted, mask=mask)
     return pa.ListArray.from_arrays(offsets, items, pa.list_(wanted.value_field), mask=mask).cast(wanted)
 
 

@@ -14,6 +14,7 @@ from blockalloc.core.errors import BlockallocError, FormatError, shown
 from blockalloc.formats.parquet.batches import size_of
 from blockalloc.formats.signatures import HEAD_BYTES, refuse_failed_download
 from blockalloc.io.buffer import ByteSource
+from blockalloc.io.parts import choose_edges
 
 TABLE_BYTES = 1 << 20  # about this much is decoded at a time
 SMALL_GROUP_BYTES = 64 << 20  # a row group of up to this size may be held whole
@@ -48,6 +49,12 @@ class ParquetFile:
     def is_small(self, group: int) -> bool:
         chunks = map(self._groups[group].column, self._leaves)
         return sum(chunk.total_uncompressed_size for chunk in chunks) <= SMALL_GROUP_BYTES
+
+    def divisions(self) -> list[int]:
+        """The rows at which another worker may begin. Each has enough before it to be worth opening the file for."""
+        sizes = [sum(group.column(leaf).total_compressed_size for leaf in self._leaves) for group in self._groups[:-1]]
+        edges = choose_edges(self.edges[1:-1], sizes, 4 * _REQUEST_BYTES if self._is_remote else _LOCAL_READ_BYTES)
+        return sorted(set(edges) - {0, self.edges[-1]})
 
     def fetch_ahead(self, groups: range) -> None:
         """Of a remote file: request these groups' columns side by side, and let go of all others."""

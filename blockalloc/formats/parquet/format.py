@@ -1,4 +1,4 @@
-"""Reading Parquet. A file is a sequential part whose offsets are rows, and any row group can be begun at once."""
+"""Reading Parquet. A file is a part whose offsets are rows, and which is divided at its row groups."""
 
 import copy
 import marshal
@@ -15,7 +15,7 @@ from blockalloc.formats.parquet.batches import ArrowLayout, deserialize, seriali
 from blockalloc.formats.parquet.file import ParquetFile
 from blockalloc.formats.parquet.reader import ParquetReader, stored_before
 from blockalloc.io.buffer import ReadBuffer
-from blockalloc.io.parts import Part, SequentialPart
+from blockalloc.io.parts import DividedPart, Part
 from blockalloc.io.staging.keys import EMPTY_KEY
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -42,7 +42,7 @@ class ParquetFormat(Format):
 
     def inspect(self, buffer: ReadBuffer, block_bytes: int) -> tuple[Part, None]:
         file = self._open(buffer)[0]
-        return _RowsPart(buffer.source.name, buffer.source.size, file.edges[-1]), None
+        return _RowsPart(buffer.source.name, buffer.source.size, file.divisions(), file.edges[-1]), None
 
     def reader(self, buffer: ReadBuffer, layout: Any, part: Part, index: int) -> ParquetReader:
         file, names, partitions = self._open(buffer)
@@ -77,15 +77,15 @@ class ParquetFormat(Format):
         return {unquote(name): special.get(value, unquote(value)) for name, is_pair, value in pairs if is_pair and name}
 
 
-class _RowsPart(SequentialPart):
+class _RowsPart(DividedPart):
     """A file whose footer has been read. A shard has the share of its rows that it has of its bytes."""
 
-    def __init__(self, path: str, size: int, rows: int) -> None:
-        super().__init__(path, size)
+    def __init__(self, path: str, size: int, edges: list[int], rows: int) -> None:
+        super().__init__(path, size, edges)
         self._rows = rows
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _RowsPart, (self.path, self.size, self._rows)
+        return _RowsPart, (self.path, self.size, self.edges, self._rows)
 
     def known_bytes(self, start: int, stop: int) -> int:
         return 0

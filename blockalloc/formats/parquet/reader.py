@@ -1,4 +1,4 @@
-"""From a span of a Parquet file's rows to batches. One worker decodes a file, and every worker makes the records."""
+"""From a span of a Parquet file's rows to batches. One worker decodes a row group, and all make its records."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator

@@ -90,12 +90,12 @@ def common_type(first: pa.DataType, second: pa.DataType, ranges: Ranges, path: P
     raise Misfit(path, f"has both {first} and {second}", _CONVERT)
 
 
-def for_other_rows(schema: pa.Schema, via_python: bool, joins_files: bool) -> pa.Schema:
+def for_other_rows(schema: pa.Schema, loses_order: bool, joins_files: bool) -> pa.Schema:
     """A source's schema, without what holds only for one file's rows as they stand."""
     for place, field in enumerate(schema):
         if pa.types.is_dictionary(kind := field.type):
             index = pa.int32() if joins_files and kind.index_type.bit_width < 32 else kind.index_type
-            is_ordered = kind.ordered and not via_python  # a record does not know its categories' order
+            is_ordered = kind.ordered and not loses_order
             schema = schema.set(place, field.with_type(pa.dictionary(index, kind.value_type, is_ordered)))
     if pandas := schema.pandas_metadata:  # a RangeIndex is stored only here
         pandas["index_columns"] = [index for index in pandas.get("index_columns", ()) if isinstance(index, str)]

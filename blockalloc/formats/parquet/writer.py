@@ -1,28 +1,24 @@
 """Saving records as Parquet. Workers first write Arrow streams, since only the last record settles the schema."""
 
-import contextlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from blockalloc.core.errors import FormatError
-from blockalloc.core.results import PLAIN_TYPES
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.parquet.arrays import MOST_DEPTH, array_of, plain
-from blockalloc.formats.parquet.batches import deserialize, serialize, size_of
-from blockalloc.formats.parquet.casts import Misfit, family_of, rows_of, table_of
+from blockalloc.formats.parquet.arrays import array_of, plain
+from blockalloc.formats.parquet.batches import serialize, size_of
+from blockalloc.formats.parquet.casts import Misfit, explaining, family_of, rows_of, table_of
+from blockalloc.formats.parquet.cells import snapshot, types_of
 from blockalloc.formats.parquet.format import NULL_PARTITION
+from blockalloc.formats.parquet.rowgroups import GROUP_BYTES
 from blockalloc.formats.parquet.schemas import Ranges, ranges_of
-from blockalloc.formats.pieces import Whole
+from blockalloc.formats.pieces import Whole, name_of_key
 from blockalloc.formats.writer import NO_RETURN, HeaderPolicy, SaveOptions, Writer
-
-_GROUP_BYTES, _GROUP_ROWS = 64 << 20, 1 << 20  # at most, before encoding
-_JOINED_PIECES = 64  # small pieces are joined so many at a time, since each has its own overhead
 
 
 class Findings(NamedTuple):
@@ -35,6 +31,7 @@ class Findings(NamedTuple):
 
 class ParquetWriter(Writer):
     has_columns = is_columnar = True
+    key_for_none = NULL_PARTITION
 
     def __init__(self, options: SaveOptions) -> None:
         if options.excel or options.header == ():
@@ -43,6 +40,7 @@ class ParquetWriter(Writer):
             raise TypeError(f"schema must be made with pyarrow.schema(), and not be {type(options.schema).__name__}")
         super().__init__(options)
         self.copies, self.schema = False, options.schema
+        self.keeps_categories = False  # each record comes of its batch's rows, whose ordered dictionaries so hold
         self.partition: str | None = None  # the column that the folders of {key} are named for
 
     def header_policy(self) -> HeaderPolicy:
@@ -51,15 +49,17 @@ class ParquetWriter(Writer):
     def pieces(self, records: Any, read: Batch[Any], by: Any, names: Any, limit: int) -> list[Any]:
         """The first one's heading is the Findings of them all."""
         if is_table := hasattr(records, "schema"):
-            table = pa.table(records)
+            table = records if isinstance(records, pa.Table) else pa.table(records)
             records = table.to_pylist() if by else ()
         keys, kept = list[str](), []
         for record in records:
             if by:
-                keys.append(_name_of_key(record, by, names))
-            kept.append(record if is_table or self.options.unchanged else _snapshot(record))
-        with _explaining():
+                keys.append(name_of_key(record, by, names))
+            kept.append(record if is_table or self.options.unchanged else snapshot(record, plain))
+        with explaining():
             table = self._conformed(table) if is_table else self._table_of_records(self._as_dicts(kept, read))
+            if self.keeps_categories and not is_table and table.num_rows:
+                table = _with_categories(table, read.arrow)
             return self._pieces_of(table, keys, limit) if table.num_rows else []
 
     def _pieces_of(self, table: pa.Table, keys: list[str], limit: int) -> list[Any]:
@@ -99,7 +99,7 @@ class ParquetWriter(Writer):
         return naming_the_record(convert, len(dicts), dicts.__getitem__) if dicts else pa.table({})
 
     def _as_dicts(self, records: list[Any], read: Batch[Any]) -> list[dict[str, Any]]:
-        if set(map(type, records)) <= {dict}:
+        if types_of(records) <= {dict}:
             return records
         header = self.options.header or (getattr(read, "header", None) if self.options.unchanged else None)
         if header and len(set(header)) < len(header):
@@ -126,29 +126,6 @@ def naming_the_record(attempt: Callable[[int], Any], count: int, record_at: Call
         raise (misfit_in(last + 1) or misfit).error(record_at(last)) from None
 
 
-@contextlib.contextmanager
-def _explaining() -> Iterator[None]:
-    try:
-        yield
-    except Misfit as misfit:
-        raise misfit.error() from None
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise FormatError(
-            f"save() cannot write Parquet, since pyarrow refuses a column ({error}). Convert it, or pass a `schema`"
-        ) from error
-
-
-def _snapshot(value: Any, depth: int = 0) -> Any:
-    """A copy, since a generator may change what it has given. What nests too deeply is refused later."""
-    if type(value) in PLAIN_TYPES or depth > 2 * MOST_DEPTH:
-        return value
-    if type(value := plain(value)) is dict:
-        return {key: one if type(one) in PLAIN_TYPES else _snapshot(one, depth + 1) for key, one in value.items()}
-    if type(value) is list:
-        return value[:] if PLAIN_TYPES.issuperset(map(type, value)) else [_snapshot(one, depth + 1) for one in value]
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
 def _as_dict(record: Any, header: Any) -> dict[str, Any]:
     if type(record) is dict:
         return record
@@ -160,61 +137,35 @@ def _as_dict(record: Any, header: Any) -> dict[str, Any]:
     raise TypeError(f"save() cannot write {record!r:.80} as a row of Parquet. {remedy}")
 
 
-def _name_of_key(record: Any, by: Any, names: Any) -> Any:
-    try:
-        key = NULL_PARTITION if (key := by(record)) is None else key
-    except Exception as error:
-        error.add_note("raised by `by`, which `on_error` does not cover; filter such records out first")
-        raise
-    return names[key] if type(key) is str else names.of(key)
+def _with_categories(table: pa.Table, source: pa.Table) -> pa.Table:
+    """With the source's own ordered dictionaries, since a record does not know the order of its categories."""
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) and field.type.ordered and field.name in source.column_names:
+            values = table[place].combine_chunks().dictionary_decode()
+            categories = source[field.name].combine_chunks().dictionary.cast(values.type)
+            if (indices := pc.index_in(values, categories, skip_nulls=True)).null_count > values.null_count:
+                raise Misfit((field.name,), "has a value outside its ordered categories", "Change records in each()")
+            column = pa.DictionaryArray.from_arrays(indices.cast(field.type.index_type), categories, ordered=True)
+            table = table.set_column(place, field, column)
+    return table
 
 
 def _by_key(table: pa.Table, keys: list[str]) -> Iterator[tuple[str, pa.Table]]:
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(keys):
         rows.setdefault(name, []).append(row)
-    is_gathered = len(rows) == 1 or not table.num_columns
-    gathered, start = table if is_gathered else table.take([row for some in rows.values() for row in some]), 0
+    gathered, start = table, 0
+    if len(rows) > 1 and table.num_columns:
+        order = array_of([row for some in rows.values() for row in some], None)
+        try:
+            gathered = table.take(order)
+        except pa.ArrowNotImplementedError:  # for views
+            gathered = pa.concat_tables(table.slice(row, 1) for row in order.to_pylist()).combine_chunks()
     for name, some in rows.items():
         yield name, gathered.slice(start, len(some))
         start += len(some)
 
 
 def _divided(table: pa.Table, limit: int) -> Iterator[pa.Table]:
-    size = max(1, table.num_rows * min(limit, _GROUP_BYTES // 4) // size_of(table))
+    size = max(1, table.num_rows * min(limit, GROUP_BYTES // 4) // size_of(table))
     return (table.slice(start, min(size, table.num_rows - start)) for start in range(0, table.num_rows, size))
-
-
-def encode_file(schema: pa.Schema, left_out: str | None, streams: str, target: str) -> None:
-    """Write a file of Arrow streams as Parquet, without the column `left_out`."""
-    options = {"compression": "zstd", "write_page_checksum": True}
-    with (
-        _explaining(),
-        pa.OSFile(streams) as source,
-        pa.OSFile(target, "wb") as sink,
-        pq.ParquetWriter(sink, schema, **options) as out,
-    ):
-        group: list[pa.Table] = []
-        size = rows = 0
-        for table in _tables_in(source, schema, left_out):
-            group.append(table)
-            size, rows = size + table.nbytes, rows + table.num_rows
-            if size >= _GROUP_BYTES or rows >= _GROUP_ROWS:
-                out.write_table(pa.concat_tables(group).unify_dictionaries(), rows)
-                group, size, rows = [], 0, 0
-        if group:
-            out.write_table(pa.concat_tables(group).unify_dictionaries(), rows)
-
-
-def _tables_in(source: pa.NativeFile, schema: pa.Schema, left_out: str | None) -> Iterator[pa.Table]:
-    end, tables = source.size(), list[pa.Table]()
-    while (start := source.tell()) < end:
-        table = deserialize(source)
-        table = table.select([name for name in table.column_names if name != left_out])
-        if not schema:
-            raise FormatError("save() cannot write Parquet with no columns, but the records are empty; pass `schema`")
-        tables.append(table if table.schema == schema else table_of(rows_of(table), schema))
-        if len(tables) == _JOINED_PIECES or source.tell() == end or source.tell() - start > _GROUP_BYTES >> 10:
-            joined = pa.concat_tables(tables)
-            yield joined.combine_chunks() if len(tables) > 1 else joined
-            tables = []

@@ -19,6 +19,9 @@ _PRINTED = (int, float, type(None), datetime.date, datetime.time, decimal.Decima
 class KeyNames(dict[Any, str]):
     """A cache of keys' names: the escaped text and, unless the key is a str, a slash and its type, as 1 is not "1"."""
 
+    def __init__(self, key_for_none: str | None = None) -> None:
+        self._key_for_none = key_for_none
+
     def __missing__(self, key: str) -> str:
         return self._remember(key, _escape(key))
 
@@ -26,7 +29,7 @@ class KeyNames(dict[Any, str]):
         known = (type(key), key) if key is None or type(key) in (int, bool) else None
         if name := self.get(known):
             return name
-        text, kind = _describe(key)
+        text, kind = _describe(self._key_for_none if key is None else key)
         name = _escape(text) + (kind and f"/{kind}")
         return self._remember(known, name) if known else name
 

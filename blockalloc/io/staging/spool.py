@@ -37,6 +37,7 @@ class Registry(NamedTuple):
 
     connection: SharedFile
     folder: str
+    is_durable: bool
     lock: SharedFile  # of the folder, so that no rerun can begin while a killed caller's workers still write
 
 
@@ -63,7 +64,7 @@ class Spool:
 
     def _serve(self, connection: socket.socket, registry: Registry) -> None:
         with connection:
-            self._memory.serve(connection.fileno(), os.fsencode(registry.folder))
+            self._memory.serve(connection.fileno(), os.fsencode(registry.folder), registry.is_durable)
 
 
 class _Order(NamedTuple):
@@ -135,7 +136,7 @@ class _Remote:
         place, table, nbytes = self._orders[0]
         data = self.read(place, len(table) // 3, nbytes)
         if not self._hear(0) and self._orders:  # else the slot may have been used again during the copy
-            _check(write_extents(self._folder, table, data))
+            _check(write_extents(self._folder, table, data, False))
             self.unwritten -= self._orders.popleft().nbytes
             self._overtaken += 1
 
@@ -177,17 +178,18 @@ def _check(code: int) -> None:
 class Spools:
     """The caller's side of all the spools. After an OSError, only `close` may be called."""
 
-    def __init__(self, folder: str, lock: int) -> None:
-        self._folder = os.fsencode(folder)
+    def __init__(self, folder: str, lock: int, is_durable: bool = True) -> None:
+        """Files that are not to be durable are left in the page cache for as long as the kernel likes."""
+        self._folder, self.is_durable = os.fsencode(folder), is_durable
         self._remotes: dict[bytes, _Remote] = {}
         self._connection, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._connection.setblocking(False)
-        self.registry = Registry(SharedFile(theirs.detach()), folder, SharedFile(os.dup(lock)))
+        self.registry = Registry(SharedFile(theirs.detach()), folder, is_durable, SharedFile(os.dup(lock)))
 
     def write(self, table: "array[int]", data: Spooled | bytes) -> None:
         """Have the pieces written, perhaps later. `table` has a file's number, an offset and a length for each."""
         if not isinstance(data, Spooled):
-            return _check(write_extents(self._folder, table, data))
+            return _check(write_extents(self._folder, table, data, self.is_durable))
         remote = self._remote(data.spool)
         remote.order(_Order(data.place, table, sum(table[2::3])))
         remote.settle(_UNWRITTEN_BYTES)

@@ -95,7 +95,7 @@ cdef class SpoolMemory:
         (<int64_t *>self.base)[0] += 1  # read only after this process has died
         return place
 
-    def serve(self, int connection, bytes folder not None):
+    def serve(self, int connection, bytes folder not None, bint flushes):
         """Write each slot whose place arrives, and answer with an errno or 0, until the connection ends."""
         cdef const char *name = folder
         cdef int64_t place, code
@@ -111,7 +111,7 @@ cdef class SpoolMemory:
                     break
                 slot = <Slot *>(self.base + place)
                 table = <Extent *>(slot + 1)
-                code = write_table(name, table, slot.count, <char *>(table + slot.count))
+                code = write_table(name, table, slot.count, <char *>(table + slot.count), flushes)
                 while send(connection, &code, sizeof(code), MSG_NOSIGNAL) < 0 and errno == EINTR:
                     pass
                 # Ordering: release, and after the answer: a caller that has copied the slot and has had no answer
@@ -119,7 +119,7 @@ cdef class SpoolMemory:
                 ba_store_release(&slot.in_use, 0)
 
 
-def write_extents(bytes folder not None, table, data):
+def write_extents(bytes folder not None, table, data, bint flushes):
     """Write the consecutive pieces of `data` to the extents in `table`. Returns an errno or 0."""
     cdef const unsigned char[::1] entries = memoryview(table).cast("B"), pieces = data
     cdef Py_ssize_t count = entries.shape[0] // sizeof(Extent), index, total = 0
@@ -132,11 +132,11 @@ def write_extents(bytes folder not None, table, data):
     if not total:
         return 0
     with nogil:
-        code = write_table(name, <Extent *>&entries[0], count, <char *>&pieces[0])
+        code = write_table(name, <Extent *>&entries[0], count, <char *>&pieces[0], flushes)
     return code
 
 
-cdef int write_table(const char *folder, Extent *table, Py_ssize_t count, char *data) noexcept nogil:
+cdef int write_table(const char *folder, Extent *table, Py_ssize_t count, char *data, bint flushes) noexcept nogil:
     # One file is open at a time, however many keys there are.
     cdef char path[<int>MAX_PATH]
     cdef Py_ssize_t index
@@ -147,7 +147,7 @@ cdef int write_table(const char *folder, Extent *table, Py_ssize_t count, char *
             fd = open(path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC)
             if fd < 0:
                 return errno
-            code = write_extent(fd, data, table[index].offset, table[index].length)
+            code = write_extent(fd, data, table[index].offset, table[index].length, flushes)
             if close(fd) and not code and errno != EINTR:  # NFS reports failed writes here
                 code = errno
             if code:
@@ -156,7 +156,7 @@ cdef int write_table(const char *folder, Extent *table, Py_ssize_t count, char *
     return 0
 
 
-cdef int write_extent(int fd, char *data, int64_t offset, int64_t length) noexcept nogil:
+cdef int write_extent(int fd, char *data, int64_t offset, int64_t length, bint flushes) noexcept nogil:
     cdef int64_t done = 0, first = offset - offset % WRITEBACK_BYTES
     cdef int64_t filled = (offset + length - first) // WRITEBACK_BYTES * WRITEBACK_BYTES
     cdef Py_ssize_t written
@@ -166,6 +166,6 @@ cdef int write_extent(int fd, char *data, int64_t offset, int64_t length) noexce
             done += written
         elif written == 0 or errno != EINTR:
             return errno if written else EIO
-    if filled:
+    if filled and flushes:
         ba_start_writeback(fd, first, filled)  # only a hint: the caller's fsync hears of any failure
     return 0

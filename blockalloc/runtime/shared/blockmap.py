@@ -82,7 +82,7 @@ def _group(scan: Scan, gaps: list[Gap]) -> tuple[list[Gap], dict[tuple[int, int]
     followers = {}
     for part, found in itertools.groupby(gaps, lambda gap: first_of(gap)[0]):
         of_part = list(found)
-        for leader, *others in scan.parts[part].group(of_part) if len(of_part) > 1 else [of_part]:
+        for leader, *others in scan.parts[part].group(of_part) if isinstance(of_part[0], Span) else [of_part]:
             leaders.append(leader)
             if others:
                 followers[first_of(leader)] = others

@@ -1,5 +1,6 @@
 """Which file each piece goes to, and where in it."""
 
+import operator
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,6 +32,12 @@ class OutputFile:
     begins: int = 0  # these two count its key's uncompressed bytes, through all its shards
     ends: int = 0
 
+    def fields(self) -> tuple[Any, ...]:
+        return _FIELDS_OF(self)
+
+
+_FIELDS_OF = operator.attrgetter(*OutputFile.__slots__)
+
 
 class OutputManifest:
     """The caller's account of the output files. After an exception, it must not be used again."""
@@ -41,9 +48,10 @@ class OutputManifest:
         spools: Spools,
         files: list[OutputFile],
         headers: HeaderPolicy,
-        codec: str | None,
-        shard_bytes: int | None,
-        most_files: int,
+        codec: str | None = None,
+        shard_bytes: int | None = None,
+        most_files: int = 1 << 62,
+        first_number: int = 0,
     ) -> None:
         self.files = files
         self._staging = staging
@@ -52,7 +60,7 @@ class OutputManifest:
         self._codec = codec
         self._compress: Callable[[bytes], bytes] = compressor(codec)
         self._shard_bytes = shard_bytes or 1 << 62
-        self._most_files = most_files
+        self._most_files, self._first_number = most_files, first_number
         self._open: dict[int, dict[str, OutputFile]] = {}
         self._unsynced: set[int] = set()
         self._failure: OSError | None = None
@@ -68,14 +76,14 @@ class OutputManifest:
             if file is None or (file.ends + size - 1) // shard_bytes > (file.ends - 1) // shard_bytes >= 0:
                 file = self._add(part, key, heading, file)
                 if marked and self._headers.guards_mark:
-                    self._append(file, BYTE_ORDER_MARK)
+                    self.append(file, BYTE_ORDER_MARK)
             if heading == file.heading:
                 table += file.number, file.length, length
                 file.length += length
             else:
                 stored = stored or self._spools.read(packed.data, packed.lengths)
                 data = _decompress(self._codec, stored[at : at + length])
-                self._append(file, self._headers.recode(data, heading, file.heading))
+                self.append(file, self._headers.recode(data, heading, file.heading))
                 table += -1, 0, length
             file.records += records
             file.pieces += 1
@@ -84,19 +92,27 @@ class OutputManifest:
         self._unsynced.update(table[::3])
         self._spools.write(array("q", table), packed.data)
 
+    def latest(self, part: int, key: str) -> OutputFile:
+        return self._open[part][key]
+
+    def park(self, packed: Packed) -> tuple[Any, ...]:
+        """Its fields, with the bytes in place of where they are spooled."""
+        return *packed[:-1], self._spools.read(packed.data, packed.lengths)
+
     def has_output(self, part: int) -> bool:
         return bool(self._open.get(part))
 
     def add_empty(self, part: int, heading: Any) -> None:
         if not (file := self._add(part, "", heading, None)).length:
-            self._append(file, b"")  # which a codec makes a valid member of
+            self.append(file, b"")  # which a codec makes a valid member of
 
     def sync(self) -> None:
         if self._failure:
             raise self._failure
         try:
             self._spools.settle()
-            self._staging.sync(self._unsynced - {-1})
+            if self._spools.is_durable:
+                self._staging.sync(self._unsynced - {-1})
         except OSError as error:
             self._failure = error  # the kernel tells of a failed writeback only once
             raise
@@ -108,7 +124,7 @@ class OutputManifest:
                 f"the output would be over {self._most_files:,} files, which is the limit. Have `by` return fewer "
                 "keys, such as a checksum modulo 1000, or raise `shard_bytes`; aggregate() takes any number of keys"
             )
-        number = self.files[-1].number + 1 if self.files else 0
+        number = self.files[-1].number + 1 if self.files else self._first_number
         file = OutputFile(number, part, key, 0, previous.heading if previous else self._headers.first(heading))
         if previous:
             file.shard, file.begins, file.ends = previous.shard + 1, previous.ends, previous.ends
@@ -120,7 +136,7 @@ class OutputManifest:
         self._unsynced.add(number)
         return file
 
-    def _append(self, file: OutputFile, data: bytes) -> None:
+    def append(self, file: OutputFile, data: bytes) -> None:
         stored = self._compress(data)
         self._spools.write(array("q", [file.number, file.length, len(stored)]), stored)
         file.length += len(stored)

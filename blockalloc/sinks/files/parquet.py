@@ -1,10 +1,11 @@
-"""The sink of a Parquet `save`. It settles the schema as pieces come, and at the end has each file encoded."""
+"""The sink of a Parquet `save`. It settles the schema as pieces come, and at the end has them encoded."""
 
 import contextlib
 import functools
 import itertools
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -13,21 +14,27 @@ from blockalloc.core.spans import Location
 from blockalloc.formats.parquet.arrays import array_of
 from blockalloc.formats.parquet.batches import deserialize
 from blockalloc.formats.parquet.casts import Misfit
+from blockalloc.formats.parquet.rowgroups import GROUP_BYTES, GROUP_ROWS
 from blockalloc.formats.parquet.schemas import SchemaUnion, common_type, for_other_rows, ranges_of
-from blockalloc.formats.parquet.writer import Findings, ParquetWriter, encode_file, naming_the_record
+from blockalloc.formats.parquet.writer import Findings, ParquetWriter, naming_the_record
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.messages import Report
 from blockalloc.sinks.base import RunStage, Stage
 from blockalloc.sinks.files.manifest import OutputFile
 from blockalloc.sinks.files.packer import Packed
-from blockalloc.sinks.files.repack import rewrite
+from blockalloc.sinks.files.rowgroups import RowGroupSink, Stretch
 from blockalloc.sinks.files.sink import FileSink, empty_batches
+from blockalloc.sinks.files.tasks import run_tasks
 
 
 class ParquetSink(FileSink):
+    _stages_final_bytes = False
+
     def __init__(self, writer: ParquetWriter, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._format_writer, self._union = writer, SchemaUnion()
+        self._cuts: dict[int, list[tuple[int, int]]] = {}  # by staged file: its length and rows where row groups end
+        self._encoding_checkpoint = f"{self._staging.folder}/encoding"
         folder = re.search(r"(?:^|/)(\w+)=\{key\}/", self._template.path)
         writer.partition, self._repeats_key = folder and folder[1], True
 
@@ -35,15 +42,19 @@ class ParquetSink(FileSink):
         super().restore(state, complete)
         if "schema" in state:
             self._union.restore(state["schema"])
-            self._repeats_key = state["repeats_key"]
+            self._repeats_key, self._cuts = state["repeats_key"], state["cuts"]
 
     def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
         super().open(stage, cleanup)
         self._stage_scan, writer = stage.scan, self._format_writer
+        if not self._complete:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._encoding_checkpoint)
         if writer.schema is None and writer.options.unchanged and writer.options.source.is_columnar:
             writer.schema = _schema_of_inputs(scan := stage.scan.first)
             if writer.schema and (stage.chain or len(scan.parts) > 1):
-                writer.schema = for_other_rows(writer.schema, bool(stage.chain), len(scan.parts) > 1)
+                writer.keeps_categories = stage.scan is scan and not (stage.chain and stage.chain.reads_ahead)
+                writer.schema = for_other_rows(writer.schema, not writer.keeps_categories, len(scan.parts) > 1)
 
     def commit(self, report: Report) -> Iterable[Any]:
         for packed in report.values():
@@ -51,10 +62,16 @@ class ParquetSink(FileSink):
             if packed.headings[0].type is not None:
                 self._note_types(packed, report)
             self._commit_pieces(report, packed._replace(headings=[None] * len(packed.keys)))
+            for key in set(packed.keys):
+                self._cut_if_full(self._manifest.latest(self._output_of(report), key))
         return ()
 
     def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"schema": self._union.state(), "repeats_key": self._repeats_key}
+        return super().snapshot() | {
+            "schema": self._union.state(),
+            "repeats_key": self._repeats_key,
+            "cuts": self._cuts,
+        }
 
     def park(self, result: Packed) -> tuple[Any, ...]:
         kind, *rest = result.headings[0]
@@ -76,7 +93,23 @@ class ParquetSink(FileSink):
         names_are_keys = not any("~" in name for name in self._destination.names(files))
         if self._repeats_key and names_are_keys and partition in schema.names and len(schema) > 1:
             schema, left_out = schema.remove(schema.get_field_index(partition)), partition
-        rewrite(run, self._staging, files, files, functools.partial(encode_file, schema, left_out), self._settings)
+        if not files:
+            return
+        make_sink = functools.partial(RowGroupSink, self._staging, files[-1].number + 1, schema, left_out)
+        sized = [(stretch, stretch.stop - stretch.start) for file in files for stretch in self._stretches(file)]
+        checkpoint = self._settings.checkpoint and self._encoding_checkpoint
+        for file, encoded in zip(files, run_tasks(run, sized, make_sink, self._settings, checkpoint), strict=True):
+            file.number, file.length = encoded.number, encoded.length
+
+    def _cut_if_full(self, file: OutputFile) -> None:
+        length, rows = self._cuts.get(file.number, [(0, 0)])[-1]
+        if file.length - length >= GROUP_BYTES or file.records - rows >= GROUP_ROWS:
+            self._cuts.setdefault(file.number, []).append((file.length, file.records))
+
+    def _stretches(self, file: OutputFile) -> Iterator[Stretch]:
+        cuts = [length for length, _ in self._cuts.get(file.number, ()) if length < file.length]
+        for start, stop in itertools.pairwise([0, *cuts, file.length]):
+            yield Stretch(self._staging.path(file.number), start, stop, stop == file.length)
 
     def _schema_of_header(self) -> pa.Schema:
         options = self._format_writer.options

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import operator
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -21,13 +20,13 @@ from blockalloc.sinks.files.packer import Packed, Packer
 _PIECES_IN_A_SHARD = 8
 _BATCH_OUTPUT_BYTES = 8 << 20
 _TRIED_INPUTS = 100  # for a header, since some may be empty
-_FIELDS_OF = operator.attrgetter(*OutputFile.__slots__)
 
 
 class FileSink(Sink):
     """Its function gives a batch's pieces. It gives the number of records in each file, once they are published."""
 
     publishes = True
+    _stages_final_bytes = True  # else only a checkpoint needs them to reach the disk
 
     def __init__(
         self,
@@ -70,7 +69,10 @@ class FileSink(Sink):
             return
         self._token = staging.token(self._state.get("token")) if settings.checkpoint else None
         self._spooling = cleanup.enter_context(contextlib.ExitStack())
-        self._spools = spools = self._spooling.enter_context(contextlib.closing(Spools(staging.folder, staging.lock)))
+        self._spools = spools = Spools(
+            staging.folder, staging.lock, self._stages_final_bytes or bool(settings.checkpoint)
+        )
+        self._spooling.callback(spools.close)
         most_files = MAX_FILES + len(destination.input_names) - 1
         self._manifest = OutputManifest(
             staging, spools, files, self._headers, self._codec, self._shard_bytes, most_files
@@ -89,10 +91,10 @@ class FileSink(Sink):
             return {"published": [(tuple(entry), self._template.stamp(entry.name)) for entry in self._published]}
         with self._writing():
             self._manifest.sync()
-        return {"files": list(map(_FIELDS_OF, self._manifest.files)), "token": self._token}
+        return {"files": [file.fields() for file in self._manifest.files], "token": self._token}
 
     def park(self, result: Packed) -> tuple[Any, ...]:
-        return *result[:-1], self._spools.read(result.data, result.lengths)
+        return self._manifest.park(result)
 
     def unpark(self, stored: tuple[Any, ...]) -> Packed:
         return Packed(*stored)
@@ -114,7 +116,10 @@ class FileSink(Sink):
 
     def _commit_pieces(self, report: Report, packed: Packed) -> None:
         with self._writing():
-            self._manifest.commit(report.spans[0].part if self._destination.by_input else 0, packed)
+            self._manifest.commit(self._output_of(report), packed)
+
+    def _output_of(self, report: Report) -> int:
+        return report.spans[0].part if self._destination.by_input else 0
 
     def _rewrite(self, run: RunStage, files: list[OutputFile]) -> None:
         """Give the complete files their final form."""

@@ -1,0 +1,68 @@
+"""From staged Arrow streams to Parquet's row groups."""
+
+import mmap
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from blockalloc.core.errors import FormatError
+from blockalloc.formats.parquet.batches import deserialize
+from blockalloc.formats.parquet.casts import explaining, rows_of, table_of
+from blockalloc.formats.parquet.footers import split_file
+
+GROUP_BYTES, GROUP_ROWS = 64 << 20, 1 << 20  # about, before encoding
+
+_JOINED_PIECES = 64  # small pieces are joined so many at a time, since each has its own overhead
+_OPTIONS = {"compression": "zstd", "write_page_checksum": True, "write_page_index": False}  # an index has offsets
+
+
+def encode_stretch(
+    schema: pa.Schema, left_out: str | None, path: str, start: int, stop: int
+) -> tuple[memoryview, bytes]:
+    """The pages and the footer for those bytes of a file of streams, without the column `left_out`."""
+    sink, group, size = pa.BufferOutputStream(), list[pa.Table](), 0
+    with explaining(), pq.ParquetWriter(sink, schema, **_OPTIONS) as out:
+        for table in _tables_in(pa.BufferReader(_mapped(path, start, stop)), schema, left_out):
+            group.append(table)
+            if (size := size + table.get_total_buffer_size()) >= 2 * GROUP_BYTES:  # new columns' nulls count too
+                _write_group(out, group)
+                group, size = [], 0
+        if group:
+            _write_group(out, group)
+    return split_file(memoryview(sink.getvalue()).cast("B"))
+
+
+def _write_group(out: pq.ParquetWriter, tables: list[pa.Table]) -> None:
+    table = pa.concat_tables(tables).unify_dictionaries()
+    out.write_table(table, -(table.num_rows // -max(1, table.num_rows // GROUP_ROWS)))
+
+
+def _mapped(path: str, start: int, stop: int) -> memoryview:
+    if start == stop:
+        return memoryview(b"")
+    first = start - start % mmap.ALLOCATIONGRANULARITY
+    with open(path, "rb") as file:
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        return memoryview(mmap.mmap(file.fileno(), stop - first, flags, mmap.PROT_READ, offset=first))[start - first :]
+
+
+def _tables_in(source: pa.NativeFile, schema: pa.Schema, left_out: str | None) -> Iterator[pa.Table]:
+    end, tables = source.size(), list[pa.Table]()
+    while (start := source.tell()) < end:
+        table = deserialize(source)
+        table = table.select([name for name in table.column_names if name != left_out])
+        if not schema:
+            raise FormatError("save() cannot write Parquet with no columns, but the records are empty; pass `schema`")
+        tables.append(table if table.schema == schema else table_of(rows_of(table), schema))
+        if source.tell() - start > GROUP_BYTES >> 10:
+            yield from _joined(tables[:-1])
+            yield tables[-1]
+            tables = []
+        elif len(tables) == _JOINED_PIECES or source.tell() == end:
+            yield from _joined(tables)
+            tables = []
+
+
+def _joined(tables: list[pa.Table]) -> list[pa.Table]:
+    return [pa.concat_tables(tables).combine_chunks()] if len(tables) > 1 else tables

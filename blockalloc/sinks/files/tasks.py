@@ -1,0 +1,78 @@
+"""A stage that gives staged output its final form. Its parts are tasks, each for a few files or a stretch of one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from blockalloc.core.errors import WorkerLostError
+from blockalloc.core.spans import Location
+from blockalloc.io.buffer import ReadBuffer
+from blockalloc.io.parts import SequentialPart
+from blockalloc.io.readers import Reader
+from blockalloc.io.scan import Scan
+from blockalloc.runtime.settings import Settings
+from blockalloc.sinks.base import RunStage, Sink, Stage
+
+Item = TypeVar("Item")
+
+_TASK_BYTES = 1 << 20  # smaller items share a task
+_INLINE_BYTES = 2 << 20  # less than this is not worth waking workers for
+
+
+def run_tasks(
+    run: RunStage,
+    sized: Iterable[tuple[Item, int]],
+    make_sink: Callable[[], Sink],
+    settings: Settings,
+    checkpoint: str | None = None,
+) -> list[Any]:
+    """What a sink gives for items, which come with their sizes. Its function gets a Task. The `checkpoint` is kept."""
+    tasks: list[list[Item]] = []
+    total, size = 0, _TASK_BYTES
+    for item, nbytes in sized:
+        if size >= _TASK_BYTES:
+            tasks.append([])
+            size = 0
+        tasks[-1].append(item)
+        total, size = total + nbytes, size + nbytes
+    workers = 0 if len(tasks) == 1 or total < _INLINE_BYTES else settings.workers
+    settings = Settings(workers, settings.threads, sync=False, checkpoint=checkpoint, checkpoint_key="tasks")
+    settings = settings._replace(keep_checkpoint=bool(checkpoint))
+    try:
+        return list(run(Stage(_TaskScan(tasks), None, make_sink(), settings)))
+    except WorkerLostError:  # each death costs a whole task, and the job is too near its end to give up
+        settings = settings._replace(threads=True)
+        return list(run(Stage(_TaskScan(tasks), None, make_sink(), settings)))
+
+
+class Task:
+    """Some items. To the engine it is a batch."""
+
+    start, stop, buffer, state = 0, 1, b"", None
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self.items = items
+
+
+class _TaskScan(Scan):
+    def __init__(self, tasks: Sequence[Sequence[Any]]) -> None:
+        self._tasks = tasks
+        self.parts = [SequentialPart("unfinished output", 1)] * len(tasks)
+
+    def open(self, part: int, buffer: ReadBuffer) -> Reader:
+        return _TaskReader(self._tasks[part])
+
+    def describe(self, location: Location) -> str:
+        return "while giving the output its final form"
+
+    def signature(self) -> dict[str, Any]:
+        return {"format": f"{len(self._tasks)} tasks", "inputs": []}
+
+
+class _TaskReader(Reader):
+    def __init__(self, items: Sequence[Any]) -> None:
+        self._items = items
+        self.stored = 0
+
+    def read(self, run_bytes: int, batch_bytes: int) -> Task:
+        self.offset = self.stop
+        return Task(self._items)
