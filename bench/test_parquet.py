@@ -1,6 +1,7 @@
 """Reading and writing Parquet."""
 
 import operator
+import os
 import time
 
 import pyarrow.compute as pc
@@ -29,6 +30,34 @@ import polars as pl
 words = pl.struct(pl.all()).map_elements(lambda row: annotate(row)["words"], return_dtype=pl.Int64)
 pl.scan_parquet({path!r}).with_columns(words=words).sink_parquet("out/o.parquet", compression_level=1)
 """
+DAFT = """
+import daft
+@daft.func(return_dtype=daft.DataType.int64(), use_process=True)
+def words(*values): return annotate(dict(zip(names, values)))["words"]
+names = (frame := daft.read_parquet({path!r})).column_names
+frame.with_column("words", words(*map(daft.col, names))).write_parquet("out", compression="zstd")
+"""
+RAY = """
+import ray
+ray.init(num_cpus={workers}, include_dashboard=False, log_to_driver=False, _node_ip_address="127.0.0.1")
+ray.data.read_parquet({path!r}).map(annotate).write_parquet("out", compression="zstd")
+"""
+DATASETS = """
+import datasets
+rows = datasets.Dataset.from_parquet({path!r}, cache_dir="cache").map(annotate, num_proc={workers})
+rows.to_parquet("out/o.parquet")
+"""
+HALVES = """
+import itertools, multiprocessing, msgspec, os, pyarrow as pa, pyarrow.parquet as pq
+schema = pa.schema(dict(id=pa.int64(), url=pa.string(), score=pa.float64(), text=pa.string()))
+def convert(share):
+    with open({path!r}, "rb") as file, pq.ParquetWriter(f"out/{{share}}.parquet", schema, compression="zstd") as writer:
+        lines = itertools.islice(file, share * 800_000 // {workers}, (share + 1) * 800_000 // {workers})
+        while rows := list(map(msgspec.json.decode, itertools.islice(lines, 50_000))):
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+multiprocessing.get_context("fork").Pool({workers}).map(convert, range({workers}), 1)
+"""
+OFFLINE = os.environ | dict.fromkeys(["HF_HUB_OFFLINE", "DO_NOT_TRACK"], "1") | {"RAY_USAGE_STATS_ENABLED": "0"}
 LOOP = """
 import itertools, msgspec, pyarrow as pa, pyarrow.parquet as pq
 schema = pa.schema(dict(id=pa.int64(), url=pa.string(), score=pa.float64(), text=pa.string()))
@@ -61,10 +90,43 @@ def test_a_function_of_each_row(figures):
     figures.at_most("its memory, MB", results.peaks["from one row group"] / 1e6, 600)
 
 
+def test_a_function_of_each_row_against_frameworks(figures):
+    path = str(inputs.parquet_corpus(100_000))
+    programs = {"blockalloc": ours(f"parquet({path!r}).each(annotate)", "{shard}.parquet")}
+    for name, program in {"Daft": DAFT, "Ray Data": RAY, "datasets": DATASETS}.items():
+        programs[name] = FUNCTION + program.format(path=path, workers=WORKERS)
+    totals = set()
+
+    def check(name):
+        totals.add(pc.sum(pq.read_table(SCRATCH / "out", columns=["words"])["words"]))
+
+    results = run_all(figures, programs, check, 1, dict.fromkeys(programs, OFFLINE))
+    assert len(totals) == 1
+    figures.at_most("time / the fastest's", results.against("Daft", "Ray Data", "datasets"), 1)
+
+
+def test_memory(figures):
+    path = str(inputs.parquet_corpus(100_000))
+    keyed = ours(f"parquet({path!r}).each(annotate)", "{key}.parquet").removesuffix(")")
+    programs = {
+        "blockalloc": ours(f"parquet({path!r}).each(annotate)", "o.parquet"),
+        "ten times the input": ours(f"parquet([{path!r}] * 10).each(annotate)", "o.parquet"),
+        "1,000 keys": keyed + ", by=lambda row: row['id'] % 1000)",
+    }
+    peaks = run_all(figures, programs, rounds=1).peaks
+    figures.at_most("at ten times the input", peaks["ten times the input"] / peaks["blockalloc"], 1.2)
+    figures.at_most("with 1,000 keys, MB", peaks["1,000 keys"] / 1e6, 1000)
+
+
 def test_jsonl_to_parquet(figures):
     path, sizes = str(inputs.corpus()), {}
     programs = {"blockalloc": ours(f"jsonl({path!r})", "o.parquet"), "loop": LOOP.format(path=path)}
-    results = run_all(figures, programs, lambda name: sizes.update({name: (SCRATCH / "out/o.parquet").stat().st_size}))
+    programs["a loop on each core"] = HALVES.format(path=path, workers=WORKERS)
+
+    def weigh(name):
+        sizes[name] = sum(file.stat().st_size for file in (SCRATCH / "out").iterdir())
+
+    results = run_all(figures, programs, weigh)
     figures.at_least("speed / a serial loop that is given the schema", 1 / results.against("loop"), 1.8)
     figures.at_most("size / that loop's", sizes["blockalloc"] / sizes["loop"], 1.1)
 

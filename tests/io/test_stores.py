@@ -307,6 +307,14 @@ def test_globs_on_the_hub(hub):
     assert read("hf://datasets/me/set", storage_options=options) == [b"1", b"2", b"3"]
 
 
+def test_parquet_on_the_hub(hub, tmp_path):
+    pytest.importorskip("pyarrow")
+    put, options = hub
+    ba.items(rows := [{"n": n} for n in range(100)]).save(tmp_path / "a.parquet", workers=0)
+    put("a.parquet", (tmp_path / "a.parquet").read_bytes())
+    assert list(ba.parquet("hf://datasets/me/set/data/*.parquet", storage_options=options).iter(workers=2)) == rows
+
+
 @pytest.mark.parametrize("name", ["a", "*"])
 def test_a_change_on_the_hub_is_noticed(hub, web, tmp_path, name):
     put, options = hub

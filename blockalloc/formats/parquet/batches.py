@@ -22,8 +22,9 @@ class ArrowLayout(Layout):
 
     record_bytes = 1
 
-    def __init__(self, table: pa.Table, start: int) -> None:
-        self._table, self.start = table, start
+    def __init__(self, table: pa.Table, start: int, row_bytes: float = 1) -> None:
+        self._table, self.start, self.row_bytes = table, start, row_bytes
+        self._has_fine_times = _FINE_TIME in table.schema.types
 
     def batch(self, path: str, notices: Notices) -> Batch[Any]:
         return ArrowBatch(self, path, self.start, self.start + self._table.num_rows, notices)
@@ -47,7 +48,8 @@ class ArrowLayout(Layout):
         def convert(start: int) -> Iterable[Any]:
             stop = min(start + _CONVERTED_ROWS, batch.stop)
             try:
-                return _exact(self._rows(start, stop)).to_pylist()  # type: ignore[no-any-return]
+                rows = self._rows(start, stop)
+                return (_exact(rows) if self._has_fine_times else rows).to_pylist()  # type: ignore[no-any-return]
             except _UNCONVERTIBLE:  # unlike a generator, a map carries on after an exception
                 return map(functools.partial(self._record, batch.path), range(start, stop))
 
@@ -112,15 +114,22 @@ def size_of(table: pa.Table) -> int:
     return max(1, sum(sizes), table.num_rows)
 
 
+@functools.lru_cache(1024)
 def _has_dictionary(kind: pa.DataType) -> bool:
     return pa.types.is_dictionary(kind) or any(_has_dictionary(kind.field(at).type) for at in range(kind.num_fields))
 
 
 def serialize(table: pa.Table) -> memoryview:
     """As one stream in Arrow's IPC format."""
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
-        stream.write_table(table)
-    return memoryview(sink.getvalue()).cast("B")
+
+    def write(sink: pa.NativeFile) -> pa.NativeFile:
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        return sink
+
+    data = pa.allocate_buffer(write(pa.MockOutputStream()).size())  # one that grew would be copied again and again
+    write(pa.FixedSizeBufferWriter(data))
+    return memoryview(data).cast("B")
 
 
 def deserialize(data: Any) -> pa.Table:

@@ -74,7 +74,11 @@ def rows_of(table: pa.Table) -> pa.Array:
     """As one array of structs."""
     if not table.num_columns:
         return pa.array([{}] * table.num_rows, pa.struct([]))
-    return pa.StructArray.from_arrays([column.combine_chunks() for column in table.columns], fields=table.schema)
+    return pa.StructArray.from_arrays(list(map(contiguous, table.columns)), fields=table.schema)
+
+
+def contiguous(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which always copies
 
 
 def table_of(rows: pa.Array, schema: pa.Schema) -> pa.Table:
@@ -85,6 +89,8 @@ def table_of(rows: pa.Array, schema: pa.Schema) -> pa.Table:
 def conform(array: pa.Array, wanted: pa.DataType, path: Path) -> pa.Array:
     if array.type == wanted:
         return array
+    if array.null_count == len(array) and pa.types.is_struct(wanted):
+        return _conform_struct(pa.nulls(len(array), pa.struct([])), wanted, path)
     if array.null_count == len(array):
         return pa.nulls(len(array), wanted)
     array, given = unwrapped(array), array.type
@@ -135,10 +141,13 @@ def _conform_list(array: pa.Array, wanted: pa.DataType, path: Path) -> pa.Array:
 
 
 def _conform_field(array: pa.Array, field: pa.Field, absent: int, path: Path) -> pa.Array:
-    """So many of its nulls only stand for their parents'."""
+    """So many of its nulls only stand for their parents'. Some versions of pyarrow refuse even those."""
     if not field.nullable and array.null_count > absent:
         raise Misfit(path, "is None or missing, which the schema does not allow", _MEND_OR_SCHEMA)
-    return conform(array, field.type, path)
+    array = conform(array, field.type, path)
+    if field.nullable or not array.null_count or field.type.num_fields or pa.types.is_dictionary(field.type):
+        return array
+    return pa.Array.from_buffers(field.type, len(array), [None, *array.buffers()[1:]], 0, array.offset)
 
 
 def _cast_exactly(array: pa.Array, wanted: pa.DataType) -> pa.Array:

@@ -5,7 +5,7 @@ import io
 import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,6 +22,11 @@ SMALL_GROUP_BYTES = 64 << 20  # a row group of up to this size may be held whole
 _FIRST_ROWS, _MOST_ROWS = 64, 1 << 17
 _LOCAL_READ_BYTES, _REQUEST_BYTES = 1 << 20, 8 << 20
 _GAP_BYTES = 1024  # columns that lie this close are fetched together
+
+
+class Decoded(NamedTuple):
+    table: pa.Table
+    row_bytes: float
 
 
 class ParquetFile:
@@ -63,21 +68,23 @@ class ParquetFile:
             ranges = [stretch for group in groups if self.is_small(group) for stretch in self._ranges(group)]
             self._fetched = {stretch: fetched.get(stretch) or remote.fetch(*stretch) for stretch in ranges}
 
-    def tables(self, group: int) -> Iterator[pa.Table]:
+    def tables(self, group: int) -> Iterator[Decoded]:
         """A row group's rows. Any thread may ask for them."""
         left, size = self._groups[group].num_rows, _FIRST_ROWS
         if not self._leaves:
-            yield from (_rows_of_nothing(min(_MOST_ROWS, left - start)) for start in range(0, left, _MOST_ROWS))
+            for start in range(0, left, _MOST_ROWS):
+                yield Decoded(_rows_of_nothing(min(_MOST_ROWS, left - start)), 1)
             return
         with self._explaining():
             reader = self._open().reader
             for batch in reader.iter_batches(size, [group], self._leaves, use_threads=False):
                 # Only decoding tells a row's size, since a page's dictionary may stand for very long values.
                 table = pa.Table.from_batches([batch])
-                size = max(1, min(TABLE_BYTES * table.num_rows // size_of(table), 16 * size, _MOST_ROWS))
+                row_bytes = size_of(table) / max(1, table.num_rows)
+                size = max(1, min(int(TABLE_BYTES / row_bytes), 16 * size, _MOST_ROWS))
                 reader.set_batch_size(size)
                 left -= batch.num_rows
-                yield table
+                yield Decoded(table, row_bytes)
             if left:
                 raise pa.ArrowInvalid(f"row group {group} does not have the number of rows that the footer gives")
 

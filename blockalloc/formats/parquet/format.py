@@ -3,15 +3,15 @@
 import copy
 import marshal
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 from urllib.parse import unquote
 
 from blockalloc.core.errors import FormatError
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import END
 from blockalloc.formats.base import Format, column_names
-from blockalloc.formats.batch import Batch
-from blockalloc.formats.parquet.batches import ArrowLayout, deserialize, serialize, size_of
+from blockalloc.formats.batch import Batch, layout_of
+from blockalloc.formats.parquet.batches import ArrowLayout, deserialize, serialize
 from blockalloc.formats.parquet.file import ParquetFile
 from blockalloc.formats.parquet.reader import ParquetReader, stored_before
 from blockalloc.io.buffer import ReadBuffer
@@ -22,7 +22,11 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def _size_of_batch(batch: Batch[Any]) -> int:
-    return size_of(batch.arrow)
+    return int(batch.count() * _row_bytes(batch))
+
+
+def _row_bytes(batch: Batch[Any]) -> float:
+    return cast(ArrowLayout, layout_of(batch)).row_bytes
 
 
 class ParquetFormat(Format):
@@ -52,11 +56,11 @@ class ParquetFormat(Format):
         raise FormatError(f"parquet() cannot read {name}, a pipe, since a file is read from its end; pass its path")
 
     def pack(self, batch: Batch[Any]) -> tuple[bytes, memoryview]:
-        return marshal.dumps((batch.path, batch.start)), serialize(batch.arrow)
+        return marshal.dumps((batch.path, batch.start, _row_bytes(batch))), serialize(batch.arrow)
 
     def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
-        path, start = marshal.loads(description)
-        return ArrowLayout(deserialize(data), start).batch(path, notices)
+        path, start, row_bytes = marshal.loads(description)
+        return ArrowLayout(deserialize(data), start, row_bytes).batch(path, notices)
 
     def _open(self, buffer: ReadBuffer) -> tuple[ParquetFile, list[str], dict[str, str | None]]:
         """The file, the names of a batch's columns, and the values of those that its folders give."""

@@ -10,8 +10,8 @@ import pyarrow as pa
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import END
 from blockalloc.formats.batch import Batch
-from blockalloc.formats.parquet.batches import ArrowLayout, size_of
-from blockalloc.formats.parquet.file import SMALL_GROUP_BYTES, ParquetFile
+from blockalloc.formats.parquet.batches import ArrowLayout
+from blockalloc.formats.parquet.file import SMALL_GROUP_BYTES, Decoded, ParquetFile
 from blockalloc.io.buffer import ByteSource
 from blockalloc.io.parts import Part
 from blockalloc.io.readers import Reader
@@ -35,7 +35,8 @@ class ParquetReader(Reader):
         self._held = pa.Table.from_batches([], file.schema)  # decoded rows, from `_row` on
         self.layout = ArrowLayout(self._completed(self._held), 0)
         self.stored = self._row = 0
-        self._tables: Iterator[pa.Table] | None = None
+        self._row_bytes = 1.0  # of those
+        self._tables: Iterator[Decoded] | None = None
         self._threads, self._pool = 1, ThreadPoolExecutor(_MOST_THREADS)
 
     def seek(self, start: int, stop: int, claim_stop: int, ahead_bytes: int) -> None:
@@ -52,10 +53,10 @@ class ParquetReader(Reader):
     def read(self, run_bytes: int, batch_bytes: int) -> Batch[Any] | None:
         start, edges = self._row, self._file.edges
         end, group_end = min(self.stop, edges[-1]), edges[min(bisect_right(edges, start), len(edges) - 1)]
-        tables, room = list[pa.Table](), min(run_bytes, batch_bytes or run_bytes)
-        while self._row < end and (not tables or room > run_bytes // 2):
-            tables.append(self._take(end - self._row, room))
-            room -= size_of(tables[-1])
+        tables, size, most = list[pa.Table](), 0.0, min(run_bytes, batch_bytes or run_bytes)
+        while self._row < end and (not tables or most - size > run_bytes // 2):
+            tables.append(self._take(end - self._row, most - size))
+            size += tables[-1].num_rows * self._row_bytes
             if self._row == group_end or not tables[-1].num_columns:
                 break
         self.exclusive = self._row < end
@@ -65,7 +66,7 @@ class ParquetReader(Reader):
         if not tables:
             return None
         table = self._completed(pa.concat_tables(tables) if tables[1:] else tables[0])
-        return ArrowLayout(table, start).batch(self.source.name, self._notices)
+        return ArrowLayout(table, start, size / table.num_rows).batch(self.source.name, self._notices)
 
     def use_threads(self, threads: int) -> None:
         self._threads = min(threads, _MOST_THREADS)
@@ -81,18 +82,18 @@ class ParquetReader(Reader):
     def _stored_at(self, row: int) -> int:
         return stored_before(row, self._file.edges[-1], self._part.size)
 
-    def _take(self, most_rows: int, most_bytes: int = END) -> pa.Table:
+    def _take(self, most_rows: int, most_bytes: float = END) -> pa.Table:
         assert self._tables
         while not self._held.num_rows:
-            self._held = next(self._tables)
+            self._held, self._row_bytes = next(self._tables)
         held = self._held
-        count = max(1, min(most_rows, held.num_rows, most_bytes * held.num_rows // size_of(held)))
+        count = max(1, min(most_rows, held.num_rows, int(most_bytes / self._row_bytes)))
         self._held, self._row = held.slice(count, held.num_rows - count), self._row + count
         return held.slice(0, count)
 
-    def _decode(self, groups: range) -> Iterator[pa.Table]:
+    def _decode(self, groups: range) -> Iterator[Decoded]:
         """While other workers are waiting, threads decode the next row groups, or as much of each as is small."""
-        begun: dict[int, Future[tuple[list[pa.Table], Iterator[pa.Table]]]] = {}
+        begun: dict[int, Future[tuple[list[Decoded], Iterator[Decoded]]]] = {}
         for index, group in enumerate(groups):
             self._file.fetch_ahead(groups[index : index + self._threads + 1])
             for later in groups[index : index + self._threads] if self._threads > 1 else ():
@@ -109,11 +110,11 @@ class ParquetReader(Reader):
         return table if table.column_names == self._names else table.select(self._names)
 
 
-def _begin(tables: Iterator[pa.Table]) -> tuple[list[pa.Table], Iterator[pa.Table]]:
-    first, size = [], 0
-    while size < SMALL_GROUP_BYTES // 2 and (table := next(tables, None)) is not None:
-        first.append(table)
-        size += size_of(table)
+def _begin(tables: Iterator[Decoded]) -> tuple[list[Decoded], Iterator[Decoded]]:
+    first, size = [], 0.0
+    while size < SMALL_GROUP_BYTES // 2 and (decoded := next(tables, None)) is not None:
+        first.append(decoded)
+        size += decoded.table.num_rows * decoded.row_bytes
     return first, tables
 
 

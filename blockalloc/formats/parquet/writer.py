@@ -167,5 +167,8 @@ def _by_key(table: pa.Table, keys: list[str]) -> Iterator[tuple[str, pa.Table]]:
 
 
 def _divided(table: pa.Table, limit: int) -> Iterator[pa.Table]:
-    size = max(1, table.num_rows * min(limit, GROUP_BYTES // 4) // size_of(table))
+    limit = min(limit, GROUP_BYTES // 4)
+    if table.get_total_buffer_size() <= limit:  # which is quick to tell
+        return iter([table])
+    size = max(1, table.num_rows * limit // size_of(table))
     return (table.slice(start, min(size, table.num_rows - start)) for start in range(0, table.num_rows, size))
