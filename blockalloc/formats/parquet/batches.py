@@ -45,15 +45,17 @@ class ArrowLayout(Layout):
         return repr(cells).encode(errors="backslashreplace")
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
+        path, end = batch.path, batch.stop  # the batch holds its iterator, which so must not hold the batch
+
         def convert(start: int) -> Iterable[Any]:
-            stop = min(start + _CONVERTED_ROWS, batch.stop)
+            stop = min(start + _CONVERTED_ROWS, end)
             try:
                 rows = self._rows(start, stop)
                 return (_exact(rows) if self._has_fine_times else rows).to_pylist()  # type: ignore[no-any-return]
             except _UNCONVERTIBLE:  # unlike a generator, a map carries on after an exception
-                return map(functools.partial(self._record, batch.path), range(start, stop))
+                return map(functools.partial(self._record, path), range(start, stop))
 
-        return itertools.chain.from_iterable(map(convert, range(batch.start, batch.stop, _CONVERTED_ROWS)))
+        return itertools.chain.from_iterable(map(convert, range(batch.start, end, _CONVERTED_ROWS)))
 
     def count(self, batch: Batch[Any]) -> int:
         return batch.stop - batch.start

@@ -106,3 +106,14 @@ def test_a_filter_keeps_the_types_that_python_cannot_tell(tmp_path):
     assert pq.read_table(out)["size"].chunk(0).dictionary.to_pylist() == ["small", "medium", "large"]
     ba.parquet(path).save(tmp_path / "by/{key}.parquet", by=lambda row: row["text"], workers=0)
     assert pq.read_table(tmp_path / "by/a.parquet").to_pylist() == pq.read_table(path).to_pylist()[::2]
+
+
+def test_batches_are_freed_without_the_garbage_collector(tmp_path):
+    pq.write_table(pa.table({"text": [f"{n:1000}" for n in range(30_000)]}), path := tmp_path / "in.parquet")
+    code = """
+        import gc, pyarrow
+        gc.disable()
+        ba.parquet(sys.argv[1]).each(dict).save(sys.argv[1] + ".parquet", workers=0)
+        print(pyarrow.total_allocated_bytes())
+    """
+    assert int(run_python(code, path)) < 3 << 20
