@@ -20,7 +20,7 @@ from blockalloc.allocator.schedule import Schedule, plan_workers
 from blockalloc.allocator.syncscan import SyncScanTable
 from blockalloc.allocator.worker import Worker
 from blockalloc.api.cache import evict
-from blockalloc.api.readers import blocks, csv, jsonl, lines, npy, parquet, records
+from blockalloc.api.readers import blocks, csv, files, json, jsonl, lines, npy, parquet, records, warc, webdataset
 from blockalloc.api.source import Source
 from blockalloc.api.stats import ScanStats
 from blockalloc.core import imports as _imports  # noqa: F401  (it must see the user's imports from now on)
@@ -37,7 +37,9 @@ from blockalloc.formats.batch import Batch
 from blockalloc.sinks.merge import merge
 from blockalloc.steps.badrecords import BadRecord
 
-_LAZY = {  # no scan of files needs them
+_LAZY = {  # most scans do not need them
+    "File": "blockalloc.formats.archive.files",
+    "WarcRecord": "blockalloc.formats.archive.warc",
     "ParallelWriter": "blockalloc.io.append.writer",
     "TapeSet": "blockalloc.io.spill.tapes",
     "items": "blockalloc.api.items",
@@ -45,6 +47,8 @@ _LAZY = {  # no scan of files needs them
 
 if _typing.TYPE_CHECKING:
     from blockalloc.api.items import items
+    from blockalloc.formats.archive.files import File
+    from blockalloc.formats.archive.warc import WarcRecord
     from blockalloc.io.append.writer import ParallelWriter
     from blockalloc.io.spill.tapes import TapeSet
 else:
@@ -65,6 +69,7 @@ __all__ = [
     "Batch",
     "BlockallocError",
     "CheckpointRefusedError",
+    "File",
     "FileChangedError",
     "FormatError",
     "FormatWarning",
@@ -76,12 +81,15 @@ __all__ = [
     "StaleHandleError",
     "SyncScanTable",
     "TapeSet",
+    "WarcRecord",
     "Worker",
     "WorkerLostError",
     "blocks",
     "csv",
     "evict",
+    "files",
     "items",
+    "json",
     "jsonl",
     "lines",
     "merge",
@@ -89,4 +97,6 @@ __all__ = [
     "parquet",
     "plan_workers",
     "records",
+    "warc",
+    "webdataset",
 ]

@@ -1,6 +1,6 @@
-"""The functions that make a Source: lines(), csv(), jsonl(), parquet(), records(), npy() and blocks()."""
+"""The functions that make a Source of files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
@@ -10,6 +10,9 @@ from blockalloc.io.listing.inputs import Inputs, Paths, StorageOptions
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+    from blockalloc.formats.archive.files import File
+    from blockalloc.formats.archive.warc import WarcRecord
 
     class _TextOptions(TypedDict, total=False):
         skip: int
@@ -56,10 +59,11 @@ def lines(
 ) -> Source[Any]:
     """Text records, each with its terminator: bytes, or str if `encoding` is given. Files may be compressed.
 
-    `paths` is a path, a glob, a folder, a URL, "-", a pipe, an open binary file or a list of those. A URL is opened
-    by fsspec, with `storage_options`. Lines end with `delimiter`:
-    by default LF, or CR in a file that has no LF. The first `skip` lines of each file are left out.
-    `errors` is as for bytes.decode.
+    `paths` is a path, a glob, a folder, a URL, "-", a pipe, an open binary file or a list of those. A zip or tar file
+    is a folder, which a path or a glob may go on into. A URL is opened by fsspec, with `storage_options`.
+
+    Lines end with `delimiter`: by default LF, or CR in a file that has no LF. The first `skip` lines of each file are
+    left out. `errors` is as for bytes.decode.
 
     A record is one line, or `group` lines, or runs from a line that the regular expression `start` matches up to the
     next such line.
@@ -141,6 +145,16 @@ def jsonl(
     return Source(paths, JsonlFormat(encoding, errors, shape), storage_options)
 
 
+def json(paths: Paths, *, at: str | Sequence[str] | None = None, storage_options: StorageOptions = None) -> Source[Any]:
+    """The items of each file's JSON array, or each of several values in a row, however they are laid out.
+
+    `at` is a key, or a tuple of keys, that leads to an array in each top-level object. One item must fit in memory.
+    """
+    from blockalloc.formats.json.documents import JsonFormat
+
+    return Source(paths, JsonFormat(at), storage_options)
+
+
 def parquet(
     paths: Paths, *, columns: Iterable[str] | None = None, storage_options: StorageOptions = None
 ) -> Source[dict[str, Any]]:
@@ -155,6 +169,27 @@ def parquet(
 
     inputs = Inputs(paths, ParquetFormat.structured, storage_options)
     return Source(inputs, ParquetFormat(columns, inputs.roots))
+
+
+def files(paths: Paths, *, storage_options: StorageOptions = None) -> "Source[File]":
+    """A File for each file, and for each member of a zip or tar file. An archive is known only by its suffix."""
+    from blockalloc.formats.archive.files import FilesFormat
+
+    return Source(paths, FilesFormat(), storage_options)
+
+
+def webdataset(paths: Paths, *, storage_options: StorageOptions = None) -> Source[dict[str, Any]]:
+    """The samples of WebDataset shards: for each run of members with one stem, its "__key__" and bytes by extension."""
+    from blockalloc.formats.archive.webdataset import WebDatasetFormat
+
+    return Source(paths, WebDatasetFormat(), storage_options)
+
+
+def warc(paths: Paths, *, storage_options: StorageOptions = None) -> "Source[WarcRecord]":
+    """A WarcRecord for each record of WARC, WET or WAT files. They may be compressed."""
+    from blockalloc.formats.archive.warc import WarcFormat
+
+    return Source(paths, WarcFormat(), storage_options)
 
 
 def records(

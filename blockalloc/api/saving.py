@@ -9,7 +9,7 @@ from typing import Any
 
 from blockalloc.core.errors import FormatWarning, check_callable, check_int
 from blockalloc.core.notices import warn_user
-from blockalloc.formats.writer import HeaderPolicy, SaveOptions
+from blockalloc.formats.writer import HeaderPolicy, SaveOptions, Writer
 from blockalloc.io.codecs import codec_for_name, detect_codec, named_codec
 from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.staging.keys import KeyNames
@@ -68,11 +68,7 @@ def save(
         printer.needs_records = by is not None or not writer.copies
         return pipeline.result(printer, settings, by_record)
     with open_destination(template, pipeline.inputs, settings.checkpoint, saves=True) as destination:
-        make_sink: Callable[..., FileSink] = FileSink
-        if writer.is_columnar:
-            from blockalloc.sinks.files.parquet import ParquetSink
-
-            make_sink = functools.partial(ParquetSink, writer)  # type: ignore[arg-type]
+        make_sink = _sink_for(writer)
         sink = make_sink(function, flow, writer.header_policy(), destination, codec and codec.name, shard_bytes)
         sink.operation = f"save({str(template)!r}, {shard_bytes=}, header={names}, {excel=}, ordered={bool(ordered)})"
         sink.operation += "" if schema is None else f" with the schema {[str(field) for field in schema]}"
@@ -111,6 +107,18 @@ def write(
             if detect_codec(file.read(16)) is not named:
                 remedy = f"pass `compression`={named.name!r}, or use save()"
                 warn_user(f"{first} is not {named.name} data, whatever its name says; {remedy}", FormatWarning)
+
+
+def _sink_for(writer: Writer) -> Callable[..., FileSink]:
+    if writer.is_columnar:
+        from blockalloc.sinks.files.parquet import ParquetSink
+
+        return functools.partial(ParquetSink, writer)  # type: ignore[arg-type]
+    if writer.has_samples:
+        from blockalloc.sinks.files.samples import SampleSink
+
+        return SampleSink
+    return FileSink
 
 
 def _template_for(path: str, literal: bool, inputs: Inputs, settings: Settings) -> Template:

@@ -238,9 +238,10 @@ class Source(Generic[Record_co]):
     ) -> dict[str, int]:
         """Write the records, or those that each `fn(batch)` returns. Returns the number of records in each file.
 
-        The name says the format (.jsonl, .json, .csv, .tsv, .parquet, else lines) and the codec (.gz, .zst, .bz2, .xz).
-        "-" is standard output. It may hold `{shard}`, for a new file after about `shard_bytes` of uncompressed output
-        (1 GiB by default); `{key}`, for `by(record)`; and `{input}`. No file appears unless the scan succeeds.
+        The name says the format (.jsonl, .json, .csv, .tsv, .parquet, .tar for WebDataset, else lines) and the codec
+        (.gz, .zst, .bz2, .xz). "-" is standard output. It may hold `{shard}`, for a new file after about `shard_bytes`
+        of uncompressed output (1 GiB by default); `{key}`, for `by(record)`; and `{input}`. No file appears unless the
+        scan succeeds.
 
         A CSV's `header` is by default the dicts' keys, or an unchanged source's own; False writes none. `excel` adds
         a byte-order mark, and keeps text that looks like a formula as text.

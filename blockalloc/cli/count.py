@@ -52,7 +52,7 @@ def _matching(pattern: re.Pattern[str], decoded: bool) -> Callable[[ba.Batch[Any
 def _run(arguments: argparse.Namespace) -> None:
     stats = ba.ScanStats() if arguments.stats or arguments.plot else None
     options: dict[str, Any] = {"workers": arguments.jobs, "stats": stats, "progress": sys.stderr.isatty()}
-    if arguments.match is not None and arguments.format != "lines":
+    if arguments.match is not None and arguments.format not in (None, "lines"):
         arguments.refuse("--match searches lines; leave out --format")
     source = inputs.source_for(arguments)
     if arguments.match is None:

@@ -14,7 +14,7 @@ from blockalloc.cli import inputs
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Print the first records, in the input's format. A CSV's rows come under their header."
-    parser.description += " Parquet's come as JSON."
+    parser.description += " Other records come as JSON, with lengths in place of contents."
     inputs.configure(parser)
     parser.add_argument("-n", type=inputs.whole_number, default=10, metavar="N", help="how many (default: 10)")
     parser.set_defaults(run=_run)
@@ -27,12 +27,20 @@ def _run(arguments: argparse.Namespace) -> None:
         for line in source.head(arguments.n):
             data = line if isinstance(line, bytes) else line.encode(errors="backslashreplace")
             sys.stdout.buffer.write(data if data[-1:] in b"\r\n" else data + b"\n")
-    elif arguments.format in ("jsonl", "parquet"):
+    elif arguments.format != "csv":
         with contextlib.closing(source.iter(workers=0)) as values:  # unlike head(), it gives those before a bad one
             for value in itertools.islice(values, arguments.n):
-                print(json.dumps(value, ensure_ascii=False, default=str))
+                print(json.dumps(value, ensure_ascii=False, default=_printable))
     else:
         _print_rows(source, arguments.n)
+
+
+def _printable(value: object) -> object:
+    if isinstance(value, ba.File):
+        return {"path": value.path, "data": value.data}
+    if isinstance(value, ba.WarcRecord):
+        return {"type": value.type, "url": value.url, "status": value.status, "content": value.content}
+    return f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value)
 
 
 def _print_rows(source: ba.Source[Any], count: int) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import blockalloc as ba
 
-FLAGS = {"encoding": ("lines", "csv", "jsonl"), "sep": ("csv",), "skip": ("lines", "csv")}  # with their formats
+FLAGS = {"encoding": ("lines", "csv", "jsonl"), "sep": ("csv",), "skip": ("lines", "csv"), "at": ("json",)}
 
-_FORMATS = ("lines", "csv", "jsonl", "parquet")
+_FORMATS = ("lines", "csv", "jsonl", "json", "parquet", "files", "webdataset", "warc")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,22 +15,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="files, folders, globs or URLs, compressed or not; - for standard input",
+        help="files, folders, archives, globs or URLs, compressed or not; - for standard input",
     )
-    parser.add_argument(
-        "--format", choices=_FORMATS, default="lines", help="what a record is (default: lines, or parquet for .parquet)"
-    )
+    parser.add_argument("--format", choices=_FORMATS, help="what a record is (default: lines, or parquet for .parquet)")
     parser.add_argument("--encoding", metavar="NAME", help="of the input, such as cp1252 or utf-16-le")
     parser.add_argument("--sep", type=_separator, metavar="CHAR", help=r"for csv; \t is a tab (default: detected)")
     parser.add_argument(
         "--skip", type=whole_number, metavar="N", help="leave out each file's first lines; not for jsonl"
     )
+    parser.add_argument("--at", action="append", metavar="KEY", help="for json: of the array; repeat it to go deeper")
     parser.set_defaults(refuse=parser.error)
 
 
 def source_for(arguments: argparse.Namespace) -> ba.Source[Any]:
-    if arguments.format == "lines" and all(path.lower().endswith(".parquet") for path in arguments.paths):
-        arguments.format = "parquet"
+    if arguments.format is None:
+        arguments.format = "parquet" if all(path.lower().endswith(".parquet") for path in arguments.paths) else "lines"
     options = {name: value for name in FLAGS if (value := getattr(arguments, name)) is not None}
     for name in options:
         if arguments.format not in FLAGS[name]:

@@ -3,6 +3,8 @@
 import operator
 from typing import Any, NamedTuple
 
+from blockalloc.core.spans import member_at
+
 SLOW_START_REMEDY = "If a worker's first call loads a model or imports a library, do that in `init`, which is not timed"
 _GENERATOR_FLAG, _ASYNC_FLAGS = 0x20, 0x80 | 0x200  # inspect's CO_ constants; that module is slow to import
 
@@ -67,7 +69,7 @@ class Fault(NamedTuple):
 
     def __str__(self) -> str:
         line = f" (line {self.line})" if self.line else ""
-        return f"{self.subject}: the record at {self.unit} {self.offset}{line} {self.problem}{self.rest}"
+        return f"{self.subject}: the record at {self.unit} {member_at(self.offset)[1]}{line} {self.problem}{self.rest}"
 
     def error(self, kind: type[Exception] = FormatError) -> Exception:
         self.attach_to(error := kind())

@@ -6,6 +6,9 @@ END = 1 << 62  # where a sequential part ends, since its length is unknown until
 
 Position = tuple[int, int]  # a part and an offset
 Stretch = tuple[Position, Position]  # from one position up to another, perhaps in a later part
+IN_ARCHIVE = 1 << 61  # offsets from here on are a member's number, and then an offset in that member
+_FIRST_MEMBERS, _FIRST_BITS, _LATER_BITS = 1 << 16, 44, 32  # so many have 16 TiB each, and 268 million more 4 GiB
+_LATER_START = IN_ARCHIVE + (_FIRST_MEMBERS << _FIRST_BITS)
 ANYWHERE: Position = ((1 << 63) - 1, (1 << 63) - 1)  # beyond all others
 
 
@@ -27,6 +30,20 @@ def first_of(gap: Gap) -> Position:
     return (gap.start, 0) if isinstance(gap, range) else gap[:2]
 
 
+def member_start(number: int) -> int:
+    if number < _FIRST_MEMBERS:
+        return IN_ARCHIVE + (number << _FIRST_BITS)
+    return _LATER_START + (number - _FIRST_MEMBERS << _LATER_BITS)
+
+
+def member_at(offset: int) -> tuple[int, int]:
+    """The number of the member that it is in, and the offset there. Outside an archive, 0 and the same offset."""
+    if offset < _LATER_START:
+        return divmod(offset - IN_ARCHIVE, 1 << _FIRST_BITS) if offset >= IN_ARCHIVE else (0, offset)
+    number, offset = divmod(offset - _LATER_START, 1 << _LATER_BITS)
+    return _FIRST_MEMBERS + number, offset
+
+
 class Location(NamedTuple):
     """Where in the input something went wrong."""
 
@@ -36,6 +53,7 @@ class Location(NamedTuple):
     line: int | None = None  # of that record, if it cannot be counted later
     certain: bool = True  # that this record is the cause; else it is only the last that the function had read
     traced: bool = False  # it is in the job's input, although the scan reads an exchange's runs
+    path: str = ""  # of its batch or record, if that is known; it may be a member of the part
 
 
 def traced_location(origin: Position, data: bytes) -> Location:

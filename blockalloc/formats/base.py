@@ -6,6 +6,7 @@ from typing import Any, Self
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Span
 from blockalloc.formats.batch import Batch, Layout, pack_batch, unpack_batch
+from blockalloc.io.archives import Inside
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.local import InputFile
 from blockalloc.io.parts import Part
@@ -29,6 +30,9 @@ class Format:
     fallible = False  # a record may fail to decode or parse
     counts_in_python = False  # Batch.count holds the GIL
     is_columnar = False  # its batches have `arrow`
+    opens_archives = True  # to it an archive is a folder of files, each of which it reads
+    reads_whole_files = False  # each is one record
+    inside: Mapping[str, Inside] = {}  # in one scan: the inputs whose paths go on into an archive
     size_of = staticmethod(buffer_length)  # this, `pack` and `unpack` are as for a Scan
 
     def set_option(self, name: str, value: object) -> None:
@@ -65,6 +69,20 @@ class Format:
 
     def check_pipe(self, name: str) -> None:
         """Raise if this format cannot be read from one."""
+
+    def member_suffix(self) -> str:
+        """For a glob that leaves out an archive's other members."""
+        return self.suffix
+
+    def preview_member(self, buffer: ReadBuffer) -> None:
+        """A chance to look at an archive's first member, before any work."""
+
+    def counts_members(self, path: str) -> bool:
+        """Whether that input is an archive that it reads by itself, with offsets that count its `member_paths`."""
+        return False
+
+    def member_paths(self, archive: Any) -> Iterator[str]:
+        return (member.path for member in archive.members())
 
     # A format whose workers share something overrides the rest. The last two are as for a Scan.
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Record_co = TypeVar("Record_co", covariant=True)
 
 _EXCERPT_BYTES = 201  # one more than is shown
-_COMPLAINT = re.compile(r"(?:'|\"|not |type |got )(?:Chain|Item|Arrow)?Batch\b")
+_COMPLAINT = re.compile(r"(?:'|\"|not |type |got )(?:Chain|_?Item|Arrow)?Batch\b")
 
 
 class Layout:
@@ -44,6 +44,13 @@ class Layout:
     def data_of(self, batch: "Batch[Any]", start: int, stop: int) -> bytes:
         """What stands for the record at those offsets in a BadRecord, or in a message."""
         return bytes(bytes_between(batch, start, stop))
+
+    def path_of(self, batch: "Batch[Any]", offset: int) -> str:
+        """The file or member that the record there is in."""
+        return batch.path
+
+    def move(self, distance: int) -> None:
+        """Its batch's offsets have grown by that much. Only a layout that holds its batch's records minds."""
 
     def records(self, batch: "Batch[Any]") -> Iterator[Any]:
         raise NotImplementedError
@@ -97,9 +104,10 @@ class Batch(Generic[Record_co]):
     buffer: memoryview
     """The records' bytes, read-only and not copied. What you keep of it never changes."""
     path: str
-    """The file that it is from, or `<items>`."""
+    """The file that it is from, or `<items>`. A member's is its archive's, and then its name."""
     start: int
-    """Offset of the first byte in the file, or the decoded stream of a compressed or UTF-16 file; a row; an index."""
+    """Offset of the first byte in the file, or the decoded stream of a compressed or UTF-16 file; a row; an index.
+    In an archive it is a larger number, which also says which member."""
     stop: int
     """Offset just past its last byte or item."""
     state: Any
@@ -182,7 +190,7 @@ def explain_misuse(error: BaseException) -> None:
     """Add the remedy to Python's complaint about a Batch that was taken for a record, or for a list."""
     if type(error) in (TypeError, AttributeError) and _COMPLAINT.search(text := str(error)):
         remedy = "batch.count() is its length" if "len()" in text else "for a function of one record, use each()"
-        text = text.replace("ChainBatch", "Batch").replace("ItemBatch", "Batch").replace("ArrowBatch", "Batch")
+        text = re.sub(r"(?:Chain|_?Item|Arrow)Batch", "Batch", text)
         error.args = (f"{text}. A Batch is many records, to iterate over; {remedy}",)
 
 
@@ -227,6 +235,11 @@ def bytes_between(batch: Batch[Any], start: int, stop: int) -> memoryview:
 def narrow_batch(batch: Batch[Any], start: int, stop: int) -> Batch[Any]:
     """The batch of some of its records."""
     return batch._layout.narrow(batch, start, stop)
+
+
+def move_batch(batch: Batch[Any], distance: int) -> None:
+    batch.start, batch.stop = batch.start + distance, batch.stop + distance
+    batch._layout.move(distance)
 
 
 def layout_of(batch: Batch[Any]) -> Layout:

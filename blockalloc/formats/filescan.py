@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from blockalloc.core.errors import BlockallocError, Fault, fault_of, printable, shown
+from blockalloc.core.errors import BlockallocError, Fault, FormatError, fault_of, printable, shown
 from blockalloc.core.notices import Notices
-from blockalloc.core.spans import Gap, Location, Span
+from blockalloc.core.spans import IN_ARCHIVE, Gap, Location, Span, member_at
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import (
     Batch,
@@ -20,11 +20,12 @@ from blockalloc.formats.batch import (
 )
 from blockalloc.formats.text.linenumbers import LineIndex
 from blockalloc.formats.text.transitions import SEGMENT_BYTES
+from blockalloc.io.archives import ArchiveFound, has_archive_suffix
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.codecs import codec_for_name
 from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.local import InputFile, OpenFile, pin_digest
-from blockalloc.io.opening import open_input
+from blockalloc.io.opening import open_content, open_input
 from blockalloc.io.parts import Part, PipePart, SequentialPart
 from blockalloc.io.readers import Reader
 from blockalloc.io.scan import BLOCK_BYTES, LINE_COUNT_SECONDS, Scan
@@ -48,7 +49,7 @@ def choose_block_bytes(total_bytes: Callable[[], int], batch_bytes: int | None) 
     return min(BLOCK_BYTES, max(_MIN_BLOCK_BYTES, batch_bytes // 8, total_bytes() // _MAX_SMALL_BLOCKS))
 
 
-class _Input(NamedTuple):
+class Input(NamedTuple):
     part: Part
     file: InputFile | None  # None for a pipe
     layout: Layout | None = None  # None if its reader must find it
@@ -58,7 +59,7 @@ class _Parts(Sequence[Part]):
     """A scan's parts. A file that was not inspected is a sequential part, which exists only while it is in use."""
 
     def __init__(self, count: int, catalog: "Catalog | None") -> None:
-        self.inspected: dict[int, _Input] = {}
+        self.inspected: dict[int, Input] = {}
         self.catalog = catalog
         self._count = count
 
@@ -68,13 +69,13 @@ class _Parts(Sequence[Part]):
     def __getitem__(self, index: Any) -> Any:
         return self.input(index).part
 
-    def input(self, index: int) -> _Input:
+    def input(self, index: int) -> Input:
         if found := self.inspected.get(index):
             return found
         if self.catalog is None or not 0 <= index < self._count:
             raise IndexError(index)
         file = self.catalog.file(index)
-        return _Input(SequentialPart(file.path, file.size), file)
+        return Input(SequentialPart(file.path, file.size), file)
 
 
 class FileScan(Scan):
@@ -89,6 +90,7 @@ class FileScan(Scan):
         """Pin each file, and inspect all of a few files or a few of many."""
         format, inputs = copy.copy(format), inputs.pinned()  # the format may learn from the files
         self._notices: Notices = {}
+        format.inside = inputs.inside
         self.format, self.overhangs, self.size_is_known = format, format.overhangs, not inputs.pipes
         if ordered and (pair := inputs.misordered_pair()):
             self._notices["order"] = (
@@ -99,6 +101,7 @@ class FileScan(Scan):
         self.first_input, self.unit, self.size_of = inputs.first, format.unit, format.size_of
         self._pipe_layouts: dict[int, Layout] = {}
         self._line_indexes: dict[int, LineIndex] = {}
+        self._member_paths: dict[int, list[str]] = {}
         self._cancelled = False
         count, catalog = len(inputs.paths), None
         files = (path for index, path in enumerate(inputs.paths) if index not in inputs.pipes)
@@ -117,8 +120,8 @@ class FileScan(Scan):
         self._conclude()
         if (lump := inputs.lump) and self._is_undivided(lump):
             self._notices["shard"] = (
-                f"shard() cannot divide {lump}, which is compressed or converted and so is read from its start: one "
-                "shard has all of it, and others little or nothing. Save it as several files first, or decompress it"
+                f"shard() cannot divide {lump}, which is compressed, converted or an archive: one shard has all of it, "
+                "and others little or nothing. Save it as several files first, or decompress it"
             )
 
     def gaps(self) -> list[Gap]:
@@ -165,7 +168,7 @@ class FileScan(Scan):
     def signature(self) -> dict[str, Any]:
         return {
             "format": self.format.options + (f", a shard with the window {self.window}" if self.window else ""),
-            "inputs": [[os.path.basename(file.path), file.size, file.mtime_ns, file.digest] for file in self.files()],
+            "inputs": [[self._short_name(file.path), file.size, file.mtime_ns, file.digest] for file in self.files()],
         }
 
     def functions(self) -> dict[str, Any]:
@@ -203,30 +206,49 @@ class FileScan(Scan):
     def empty_batch(self, part: int = 0) -> Batch[Any]:
         if (layout := self._pipe_layouts.get(part)) is None:
             with contextlib.closing(self._reader(part, ReadBuffer())) as reader:
-                layout = reader.layout
+                layout = reader.first_layout()
         return layout.empty_batch(self.parts[part].path)
 
     def locate(self, part: int, batch: Batch[Any], error: BaseException) -> Location:
         explain_misuse(error)
         span, (record, excerpt, line) = Span(part, batch.start, batch.stop), record_in_hand(batch)
         if record is None or _fault_at(error, record):
-            return Location(span, record, excerpt, line)
-        return Location(span) if was_read_ahead(batch, error) else Location(span, record, excerpt, line, certain=False)
+            return Location(span, record, excerpt, line, path=batch.path)
+        if was_read_ahead(batch, error):
+            return Location(span, path=batch.path)
+        return Location(span, record, excerpt, line, certain=False, path=batch.path)
+
+    def place(self, part: int, offset: int, path: str = "") -> tuple[str, int]:
+        number, offset_there = member_at(offset)
+        if not path and (file := self.parts.input(part).file):
+            if offset >= IN_ARCHIVE:
+                path = self._member_path(part, file, number)
+            elif self.format.counts_members(file.path):
+                path = self._member_path(part, file, offset)
+        return path or self.parts[part].path, offset_there
+
+    def describe(self, location: Location) -> str:
+        (part, start, stop), path = location.span, location.path
+        if not path or path == self.parts[part].path:
+            return super().describe(location)
+        stretch = f", {self.unit}s {member_at(start)[1]}-{member_at(stop)[1]}"
+        return f"in {printable(path)}{stretch * (start >= IN_ARCHIVE)}"
 
     def annotate(self, error: BaseException, location: Location) -> None:
-        span, record, excerpt, line, certain, _ = location
+        span, record, excerpt, line, certain, traced, path = location
         if record is None:
             return error.add_note(self.describe(location))
         line = line or self.line_number(span.part, record, time.monotonic() + LINE_COUNT_SECONDS)
-        where = f"line {line} (byte {record})" if line else f"the record ({self.unit} {record})"
+        path, offset = self.place(span.part, record, path)
+        where = f"line {line} (byte {offset})" if line else f"the record ({self.unit} {offset})"
         if line and (fault := _fault_at(error, record)):
             fault._replace(line=line).attach_to(error)
-        inside = f"in {printable(self.parts[span.part].path)}" if location.traced else self.describe(location)
+        inside = f"in {printable(path)}" if traced else self.describe(location)
         error.add_note(f"{inside}, {'at' if certain else 'having read up to'} {where}: {shown(excerpt)}")
 
     def line_number(self, part: int, offset: int, deadline: float | None = None) -> int | None:
         _, file, layout = self.parts.input(part)
-        if file is None:
+        if file is None or offset >= IN_ARCHIVE or self.unit != "byte":
             return None
         with contextlib.suppress(BlockallocError, OSError):
             reader = None if layout else self._reader(part, ReadBuffer())
@@ -264,11 +286,32 @@ class FileScan(Scan):
     def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
         scan = copy.copy(self)
         scan.parts, scan._line_indexes = _Parts(len(self.parts), None), {}
+        scan._member_paths = {}
         scan.format = self.format.excerpt([(span, self.parts.input(span.part).layout) for span in spans], prepassed)
         for index in {span.part for span in spans}:
             part, file, layout = self.parts.input(index)
-            scan.parts.inspected[index] = _Input(part, file and file.for_other_hosts(), layout)
+            scan.parts.inspected[index] = Input(part, file and file.for_other_hosts(), layout)
         return scan
+
+    def _short_name(self, path: str) -> str:
+        inside = self.format.inside.get(path)
+        return "/".join(path.split("/")[-2 - inside.pattern.count("/") :]) if inside else os.path.basename(path)
+
+    def _member_path(self, part: int, file: InputFile, number: int) -> str:
+        """It is looked up only behind an exchange, or after a resume."""
+        from blockalloc.formats.archive.reader import member_paths
+
+        if number >= len(paths := self._member_paths.get(part, [])):
+            paths = self._member_paths[part] = member_paths(self.format, file, 2 * number + 1)
+        return paths[number] if number < len(paths) else ""
+
+    def _open_if_archive(self, buffer: ReadBuffer) -> None:
+        """Raise ArchiveFound if the input's path goes on into it."""
+        if (name := buffer.source.name) in self.format.inside and not self.format.counts_members(name):
+            if not self.format.opens_archives:
+                raise FormatError(f"{self.format.options} cannot read {name}, which is in an archive; unpack it first")
+            open_content(buffer, whole=True)
+            raise ArchiveFound
 
     def _in_window(self, index: int) -> Span:
         part, whole = self.parts[index], self.whole(index)
@@ -278,8 +321,8 @@ class FileScan(Scan):
         return Span(index, *part.within(start, stop))
 
     def _is_undivided(self, path: str) -> bool:
-        if self.format.is_columnar:
-            return False
+        if self.format.is_columnar or has_archive_suffix(path):
+            return has_archive_suffix(path)
         inspected = (found.part for found in self.parts.inspected.values())
         return bool(codec_for_name(path)) or any(part.path == path and not part.block_bytes for part in inspected)
 
@@ -293,7 +336,7 @@ class FileScan(Scan):
             if index in inputs.pipes:
                 inputs.pipes[index].check_unread()
                 self.format.check_pipe(path)
-                self.parts.inspected[index] = _Input(PipePart(path), None)
+                self.parts.inspected[index] = Input(PipePart(path), None)
                 continue
             self._inspect(index, opened.pop(index, None) or OpenFile.pin(path, inputs.location(path)), buffer)
             is_edge = self.window and index in (0, len(inputs.paths) - 1)
@@ -303,8 +346,16 @@ class FileScan(Scan):
     def _inspect(self, index: int, opened: Any, buffer: ReadBuffer) -> None:
         with contextlib.closing(opened):
             buffer.attach(opened)
-            part, layout = self.format.inspect(buffer, self._wanted_block_bytes)
-        self.parts.inspected[index] = _Input(part, opened.file, layout)
+            try:
+                self._open_if_archive(buffer)
+                part, layout = self.format.inspect(buffer, self._wanted_block_bytes)
+            except ArchiveFound:
+                part = None
+            if part is None:
+                from blockalloc.formats.archive.reader import inspect_archive
+
+                part, layout = inspect_archive(self.format, buffer, opened), None
+        self.parts.inspected[index] = Input(part, opened.file, layout)
 
     def _conclude(self) -> None:
         layouts = {index: (part, layout) for index, (part, _, layout) in self.parts.inspected.items()}
@@ -319,13 +370,22 @@ class FileScan(Scan):
         part, file, layout = self.parts.input(index)
         buffer.attach(open_input(file, buffer) if file else self._pipes[index].open(lambda: self._cancelled))
         try:
-            reader = self.format.reader(buffer, layout, part, index)
+            reader = self._reader_of_file_or_archive(buffer, layout, part, index)
+            if not file:
+                self._pipe_layouts[index] = reader.first_layout()
         except BaseException:
             buffer.source.close()
             raise
-        if not file:
-            self._pipe_layouts[index] = reader.layout
         return reader
+
+    def _reader_of_file_or_archive(self, buffer: ReadBuffer, layout: Any, part: Part, index: int) -> Reader:
+        stored = buffer.source
+        with contextlib.suppress(ArchiveFound):
+            self._open_if_archive(buffer)
+            return self.format.reader(buffer, layout, part, index)
+        from blockalloc.formats.archive.reader import ArchiveReader
+
+        return ArchiveReader(self.format, buffer, stored, part, index)
 
 
 def _fault_at(error: BaseException, record: int) -> Fault | None:

@@ -16,6 +16,12 @@ def _parquet_writer(options: SaveOptions) -> Writer:
     return ParquetWriter(options)
 
 
+def _webdataset_writer(options: SaveOptions) -> Writer:
+    from blockalloc.formats.archive.webdataset import WebDatasetWriter
+
+    return WebDatasetWriter(options)
+
+
 WRITERS: dict[str, Callable[[SaveOptions], Writer]] = {  # any other suffix gets lines
     ".jsonl": JsonlWriter,
     ".ndjson": JsonlWriter,
@@ -23,10 +29,11 @@ WRITERS: dict[str, Callable[[SaveOptions], Writer]] = {  # any other suffix gets
     ".csv": CsvWriter,
     ".tsv": CsvWriter,
     ".parquet": _parquet_writer,
+    ".tar": _webdataset_writer,
 }
 _UNWRITTEN = (
     *(".orc", ".avro", ".arrow", ".feather", ".npy", ".xlsx"),
-    *(".zip", ".tar", ".tgz", ".7z", ".lz4", ".lzma", ".br", ".snappy"),
+    *(".zip", ".tgz", ".7z", ".lz4", ".lzma", ".br", ".snappy"),
     *(".bgz", ".bgzf", ".gzip", ".bz", ".bzip", ".bzip2", ".zstandard", ".tbz", ".tbz2", ".txz", ".tzst"),
     *(".z", ".zz", ".zlib", ".deflate", ".lz", ".lzip", ".lzo", ".sz", ".brotli", ".rar"),
 )
@@ -36,6 +43,7 @@ def writer_for(options: SaveOptions) -> Writer:
     suffix = options.source.suffix if options.suffix is None else options.suffix
     if suffix in _UNWRITTEN and suffix not in WRITERS:
         raise ValueError(
-            f"save() cannot write {suffix}; use .parquet, or .jsonl, .csv, .tsv or .txt, then .gz, .zst, .bz2 or .xz"
+            f"save() cannot write {suffix}; use .parquet, or .jsonl, .csv, .tsv, .txt or .tar, then .gz, .zst, .bz2 "
+            "or .xz"
         )
     return WRITERS.get(suffix, LinesWriter)(options)

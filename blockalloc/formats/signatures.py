@@ -5,13 +5,11 @@ import re
 
 from blockalloc.core.errors import FormatError, shown
 from blockalloc.io.codecs import all_codecs, compressed_suffixes, detect_codec
-
-HEAD_BYTES = 2048
+from blockalloc.io.opening import HEAD_BYTES
 
 _UNPACK = "unpack it first"
 _OWN_LIBRARY = "read it with its own library"
 _NOT_TEXT: list[tuple[tuple[bytes, ...], str, str]] = [
-    ((b"PK\x03\x04", b"PK\x05\x06"), "a zip archive (as .xlsx and .npz files are)", _UNPACK),
     ((b"PAR1\x15",), "a Parquet file", "use blockalloc.parquet()"),
     ((b"ARROW1\x00\x00",), "an Arrow file", _OWN_LIBRARY),
     ((b"Obj\x01",), "an Avro file", _OWN_LIBRARY),
@@ -93,8 +91,6 @@ def refuse_by_signature(path: str, head: bytes) -> None:
             raise FormatError(f"{path} is {what}, not text; {remedy}")
     if re.match(rb"ORC(?:[\x08\x11]|\n\x0b|.{0,12}[\0-\x06])", head, re.DOTALL):
         raise FormatError(f"{path} is an ORC file, not text; {_OWN_LIBRARY}")
-    if head[257:265] in (b"ustar\x0000", b"ustar  \x00"):
-        raise FormatError(f"{path} is a tar archive, not text; {_UNPACK}")
     if codec := detect_codec(head):
         raise FormatError(f"{path} holds {codec.name} data inside its compression, not text; {_UNPACK}")
 

@@ -41,6 +41,10 @@ class HeaderPolicy:
         """What a file with this heading begins with."""
         return b""
 
+    def bottom(self, size: int) -> bytes:
+        """What a file ends with, after so many bytes of pieces."""
+        return b""
+
     def recode(self, data: bytes, written: Any, wanted: Any) -> bytes:
         """A piece that was encoded for one heading, for another. That of copied lines is their terminator."""
         raise FormatError(
@@ -58,6 +62,7 @@ class Writer:
 
     has_columns = False  # whether `header` and `excel` apply
     is_columnar = False  # whether `schema` applies, and Arrow tables may stand for records
+    has_samples = False  # each piece is a record whose heading is its key, which the next may not have
     key_for_none: str | None = None  # what names the file, if `by` gives None
 
     def __init__(self, options: SaveOptions) -> None:

@@ -1,3 +1,6 @@
+cdef long long _IN_ARCHIVE
+
+
 cdef class Part:
     cdef readonly str path
     cdef readonly long long size, origin, end, block_bytes

@@ -5,9 +5,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from blockalloc.core.spans import END
+from blockalloc.core.spans import END, IN_ARCHIVE
 from blockalloc.io.readers import Cursor, PipeReader, Reader, SeekableReader, SequentialReader
 
+_IN_ARCHIVE = IN_ARCHIVE
 _TYPICAL_COMPRESSION = 8
 _MOST_STRETCHES = 256
 _WAITING_BYTES = 256 << 10  # of each part, so that a worker cannot run ahead through thousands of small ones
@@ -40,7 +41,7 @@ class Part:
 
     def known_bytes(self, start: int, stop: int) -> int:
         """The gap's length, or 0 if only reading it can tell."""
-        return stop - start if stop <= self.size or stop < self.end else 0
+        return stop - start if stop <= self.size or (stop < self.end and stop < _IN_ARCHIVE) else 0
 
     def next_read_bytes(self, start: int, stop: int) -> int:
         """How much of a span one read covers; 0 if that is unknown, or if it may have to cover other bytes first."""
@@ -145,12 +146,12 @@ class SequentialPart(Part):
 class DividedPart(SequentialPart):
     """A sequential part that can also be begun at some `edges`. Each stretch between two goes to one worker."""
 
-    def __init__(self, path: str, size: int, edges: list[int]) -> None:
+    def __init__(self, path: str, size: int, edges: list[int], stored_edges: list[int]) -> None:
         super().__init__(path, size)
-        self.edges = edges
+        self.edges, self._stored_edges = edges, stored_edges
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DividedPart, (self.path, self.size, self.edges)
+        return DividedPart, (self.path, self.size, self.edges, self._stored_edges)
 
     def group(self, gaps: list[Any]) -> list[list[Any]]:
         groups: dict[int, list[Any]] = {}
@@ -161,8 +162,19 @@ class DividedPart(SequentialPart):
                 groups.setdefault(number, []).append(gap._replace(start=start, stop=stop))
         return list(groups.values())
 
+    def known_bytes(self, start: int, stop: int) -> int:
+        return 0
+
+    def stored_bytes(self, start: int, stop: int) -> int:
+        return self._stored_before(stop) - self._stored_before(start)
+
     def likely_bytes(self, start: int, stop: int) -> int:
         return _TYPICAL_COMPRESSION * self.stored_bytes(start, stop)
+
+    def _stored_before(self, offset: int) -> int:
+        """Where the stretch that holds it begins."""
+        passed = bisect_right(self.edges, offset)
+        return self.size if offset == self.end else self._stored_edges[passed - 1] if passed else 0
 
 
 def choose_edges(offsets: Iterable[int], sizes: Sequence[int], least_bytes: int) -> list[int]:

@@ -73,6 +73,10 @@ class Reader:
         """
         raise NotImplementedError
 
+    def first_layout(self) -> Any:
+        """That of its first batch."""
+        return self.layout
+
     def suggest_seek_point(self, seek_point: SeekPoint) -> None:
         """Take note of a seek point that an earlier reader had at the start of this span."""
 

@@ -88,6 +88,10 @@ class Scan:
         """How far a function had got in `batch` when it failed."""
         return Location(Span(part, batch.start, batch.stop))
 
+    def place(self, part: int, offset: int, path: str = "") -> tuple[str, int]:
+        """The file or member that a record is in, and its offset there. `path` is its batch's word on that, if any."""
+        return self.parts[part].path, offset
+
     def describe(self, location: Location) -> str:
         """The words for a note on an exception."""
         index, start, stop = location.span

@@ -1,6 +1,6 @@
 """What a Source says, and the stages that are made of it."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blockalloc.formats.base import Format
@@ -29,11 +29,14 @@ class Pipeline(NamedTuple):
             from blockalloc.plan.stages import Plan, run_stages
 
             ordered = sink.flow.ordered and all(exchange.deduplicates for exchange in exchanges)
-            return run_stages(Plan(self.scan(settings, ordered), self.format, self.steps, sink, settings))
+            return run_stages(
+                Plan(self.scan(settings, ordered, sink.by_input), self.format, self.steps, sink, settings)
+            )
         from blockalloc.plan.run import run_alone
         from blockalloc.sinks.base import Stage
 
-        return run_alone(Stage(self.scan(settings, sink.flow.ordered), self.chain(settings, by_record), sink, settings))
+        scan = self.scan(settings, sink.flow.ordered, sink.by_input)
+        return run_alone(Stage(scan, self.chain(settings, by_record), sink, settings))
 
     def result(self, sink: "Sink", settings: Settings, by_record: bool = False) -> Any:
         """Run the job to its end, for a sink that gives one value."""
@@ -57,7 +60,8 @@ class Pipeline(NamedTuple):
                 inputs = unfiltered if count_stored_inputs(settings.checkpoint) == len(unfiltered.paths) else inputs
         return self._replace(inputs=inputs)
 
-    def scan(self, settings: Settings, ordered: bool = False) -> "Scan":
+    def scan(self, settings: Settings, ordered: bool = False, by_input: bool = False) -> "Scan":
+        """`by_input` asks that each input be a part of its own."""
         refuse_blocking_the_loop(self.steps)
         if self.inputs.sequence is not None:
             return self._scan_of_items(settings)
@@ -68,7 +72,12 @@ class Pipeline(NamedTuple):
             from blockalloc.io.listing.shards import take_shard
 
             inputs = take_shard(inputs)
-        scan = FileScan(self.format, inputs, settings.batch_bytes, ordered, one_host=settings.client is None)
+        kind: Callable[..., FileScan] = FileScan
+        if self.format.reads_whole_files and not by_input:
+            from blockalloc.formats.archive.loose import LooseFileScan
+
+            kind = LooseFileScan
+        scan = kind(self.format, inputs, settings.batch_bytes, ordered, settings.client is None)
         scan.numbers_lines = callable(settings.on_error) and bool(self.steps or self.format.fallible)
         return scan
 

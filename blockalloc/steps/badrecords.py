@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, final
 
-from blockalloc.core.errors import SLOW_START_REMEDY, FormatError, FormatWarning, is_timeout, shown
+from blockalloc.core.errors import SLOW_START_REMEDY, FormatError, FormatWarning, is_timeout, printable, shown
 from blockalloc.core.notices import warn_user
 from blockalloc.core.spans import Position
 from blockalloc.io.scan import LINE_COUNT_SECONDS, Scan
@@ -23,9 +23,9 @@ class BadRecord:
     __slots__ = ("_line", "data", "error", "offset", "path", "step")
 
     path: str
-    """The file that it is in."""
+    """The file that it is in. A member's is its archive's, and then its name."""
     offset: int
-    """Of its first byte in the file, or the decoded stream of a compressed or UTF-16 file; an item's index."""
+    """Of its first byte in the file or member, as decoded if that is compressed or UTF-16; a row; an item's index."""
     data: bytes
     """Its bytes, with their terminator if they have one; as UTF-8 if the file is in a converted encoding. Behind an
     exchange, unless its line was kept, it is the record that went into that: as a line of JSON, or else its repr."""
@@ -134,16 +134,19 @@ class BadRecordPolicy:
         assert self._tally.first
         scan, first = self._scan.first, self._traced(self._tally.first)
         line = first.line or scan.line_number(first.part, first.offset, time.monotonic() + LINE_COUNT_SECONDS)
-        where = f"line {line} (byte {first.offset})" if line else f"{scan.unit} {first.offset}"
-        return f"The first is in {scan.parts[first.part].path}, at {where}: {shown(first.data)} ({first.cause()})"
+        path, offset = scan.place(first.part, first.offset, first.path)
+        where = f"line {line} (byte {offset})" if line else f"{scan.unit} {offset}"
+        return f"The first is in {printable(path)}, at {where}: {shown(first.data)} ({first.cause()})"
 
     def _bad_record(self, rejected: "Rejected") -> BadRecord:
-        scan, (part, offset, line, data, error, _, _, step, _) = self._scan.first, self._traced(rejected)
-        path, name = scan.parts[part].path, self._steps[step].name if 0 <= step < len(self._steps) else None
-        return BadRecord(path, offset, line or (lambda: scan.line_number(part, offset)), data, error, name)
+        scan, (part, offset, line, data, error, _, _, step, _, path) = self._scan.first, self._traced(rejected)
+        name = self._steps[step].name if 0 <= step < len(self._steps) else None
+        return BadRecord(
+            *scan.place(part, offset, path), line or (lambda: scan.line_number(part, offset)), data, error, name
+        )
 
     def _traced(self, rejected: "Rejected") -> "Rejected":
         if rejected.origin is None:
             return rejected
         self._scan.reword(rejected.error, rejected.origin)
-        return rejected._replace(part=rejected.origin[0], offset=rejected.origin[1])
+        return rejected._replace(part=rejected.origin[0], offset=rejected.origin[1], path="")

@@ -74,8 +74,8 @@ class Cell:
     def rejected(self, error: BaseException, depth: int, step: int) -> Rejected:
         layout = layout_of(self.source)
         data = layout.data_of(self.source, self.offset, self.record_stop) if self.data is None else self.data
-        origin, data = layout.trace(data)
-        return Rejected(self.part, self.offset, self.line, data, error, depth, self.record_stop, step, origin)
+        (origin, data), path = layout.trace(data), layout.path_of(self.source, self.offset)
+        return Rejected(self.part, self.offset, self.line, data, error, depth, self.record_stop, step, origin, path)
 
 
 class Finished(ChainLayout):

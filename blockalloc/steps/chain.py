@@ -163,7 +163,7 @@ class Slice(ChainLayout):
         lines, layout = lines_at(self.source, [start for (start, _), *_ in errors]), layout_of(self.source)
         traces = [layout.trace(layout.data_of(self.source, start, stop)) for (start, stop), *_ in errors]
         return [
-            Rejected(self.part, start, line, data, error, depth, stop, step, origin)
+            Rejected(self.part, start, line, data, error, depth, stop, step, origin, layout.path_of(self.source, start))
             for ((start, stop), depth, step, error), line, (origin, data) in zip(errors, lines, traces, strict=True)
         ]
 
@@ -184,9 +184,11 @@ def outcome_of(
 
 
 def with_excerpt(rejected: Rejected) -> Rejected:
-    """Add the record's text to the error for a hang or a crash, which was made without it."""
+    """Add the record's path and text to the error for a hang or a crash, which was made without it."""
     if rejected.step >= 0 and (fault := fault_of(rejected.error)) and not fault.rest:
-        fault._replace(rest=f": {shown(rejected.data)}").attach_to(rejected.error)
+        fault._replace(subject=rejected.path or fault.subject, rest=f": {shown(rejected.data)}").attach_to(
+            rejected.error
+        )
     return rejected
 
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from blockalloc.core.spans import Position
+from blockalloc.core.spans import IN_ARCHIVE, Position, member_at
 from blockalloc.core.weights import Scale
 from blockalloc.steps.cells import (
     BAD,
@@ -137,7 +137,7 @@ class Contents:
                     cell.seen = aged
 
         for index, cell in enumerate(self.cells):
-            if run and (run[-1].stop != cell.start or run[-1].part != cell.part or weight > RUN_BYTES or cell.progress):
+            if run and (not _follows(run[-1], cell) or weight > RUN_BYTES or cell.progress):
                 end_run()
                 run, weight = [], 0
             if cell.is_finished():
@@ -156,3 +156,10 @@ class Contents:
         end_run()
         self.cells = kept
         return runs
+
+
+def _follows(previous: Cell, cell: Cell) -> bool:
+    """In the same file or member, since each may have its own header."""
+    if previous.stop != cell.start or previous.part != cell.part:
+        return False
+    return cell.offset < IN_ARCHIVE or member_at(previous.offset)[0] == member_at(cell.offset)[0]

@@ -29,12 +29,13 @@ class Rejected(NamedTuple):
     stop: int = 0
     step: int = -1  # -1 if it did not parse
     origin: Position | None = None  # behind an exchange: the record of the job's input that it came of
+    path: str = ""  # of its file or member, as its batch has it
 
     def location(self) -> Location:
         if self.origin:
             return traced_location(self.origin, self.data)
         span = Span(self.part, self.offset, self.stop or self.offset + len(self.data))
-        return Location(span, self.offset, self.data[:1000], self.line)
+        return Location(span, self.offset, self.data[:1000], self.line, path=self.path)
 
     def cause(self) -> str:
         """Its error in a few words, for a message that has said where it is."""

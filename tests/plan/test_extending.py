@@ -166,13 +166,13 @@ LAYERS = ["api", "plan", "sinks", "checkpoint", "runtime", "steps", "formats", "
 INTERFACES = {  # a lower layer may call these on what it was given
     *(
         "encode",
-        "_convert_group",
+        "_convert_all",
         "ChainBatch.__iter__",
         "Packer.__init__",
         "Packer.add",
         "Packer.take",
     ),  # a Sink's function and its SinkWriter
-    *("_Parts.__getitem__", "_GroupScan.open", "_GroupReader.read"),  # a Scan and its Reader
+    *("_Parts.__getitem__", "_TaskScan.open", "_TaskReader.read"),  # a Scan and its Reader
     "FileSink.snapshot",  # what a checkpoint asks of a Sink
     "run_alone",  # as Sink.finish is given it
 }

@@ -10,10 +10,11 @@ from blockalloc.core.errors import FormatError, check_int
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout
 from blockalloc.formats.binary.cursor import FixedCursor
-from blockalloc.formats.signatures import HEAD_BYTES, refuse_parquet, refuse_pointer
+from blockalloc.formats.signatures import refuse_parquet, refuse_pointer
 from blockalloc.formats.text.cursor import RECORD_LIMIT
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.codecs import compressed_suffixes, detect_codec
+from blockalloc.io.opening import HEAD_BYTES
 from blockalloc.io.parts import Part, SeekablePart
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ class ArrayLayout(BlocksLayout):
 
 
 class FixedFormat(Format):
+    opens_archives = False
+
     def find_layout(self, buffer: ReadBuffer) -> BlocksLayout:
         raise NotImplementedError
 

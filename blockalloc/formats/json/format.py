@@ -24,7 +24,7 @@ _SAMPLE_BYTES = 16 << 10
 _NOT_BLANK = re.compile(rb"\S")
 _OPEN_FIRST_LINE = re.compile(rb"\s*+(?:[\[{]|[\[{][^\r\n]*[\[{,}])[ \t]*[\r\n]")
 _ARRAY_OF_OBJECTS = re.compile(rb"\s*\[[ \t]*\{")
-_CONVERT = "write one value on each line, as `jq -c '.[]'` does with an array"
+_CONVERT = "read it with ba.json()"
 
 
 class MisfitError(ValueError):
@@ -205,7 +205,7 @@ def _explain(line: bytes, encoding: str, error: ValueError) -> tuple[str, str]:
         problem = f"is not JSON ({error.msg} at character {error.pos + 1})"
         if error.msg == "Extra data" and not text_before[-1].isdigit() and _first_value(text_after)[0]:
             problem = f"holds several JSON values on one line, the second at character {error.pos + 1}"
-            remedy = "Put each on a line of its own, as `jq -c .` does"
+            remedy = "Read the file with ba.json()"
     return problem, f": {shown(line)}. {remedy}"
 
 

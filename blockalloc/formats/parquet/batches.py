@@ -35,6 +35,9 @@ class ArrowLayout(Layout):
     def narrow(self, batch: Batch[Any], start: int, stop: int) -> Batch[Any]:
         return ArrowBatch(self, batch.path, start, stop, notices_of(batch))
 
+    def move(self, distance: int) -> None:
+        self.start += distance
+
     def arrow(self, stretches: Iterable[tuple[int, int]]) -> pa.Table:
         first, *others = (self._rows(start, stop) for start, stop in stretches)
         return pa.concat_tables([first, *others]) if others else first

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 
 from blockalloc.core.errors import BlockallocError, FormatError, shown
 from blockalloc.formats.parquet.batches import size_of
-from blockalloc.formats.signatures import HEAD_BYTES, refuse_failed_download
+from blockalloc.formats.signatures import refuse_failed_download
 from blockalloc.io.buffer import ByteSource
+from blockalloc.io.opening import HEAD_BYTES
 from blockalloc.io.parts import choose_edges
 
 TABLE_BYTES = 1 << 20  # about this much is decoded at a time

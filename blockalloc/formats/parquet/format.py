@@ -15,6 +15,7 @@ from blockalloc.formats.parquet.batches import ArrowLayout, deserialize, seriali
 from blockalloc.formats.parquet.file import ParquetFile
 from blockalloc.formats.parquet.reader import ParquetReader, stored_before
 from blockalloc.io.buffer import ReadBuffer
+from blockalloc.io.opening import open_records
 from blockalloc.io.parts import DividedPart, Part
 from blockalloc.io.staging.keys import EMPTY_KEY
 
@@ -38,6 +39,9 @@ class ParquetFormat(Format):
         self._columns = None if columns is None else column_names(columns)
         self._roots, self._only_counts = roots, False
         self.options = "parquet()" if columns is None else f"parquet(columns={self._columns!r})"
+
+    def member_suffix(self) -> str:
+        return ".parquet"
 
     def for_counting(self) -> Self:
         counting = copy.copy(self)
@@ -65,7 +69,11 @@ class ParquetFormat(Format):
     def _open(self, buffer: ReadBuffer) -> tuple[ParquetFile, list[str], dict[str, str | None]]:
         """The file, the names of a batch's columns, and the values of those that its folders give."""
         path, columns = buffer.source.name, self._columns
-        file = ParquetFile(buffer.source, [] if self._only_counts else columns)
+        try:
+            file = ParquetFile(buffer.source, [] if self._only_counts else columns)
+        except FormatError:
+            open_records(buffer, whole=True)  # only now, since the head of a remote file costs a request
+            raise
         partitions = {name: value for name, value in self._partitions(path).items() if name not in file.names}
         known = [*file.names, *partitions]
         for name in columns or ():
@@ -85,14 +93,11 @@ class _RowsPart(DividedPart):
     """A file whose footer has been read. A shard has the share of its rows that it has of its bytes."""
 
     def __init__(self, path: str, size: int, edges: list[int], rows: int) -> None:
-        super().__init__(path, size, edges)
+        super().__init__(path, size, edges, [])
         self._rows = rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _RowsPart, (self.path, self.size, self.edges, self._rows)
-
-    def known_bytes(self, start: int, stop: int) -> int:
-        return 0
 
     def stored_bytes(self, start: int, stop: int) -> int:
         return stored_before(stop, self._rows, self.size) - stored_before(start, self._rows, self.size)

@@ -95,6 +95,9 @@ class TextFormat(Format):
             return SequentialPart(buffer.source.name, size), None
         return SeekablePart(buffer.source.name, size, 0, block_bytes), self.find_layout(buffer, text)
 
+    def preview_member(self, buffer: ReadBuffer) -> None:
+        self.preview(buffer, self._open_text(buffer, whole=False))
+
     def cursor(self, buffer: ReadBuffer, layout: TextLayout | None, part: int) -> TextCursor:
         layout = layout or self.find_layout(buffer, self._open_text(buffer, whole=True))
         return layout.cursor(buffer, self._transitions, part)

@@ -5,9 +5,9 @@ import functools
 from typing import NamedTuple
 
 from blockalloc.core.errors import FormatError
-from blockalloc.formats.opening import first_bytes, open_decompressed
 from blockalloc.formats.signatures import refuse_by_signature, refuse_failed_download, refuse_unless_text
 from blockalloc.io.buffer import ReadBuffer
+from blockalloc.io.opening import first_bytes, open_records
 
 _WIDE_MARKS = [  # UTF-32 first: its little-endian mark begins with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -79,7 +79,7 @@ def open_text(buffer: ReadBuffer, options: TextOptions, whole: bool) -> Text:
     `whole` says that more than its first bytes will be read.
     """
     stored, path, encoding = buffer.source, buffer.source.name, options.encoding
-    head = open_decompressed(buffer, whole)
+    head = open_records(buffer, whole)
     if buffer.source is stored:
         refuse_failed_download(path, head, options.structured, wide=encoding is not None)
     refuse_by_signature(path, head)

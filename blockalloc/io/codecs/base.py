@@ -20,6 +20,11 @@ class Decompressor(Protocol):
     def decompress(self, data: Bytes, max_length: int, /) -> bytes: ...
 
 
+class StreamCompressor(Protocol):
+    def compress(self, data: bytes, /) -> bytes: ...
+    def flush(self) -> bytes: ...
+
+
 class Piece(NamedTuple):
     """A stretch of a compressed file that any thread can decode by itself."""
 
@@ -44,6 +49,10 @@ class Codec:
 
     def compressor(self) -> Callable[[Bytes], bytes]:
         """A function, for one thread, that turns data into one member at the level of the format's own program."""
+        raise NotImplementedError
+
+    def stream_compressor(self) -> StreamCompressor:
+        """A compressor of one member of any length, for readers that stop after the first."""
         raise NotImplementedError
 
     # The rest is optional.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 
 from blockalloc.io.buffer import ByteSource
-from blockalloc.io.codecs.base import Bytes, Codec, Decompressor, Mark, Piece
+from blockalloc.io.codecs.base import Bytes, Codec, Decompressor, Mark, Piece, StreamCompressor
 
 _BLOCK_MARK, _END_MARK = 0x314159265359, 0x177245385090
 _MARK_BITS, _CRC_BITS = 48, 32
@@ -28,6 +28,11 @@ class Bz2(Codec):
         import bz2
 
         return bz2.compress
+
+    def stream_compressor(self) -> StreamCompressor:
+        import bz2
+
+        return bz2.BZ2Compressor()
 
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece | None]:
         """Make each block a stream of its own, so that libbz2 checks it as usual.

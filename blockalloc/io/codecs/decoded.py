@@ -14,7 +14,7 @@ from blockalloc.io.codecs.members import read_stored
 from blockalloc.io.pages import Pages
 
 
-class _Filter(ByteSource):
+class StreamFilter(ByteSource):
     """A source whose bytes are worked out from another's, in order. Going back means starting again."""
 
     def __init__(self, stored: ByteSource) -> None:
@@ -63,7 +63,7 @@ class _Filter(ByteSource):
             self._outputs.close()
 
 
-class DecompressedSource(_Filter):
+class DecompressedSource(StreamFilter):
     """A source's decompressed bytes. With `whole` it will be read far, so it looks for pieces to decode in threads."""
 
     def __init__(self, stored: ByteSource, codec: Codec, whole: bool, notices: Notices) -> None:
@@ -104,7 +104,7 @@ class DecompressedSource(_Filter):
         return self._decoder.outputs(seek_point, self._seek_points)
 
 
-class TranscodedSource(_Filter):
+class TranscodedSource(StreamFilter):
     """A source's text, converted to UTF-8."""
 
     def __init__(self, stored: ByteSource, encoding: str, errors: str) -> None:

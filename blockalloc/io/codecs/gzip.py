@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from blockalloc.io.buffer import ByteSource
-from blockalloc.io.codecs.base import Bytes, Codec, Decompressor, Mark, Piece
+from blockalloc.io.codecs.base import Bytes, Codec, Decompressor, Mark, Piece, StreamCompressor
 
 _READ_BYTES = 512 << 10
 _PIECE_BYTES = 2 << 20  # decoded
@@ -104,6 +104,13 @@ class Gzip(Codec):
             return b"".join([_OWN_HEADER, struct.pack("<I", size), deflated, struct.pack("<II", *trailer)])
 
         return compress
+
+    def stream_compressor(self) -> StreamCompressor:
+        try:
+            from isal import isal_zlib
+        except ImportError:
+            return zlib.compressobj(wbits=zlib.MAX_WBITS | 16)
+        return isal_zlib.compressobj(isal_zlib.ISAL_BEST_COMPRESSION, wbits=zlib.MAX_WBITS | 16)
 
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece]:
         (offset,) = start

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from blockalloc.io.buffer import ByteSource
-from blockalloc.io.codecs.base import Bytes, Codec, Decompressor, Mark, Piece
+from blockalloc.io.codecs.base import Bytes, Codec, Decompressor, Mark, Piece, StreamCompressor
 from blockalloc.io.codecs.members import read_stored
 
 _MAGIC = b"\xfd7zXZ\x00"
@@ -44,6 +44,11 @@ class Xz(Codec):
             return lzma.compress(data, filters=[{"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": window}])
 
         return compress
+
+    def stream_compressor(self) -> StreamCompressor:
+        import lzma
+
+        return lzma.LZMACompressor()
 
     def split(self, stored: ByteSource, start: Mark) -> Iterator[Piece]:
         """Make each block a stream of its own, so that liblzma checks it and its sizes as usual.

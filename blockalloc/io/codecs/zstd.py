@@ -7,7 +7,7 @@ from typing import Any
 
 from blockalloc.core.errors import FormatError
 from blockalloc.io.buffer import ByteSource
-from blockalloc.io.codecs.base import Bytes, Codec, Decompressor, Mark, Piece
+from blockalloc.io.codecs.base import Bytes, Codec, Decompressor, Mark, Piece, StreamCompressor
 from blockalloc.io.codecs.members import read_stored
 
 _MAGIC = b"\x28\xb5\x2f\xfd"
@@ -39,6 +39,11 @@ class Zstd(Codec):
         zstd = library()
         context = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
         return functools.partial(context.compress, mode=context.FLUSH_FRAME)
+
+    def stream_compressor(self) -> StreamCompressor:
+        zstd = library()
+        compressor: StreamCompressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
+        return compressor
 
     def corrupt(self, path: str, cause: object) -> FormatError:
         if "dictionary" not in str(cause).lower():

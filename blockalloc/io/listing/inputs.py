@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from blockalloc.core.errors import FormatWarning, printable
+from blockalloc.io.archives import Inside, has_archive_suffix, ways_into_archives
 from blockalloc.io.folders import fixed_folder, list_files, misordered_pair, url_without_its_slash
 from blockalloc.io.local import InputFile
 from blockalloc.io.urls import Secret, is_url, local_path, redact
@@ -50,6 +51,7 @@ class Inputs:
         self._listings: list[tuple[range, list[str]]] = []  # where each stands in `paths`, and what it left out
         self.paths: list[str] = []  # as the user gave them
         self.roots: list[str] = []  # of each folder or glob: the folder that it spells out
+        self.inside: dict[str, Inside] = {}  # the paths that go on into an archive, which is then their location
         self.pipes: dict[int, Pipe] = {}
         self.resolved: dict[str, str] = {}  # paths that mean something else in another process
         self.folder = ""  # for relative paths
@@ -131,6 +133,36 @@ class Inputs:
         if not isinstance(given, str | bytes | os.PathLike) and hasattr(given, "read"):
             return self._add_pipe(given)
         path = str.__str__(os.fsdecode(given))  # exactly a str
+        try:
+            self._add_path(path)
+        except FileNotFoundError:
+            if not any(self._add_inside(*way) for way in ways_into_archives(path)):
+                raise
+
+    def _add_inside(self, archives: str, pattern: str) -> bool:
+        """Add what a path or a glob names in some archives, if there are any."""
+        first, known = len(self.paths), set(self.remote)
+        if os.path.isdir(archives):
+            return False
+        try:
+            self._add_path(archives)
+        except FileNotFoundError:
+            return False
+        for index in range(first, len(self.paths)) if pattern else ():
+            archive = self.paths[index]
+            path = self.paths[index] = f"{archive}/{pattern}"
+            self.inside[path] = Inside(pattern, must_match=len(self.paths) == first + 1)
+            self.roots.insert(0, archive + "/" + fixed_folder(pattern + "/"))
+            if index in self.pipes:
+                self.pipes[index].name = path
+            elif archive in self.remote:
+                self.remote[path] = self.remote[archive] if archive in known else self.remote.pop(archive)
+                self.resolved[path] = path
+            else:
+                self.resolved[path] = self.location(archive)
+        return True
+
+    def _add_path(self, path: str) -> None:
         if is_url(path) and not os.path.lexists(path):
             if not path.startswith("file://"):
                 return self._add_url(path)
@@ -149,6 +181,8 @@ class Inputs:
             self.roots.append(path.rstrip("/") + "/" if mode else fixed_folder(path))
         else:
             self.paths.append(path)
+            if has_archive_suffix(path):
+                self.roots.append(path + "/")
             if path.startswith(_PER_PROCESS) and os.path.isfile(real := os.path.realpath(path)):
                 self.resolved[path] = real
 
@@ -169,7 +203,7 @@ class Inputs:
                     "that page is what will be read. Pass the data's own URL, with any credentials in "
                     "`storage_options`",
                     FormatWarning,
-                    stacklevel=6,
+                    stacklevel=7,
                 )
             if found.size < 0:
                 self.pipes[len(self.paths)] = Download(found.remote)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from blockalloc.io.archives import has_archive_suffix, without_archive_suffix
 from blockalloc.io.codecs import codec_for_name
 from blockalloc.io.folders import is_data
 from blockalloc.io.staging.keys import set_apart, text_of
@@ -178,6 +179,8 @@ def input_names(locations: Sequence[str]) -> list[str]:
 
 def _stem(path: str) -> str:
     """A path without its suffixes. Numbers stay, since they tell part.1 from part.2."""
+    if has_archive_suffix(path):
+        return without_archive_suffix(path)
     stem, suffix = os.path.splitext(os.path.splitext(path)[0] if codec_for_name(path) else path)
     stem = re.sub(r"<(\w+)>$", r"\1", stem)  # a pipe's
     return stem + suffix if re.fullmatch(r"\.\d.*|\..*\d\d", suffix) else stem

@@ -83,7 +83,7 @@ class RangeScan(Scan):
 
     def reword(self, error: BaseException, origin: Position) -> None:
         if (fault := fault_of(error)) and fault.subject == f"<{self.merge.name}>":
-            path = self._first.parts[origin[0]].path
+            path = self._first.place(*origin)[0]
             fault._replace(subject=path, offset=origin[1], unit=self._first.unit).attach_to(error)
 
 

@@ -52,7 +52,7 @@ class RunSink(Sink):
         self.runs: list[tuple[tuple[int, int], Run]] = []
         self.digests: list[Run] = []
         self.classes: dict[str, CopiedClass] = {}
-        self.headings: dict[Heading, set[int]] = {}
+        self.headings: dict[Heading, dict[int, int]] = {}
         self.stored_bytes = 0
         self._first_of_tag: dict[int, bytes] = {}
         self._unsynced: set[tuple[int, str]] = set()
@@ -71,10 +71,11 @@ class RunSink(Sink):
         for receipt in report.values():
             self._add(receipt.runs, receipt.digests)
             self.classes |= receipt.classes
-            for part, heading in receipt.headings.items():
-                (parts := self.headings.setdefault(heading, set())).add(part)
+            for (heading, part), start in receipt.headings.items():
+                parts = self.headings.setdefault(heading, {})
+                parts[part] = min(start, parts.get(part, start))
                 if not self._by_input and len(parts) > 1:
-                    parts.remove(max(parts))
+                    del parts[max(parts)]
             self._first_of_tag = receipt.first_of_tag | self._first_of_tag
             if len(self._first_of_tag) > 1:
                 error = clash_error(*sorted(self._first_of_tag.items())[:2])

@@ -22,7 +22,7 @@ class Spilled(NamedTuple):
     merges: list[list[int]]  # sets of those that must first become one each
     waiting: list[Lane] | None  # while the `lanes` are of digests: those of the records
     classes: dict[str, CopiedClass]
-    headings: dict[Heading, set[int]]  # with inputs that have each
+    headings: dict[Heading, dict[int, int]]  # with inputs that have each, and where they first do
 
     @classmethod
     def written(cls, sink: RunSink, exchange: Exchange, room: Room, before: "Spilled | None") -> Self:
@@ -68,10 +68,14 @@ class Spilled(NamedTuple):
 
     def records(self, first: Scan, exchange: Exchange, room: Room, by_input: bool, by_name: bool) -> RecordScan:
         merge = self.merge(exchange, room, len(first.parts) * by_input)
-        headings = [sorted(self.headings, key=lambda heading: min(self.headings[heading])) or [_PLAIN]]
+        headings = [sorted(self.headings, key=lambda heading: min(self.headings[heading].items())) or [_PLAIN]]
         if by_input and len(self.headings) > 1:
-            own = {part: heading for heading, parts in self.headings.items() for part in parts}
-            headings = [[own.get(part, _PLAIN)] for part in range(len(first.parts))]
+            own: dict[int, dict[int, Heading]] = {}
+            for heading, parts in self.headings.items():
+                for part, start in parts.items():
+                    own.setdefault(part, {})[start] = heading
+            by_start = (own.get(part, {0: _PLAIN}) for part in range(len(first.parts)))
+            headings = [[found[start] for start in sorted(found)] for found in by_start]
         grouping = exchange.rule.group_bytes, room.group_limit
         layouts = [EntryLayout(n, some, *grouping, by_name) for n, some in enumerate(headings)]
         return RecordScan(first, merge, layouts, room.group_limit)

@@ -34,7 +34,7 @@ class Receipt(NamedTuple):
     runs: list[tuple[tuple[int, int], Run]]  # each with where it began in a scan of ranges, if it was copied from one
     digests: list[Run]
     classes: dict[str, CopiedClass]
-    headings: dict[int, Heading]  # by input
+    headings: dict[tuple[Heading, int], int]  # with an input that has it: where; an archive may have several
     first_of_tag: dict[int, bytes]
 
 
@@ -51,12 +51,13 @@ class RunWriter(SinkWriter):
         self.full, self.portable = False, True
         self._plan, self._run_bytes, self._file, self._collector = plan, run_bytes, RunFile(target), Collector(plan)
         self._runs: list[tuple[tuple[int, int], Run]] = []
-        self._headings: dict[int, Heading] = {}
+        self._headings: dict[tuple[Heading, int], int] = {}
 
     def add(self, result: ChainBatch) -> None:
         plan, made, entries, before = self._plan, result.slice, self._collector.entries, self._weight()
-        if not plan.is_traced and made.part not in self._headings:
-            self._headings[made.part] = heading_of(made.source)
+        if not plan.is_traced:
+            key = heading_of(made.source), made.part
+            self._headings[key] = min(made.start, self._headings.get(key, made.start))
         finder = layout_of(made.source).line_finder() if plan.as_read and plan.keeps_records else None
         cursor, buffer, start = made.lines()
         has_paths = plan.expands or not isinstance(made, Slice)

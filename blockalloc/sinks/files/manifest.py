@@ -106,6 +106,11 @@ class OutputManifest:
         if not (file := self._add(part, "", heading, None)).length:
             self.append(file, b"")  # which a codec makes a valid member of
 
+    def end_files(self) -> None:
+        for file in self.files:
+            if bottom := self._headers.bottom(file.ends - file.begins):
+                self.append(file, bottom)
+
     def sync(self) -> None:
         if self._failure:
             raise self._failure

@@ -106,6 +106,7 @@ class FileSink(Sink):
         if self.publishes:
             with self._writing():
                 self._add_empty_files()
+                self._manifest.end_files()
                 self._manifest.sync()
                 self._spooling.close()
                 names = self._destination.names(files := self._manifest.files)

@@ -1,0 +1,1 @@
+"""Records in archives, whole files, WebDataset and WARC."""

@@ -1,0 +1,3 @@
+from _typeshed import ReadableBuffer
+
+def read_header(data: ReadableBuffer) -> tuple[str, str, str, int, int] | int | None: ...
