@@ -279,3 +279,92 @@ def wide_parquet() -> Path:
         return [file.getvalue()]
 
     return _kept("wide.parquet", pieces)
+
+
+def _made(name: str, make: Callable[[Path], object]) -> Path:
+    """A file or folder that a program or library writes, given its path."""
+    if not (path := FOLDER / name).exists():
+        (unfinished := FOLDER / "unfinished").mkdir(parents=True, exist_ok=True)
+        make(unfinished / name)
+        (unfinished / name).rename(path)
+    return path
+
+
+def archived(path: Path, suffix: str) -> Path:
+    """One file as a .gz, a .tar.gz or a .zip, from the usual program."""
+    commands = {".gz": 'gzip -c "$1" >"$2"', ".tar.gz": 'tar czf "$2" "$1"', ".zip": 'zip -q "$2" "$1"'}
+
+    def make(target: Path) -> None:
+        subprocess.run(["sh", "-c", commands[suffix], "sh", path.name, target], cwd=path.parent, check=True)
+
+    return _made(path.name + suffix, make)
+
+
+def _texts(count: int) -> list[str]:
+    with open(corpus(), "rb") as lines:
+        return [json.loads(line)["text"] for line in itertools.islice(lines, count)]
+
+
+def text_files(count: int) -> Path:
+    """A folder of texts of 1 kB, a thousand to a subfolder."""
+
+    def make(target: Path) -> None:
+        for number, text in zip(range(count), itertools.cycle(_texts(200_000))):
+            if number % 1000 == 0:
+                (folder := target / f"{number // 1000:04}").mkdir(parents=True, exist_ok=True)
+            (folder / f"{number:07}.txt").write_text(text)
+
+    return _made(f"texts-{count}", make)
+
+
+def webdataset_shards() -> list[Path]:
+    """Eight shards, each of 10,000 samples with 10 kB of noise for an image, a caption and a label."""
+
+    def make(target: Path) -> None:
+        import webdataset
+
+        choose = random.Random(target.name)
+        with webdataset.TarWriter(str(target), encoder=False) as writer:
+            for number, text in enumerate(_texts(10_000)):
+                sample = {"jpg": choose.randbytes(choose.randrange(20_000)), "txt": text[:80].encode(), "cls": b"7"}
+                writer.write({"__key__": f"{target.stem}-{number:05}"} | sample)
+
+    return [_made(f"samples-{number}.tar", make) for number in range(8)]
+
+
+def crawl(pages: int = 20_000) -> Path:
+    """A .warc.gz laid out as Common Crawl's: for each page a request, about 30 kB of HTML, and metadata."""
+
+    def make(target: Path) -> None:
+        from warcio import StatusAndHeaders, WARCWriter
+
+        choose, texts = random.Random(10), _texts(20_000)
+        fields = [("Content-Type", "text/html"), *((f"X-Header-{number}", "some value") for number in range(12))]
+        with open(target, "wb") as file:
+            writer = WARCWriter(file)
+            for number in range(pages):
+                url = f"https://example.org/pages/{number}"
+                links = "".join(f'<li class="item"><a href="/pages/{n}">Page {n}</a></li>' for n in range(150))
+                body = "".join(f"<div><p>{text}</p></div>" for text in choose.sample(texts, choose.randrange(5, 40)))
+                page = f"<html><body><nav><ul>{links}</ul></nav><main>{body}</main></body></html>".encode()
+                for kind, payload, headers in [
+                    ("request", b"", StatusAndHeaders("GET / HTTP/1.1", fields[1:6], is_http_request=True)),
+                    ("response", page, StatusAndHeaders("200 OK", fields, protocol="HTTP/1.1")),
+                    ("metadata", b"fetchTimeMs: 258\r\n", None),
+                ]:
+                    record = writer.create_warc_record(
+                        url, kind, io.BytesIO(payload), len(payload), http_headers=headers
+                    )
+                    writer.write_record(record)
+
+    return _made(f"crawl-{pages}.warc.gz", make)
+
+
+def json_array(lines: Path) -> Path:
+    def pieces() -> Iterator[bytes]:
+        with open(lines, "rb") as file:
+            yield b"[" + next(file)[:-1]
+            yield from (b",\n" + line[:-1] for line in file)
+            yield b"]\n"
+
+    return _kept(f"{lines.stem}.json", pieces)

@@ -18,8 +18,11 @@ from blockalloc.io.append.appender import Appender
 from blockalloc.io.spill.tapes import Tape
 
 SECTIONS = {
-    "Sources": ["lines", "jsonl", "parquet", "csv", "records", "npy", "blocks", "items", "Source"],
-    "Batches and records": ["Batch", "BadRecord", "merge", "ScanStats", "evict"],
+    "Sources": [
+        *("lines", "jsonl", "json", "csv", "parquet", "files", "webdataset", "warc"),
+        *("records", "npy", "blocks", "items", "Source"),
+    ],
+    "Batches and records": ["Batch", "File", "WarcRecord", "BadRecord", "merge", "ScanStats", "evict"],
     "The allocator": ["ParallelScan", "Worker", "Schedule", "SyncScanTable", "plan_workers"],
     "Appending and spilling": ["ParallelWriter", "TapeSet"],
     "Errors": [
@@ -34,7 +37,16 @@ SECTIONS = {
 }
 # What a method returns, although it has no public name.
 RETURNED = {"Source": SharedSource, "ScanStats": WorkerStats, "ParallelWriter": Appender, "TapeSet": Tape}
-NOT_CONSTRUCTED = (ba.Source, ba.Batch, ba.BadRecord, ba.Worker, ba.Schedule, *RETURNED.values())
+NOT_CONSTRUCTED = (
+    ba.Source,
+    ba.Batch,
+    ba.BadRecord,
+    ba.File,
+    ba.WarcRecord,
+    ba.Worker,
+    ba.Schedule,
+    *RETURNED.values(),
+)
 OPTION_GROUPS = {
     "For every scan but `head`": options.ShareOptions,
     "For all but `share`": options.LocalOptions,

@@ -6,7 +6,7 @@ from typing import Any, Self
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Span
 from blockalloc.formats.batch import Batch, Layout, pack_batch, unpack_batch
-from blockalloc.io.archives import Inside
+from blockalloc.io.archivesigns import Inside
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.local import InputFile
 from blockalloc.io.parts import Part

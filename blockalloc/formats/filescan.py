@@ -20,7 +20,7 @@ from blockalloc.formats.batch import (
 )
 from blockalloc.formats.text.linenumbers import LineIndex
 from blockalloc.formats.text.transitions import SEGMENT_BYTES
-from blockalloc.io.archives import ArchiveFound, has_archive_suffix
+from blockalloc.io.archivesigns import ArchiveFound, has_archive_suffix
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.codecs import codec_for_name
 from blockalloc.io.listing.inputs import Inputs

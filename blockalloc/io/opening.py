@@ -1,9 +1,10 @@
 """From a pinned input, local or remote, to a byte source, and from a file's stored bytes to its content."""
 
 import codecs
+import re
 import time
 
-from blockalloc.io.archives import TAR_BLOCK, ArchiveFound, is_archive
+from blockalloc.io.archivesigns import TAR_BLOCK, ArchiveFound, is_archive
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.codecs import all_codecs, detect_codec
 from blockalloc.io.local import InputFile, OpenFile
@@ -12,6 +13,7 @@ HEAD_BYTES = 2048
 
 _SPLIT_BYTES = 128 << 10  # a smaller compressed file is not worth decoding in pieces
 _NAME_SECONDS = 0.25  # for which a pipe's first bytes may be the name that a tar's header begins with
+_PADDED_NAME = re.compile(rb"[^\0]+\0{3,}")
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE, codecs.BOM_UTF16_BE, b"PK\x03\x04")
 
 
@@ -49,8 +51,9 @@ def first_bytes(buffer: ReadBuffer, whole_block: bool = False) -> bytes:
     while buffer.source.live and not buffer.at_end:
         marks = [*_MARKS, *(mark for codec in all_codecs() for mark in codec.signatures)]
         may_be_name = time.monotonic() < deadline and b"\n" not in head
-        may_be_tar = len(head) < TAR_BLOCK and (whole_block or may_be_name or b"\0\0\0" in head)
-        if not (may_be_tar or any(mark.startswith(head) and mark != head for mark in marks)):
+        may_be_tar = whole_block or (not detect_codec(head) and (may_be_name or _PADDED_NAME.fullmatch(head[:100])))
+        may_be_mark = any(mark.startswith(head) and mark != head for mark in marks)
+        if not (may_be_mark or (may_be_tar and len(head) < TAR_BLOCK)):
             break
         buffer.source.wait()
         head = buffer.peek(0, HEAD_BYTES)

@@ -74,7 +74,7 @@ class Pipeline(NamedTuple):
             inputs = take_shard(inputs)
         kind: Callable[..., FileScan] = FileScan
         if self.format.reads_whole_files and not by_input:
-            from blockalloc.formats.archive.loose import LooseFileScan
+            from blockalloc.formats.loosefiles import LooseFileScan
 
             kind = LooseFileScan
         scan = kind(self.format, inputs, settings.batch_bytes, ordered, settings.client is None)

@@ -168,7 +168,7 @@ def test_skipping_keeps_every_line_that_json_takes(make):
 
 @pytest.mark.parametrize("line", [b'{"a":1}{"a":2}', b"[1] [2]", b"1 2"])
 def test_several_values_on_a_line(make, line):
-    with pytest.raises(ba.FormatError, match=r"line 2\) holds several JSON values.*jq -c"):
+    with pytest.raises(ba.FormatError, match=r"line 2\) holds several JSON values.*ba.json"):
         values(make(b"0\n" + line))
     with pytest.raises(ba.FormatError, match="not JSON"):
         values(make(b"0\n2024-01-01\n"))

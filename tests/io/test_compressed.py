@@ -1,12 +1,9 @@
 import bz2
 import gzip
-import io
 import lzma
 import operator
 import random
 import sys
-import tarfile
-import zipfile
 
 import pytest
 
@@ -67,29 +64,15 @@ def test_memory_is_bounded_however_well_it_compressed(make):
     assert int(peak_kib) < 100_000
 
 
-def archive(kind):
-    out = io.BytesIO()
-    if kind == "zip":
-        with zipfile.ZipFile(out, "w") as file:
-            file.writestr("a", "b\n")
-    else:
-        with tarfile.open(fileobj=out, mode=kind) as file:
-            file.addfile(tarfile.TarInfo("a"))
-    return out.getvalue()
-
-
 @pytest.mark.parametrize("source", [ba.lines, ba.csv])
 @pytest.mark.parametrize(
     ("data", "name"),
     [
-        (archive("zip"), "zip"),
-        (archive("w"), "tar"),
-        (archive("w:gz"), "tar"),
         (b"PAR1\x15\x04\nPAR1", "Parquet"),
         (b"SQLite format 3\0", "SQLite"),
         (gzip.compress(bz2.compress(b"a")), "bz2"),
     ],
-    ids=range(6),
+    ids=range(3),
 )
 def test_other_formats_are_refused_by_name(make, source, data, name):
     with pytest.raises(ba.FormatError, match=name):

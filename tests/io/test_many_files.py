@@ -98,8 +98,8 @@ def test_an_append_is_not_read_and_a_new_file_that_was_rewritten_is_noticed(fold
 
 
 def test_a_bad_file_is_named_when_it_is_reached(folder, make):
-    make(b"PK\3\4", "in/450")
-    with pytest.raises(ba.FormatError, match="450 is a zip"):
+    make(b"SQLite format 3\0", "in/450")
+    with pytest.raises(ba.FormatError, match=r"450 is .*SQLite"):
         ba.lines(folder).reduce(total, operator.add)
     with pytest.raises(ValueError, match="one of the scan's inputs"):
         ba.lines(folder).write(folder / "451", list)

@@ -19,6 +19,7 @@ ADDED_SINCE = {
     *("items", "Source.flat_map", "Source.each_batch", "ScanStats.steps", "BadRecord.step"),
     *("Source.sort", "Source.shuffle", "Source.unique", "Source.group_by", "ScanStats.spilled"),
     *("parquet", "Batch.arrow", "CheckpointRefusedError"),
+    *("files", "webdataset", "warc", "json", "File", "WarcRecord"),
     *(
         f"CheckpointRefusedError is a {base}"
         for base in ("BlockallocError", "ValueError", "Exception", "BaseException")

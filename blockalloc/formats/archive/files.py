@@ -9,9 +9,9 @@ from blockalloc.core.errors import FormatError
 from blockalloc.formats.archive.reader import open_archive, part_for
 from blockalloc.formats.items import ItemFormat
 from blockalloc.formats.text.cursor import RECORD_LIMIT
-from blockalloc.io.archives import has_archive_suffix, is_archive, is_zip
 from blockalloc.io.archives.archive import Archive
 from blockalloc.io.archives.member import Member
+from blockalloc.io.archivesigns import has_archive_suffix, is_archive, is_zip
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.opening import first_bytes, open_content
 from blockalloc.io.parts import Part, SequentialPart

@@ -12,11 +12,11 @@ from blockalloc.formats.batch import Batch
 from blockalloc.formats.items import ItemFormat, MalformedItem
 from blockalloc.formats.pieces import Encoder, partition
 from blockalloc.formats.writer import NO_RETURN, HeaderPolicy, SaveOptions, Writer, utf8
-from blockalloc.io.archives import TAR_BLOCK
 from blockalloc.io.archives.archive import Archive
 from blockalloc.io.archives.member import Member
 from blockalloc.io.archives.selection import Selection
 from blockalloc.io.archives.tar import RECORD_BYTES
+from blockalloc.io.archivesigns import TAR_BLOCK
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.opening import open_content
 

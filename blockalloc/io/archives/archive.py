@@ -6,11 +6,11 @@ import functools
 from collections.abc import Iterator
 
 from blockalloc.core.errors import FormatError, shown
-from blockalloc.io.archives import Inside, has_archive_suffix, is_archive, is_zip
 from blockalloc.io.archives.member import Member, path_in, temporary_copy
 from blockalloc.io.archives.selection import Selection
 from blockalloc.io.archives.tar import Reopen, Tar
 from blockalloc.io.archives.zip import Zip, ZipMember
+from blockalloc.io.archivesigns import Inside, has_archive_suffix, is_archive, is_zip
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.local import InputFile
 from blockalloc.io.opening import first_bytes, open_content, open_input

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from blockalloc.core.errors import FormatError
-from blockalloc.io.archives import TAR_BLOCK
 from blockalloc.io.archives.member import Member, path_in, pieces_of
 from blockalloc.io.archives.tarheader import read_header
+from blockalloc.io.archivesigns import TAR_BLOCK
 from blockalloc.io.buffer import ByteSource
 from blockalloc.io.pages import Pages
 from blockalloc.io.window import SourceFile, Window

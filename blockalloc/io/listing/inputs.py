@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from blockalloc.core.errors import FormatWarning, printable
-from blockalloc.io.archives import Inside, has_archive_suffix, ways_into_archives
+from blockalloc.io.archivesigns import Inside, has_archive_suffix, ways_into_archives
 from blockalloc.io.folders import fixed_folder, list_files, misordered_pair, url_without_its_slash
 from blockalloc.io.local import InputFile
 from blockalloc.io.urls import Secret, is_url, local_path, redact

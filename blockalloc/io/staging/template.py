@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from blockalloc.io.archives import has_archive_suffix, without_archive_suffix
+from blockalloc.io.archivesigns import has_archive_suffix, without_archive_suffix
 from blockalloc.io.codecs import codec_for_name
 from blockalloc.io.folders import is_data
 from blockalloc.io.staging.keys import set_apart, text_of

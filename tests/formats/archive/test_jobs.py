@@ -110,12 +110,12 @@ def test_a_remote_zip_is_read_by_ranges():
 
 def test_s3(s3):
     fs, options = s3
-    fs.makedirs("archives", exist_ok=True)
-    fs.pipe({f"archives/loose/{n:03}": b"x" * n for n in range(60)})
-    fs.pipe({f"archives/{n}.tar.gz": tarred({"a.jsonl": b"%d" % n, "b.png": b"\0"}, "w:gz") for n in range(2)})
-    assert list(ba.jsonl("s3://archives/*.tar.gz/*.jsonl", storage_options=options)) == [0, 1]
-    found = ba.files("s3://archives/loose", storage_options=options).iter(workers=2)
-    assert list(found) == [ba.File(f"s3://archives/loose/{n:03}", b"x" * n) for n in range(60)]
+    for n in range(60):
+        fs.pipe(f"data/archives/loose/{n:03}", b"x" * n)
+    fs.pipe({f"data/archives/{n}.tar.gz": tarred({"a.jsonl": b"%d" % n, "b.png": b"\0"}, "w:gz") for n in range(2)})
+    assert list(ba.jsonl("s3://data/archives/*.tar.gz/*.jsonl", storage_options=options)) == [0, 1]
+    found = ba.files("s3://data/archives/loose", storage_options=options).iter(workers=2)
+    assert list(found) == [ba.File(f"s3://data/archives/loose/{n:03}", b"x" * n) for n in range(60)]
 
 
 @pytest.mark.long

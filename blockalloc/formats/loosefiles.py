@@ -12,8 +12,8 @@ from blockalloc.formats.archive.files import FilesFormat, Item, check_size
 from blockalloc.formats.base import Format
 from blockalloc.formats.filescan import FileScan, Input
 from blockalloc.formats.items import ItemReader
-from blockalloc.io.archives import has_archive_suffix
 from blockalloc.io.archives.member import pieces_of
+from blockalloc.io.archivesigns import has_archive_suffix
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.local import InputFile
