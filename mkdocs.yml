@@ -25,6 +25,7 @@ nav:
       - sorting.md
       - formats.md
       - parquet.md
+      - archives.md
       - streams.md
       - saving.md
       - remote.md

@@ -107,7 +107,7 @@ def test_warc(figures, measure):
         return total(ba.warc(path), lambda record: measure(record.content) if record.type == "response" else 0)
 
     peers = {"FastWARC": with_fastwarc} | ({"warcio": with_warcio} if measure is len else {})
-    seconds = race({"blockalloc": ours} | peers, rounds=3)
+    seconds = race({"blockalloc": ours} | peers, rounds=3 if measure is len else 2)
     figures.at_least("speed / FastWARC", seconds["FastWARC"] / seconds["blockalloc"], 1 if measure is len else 1.8)
     if measure is len:
         figures.at_least("speed / warcio", seconds["warcio"] / seconds["blockalloc"], 3)

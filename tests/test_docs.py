@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pytest
 
+from archives import zipped
 from packings import zstd
 from support import ROOT
 
@@ -47,6 +48,11 @@ def test_examples_run(make, tmp_path, request, blocks):
     make(b"2024-01-02 failed\nTraceback\n  in main\n2024-01-03 done\n", "app.log")
     make(gzip.compress(b"@1\nACGT\n+\n@III\n@2\nANNT\n+\nIIII\n"), "reads.fastq.gz")
     make(zstd.compress(b'{"text": " a ", "language": "en"}\n'), "crawl/a.jsonl.zst")
+    make(zipped({"2024/a.csv": b"day,price\n1,2\n", "2024/b.csv": b"day,price\n3,4\n"}), "dump.zip")
+    make(b'{"Records": [{"eventName": "Login"}]}', "trail.json")
+    page = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<p>Some words.</p>"
+    head = b"WARC/1.0\r\nWARC-Type: response\r\nWARC-Target-URI: https://example.org/\r\nContent-Length: %d" % len(page)
+    make(gzip.compress(b"\r\n\r\n".join([head, page, b""])), "crawl.warc.gz")
     np.save(tmp_path / "points.npy", np.arange(12.0).reshape(4, 3))
     program, script = "", ""
     if "s3://" in text:

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
-import os
+import itertools
+from array import array
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
@@ -18,7 +20,6 @@ from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.local import InputFile
 from blockalloc.io.opening import open_input
-from blockalloc.io.pages import times_ns
 from blockalloc.io.parts import SequentialPart
 from blockalloc.io.readers import Reader
 
@@ -52,7 +53,7 @@ class LooseFileScan(FileScan):
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
         if part not in self._groups:
             return super().open(part, buffer)
-        group = _Group(self.parts[part].path, lambda skip: self._files(part, skip))
+        group = _Group(self.parts[part].path, lambda skip: self._items(part, skip))
         return ItemReader(self.format, ByteSource(), group, self.parts[part], buffer.notices)
 
     def place(self, part: int, offset: int, path: str = "") -> tuple[str, int]:
@@ -71,39 +72,43 @@ class LooseFileScan(FileScan):
             return iter(self._excerpted[part][skip:])
         return map(self.parts.catalog.file, range(part + skip, part + self._groups[part]))
 
+    def _items(self, part: int, skip: int) -> Iterator[Item]:
+        if (catalog := self.parts.catalog) is None or self.is_remote:
+            return _fetched(self._files(part, skip))
+        return catalog.read(range(part + skip, part + self._groups[part]), lambda file: _arrived(file, None))
+
 
 def _groups(scan: FileScan, inputs: Inputs) -> Iterator[range]:
-    sizes, inspected = scan.sizes(), scan.parts.inspected
-    total = sum(sizes) + _FILE_BYTES * len(sizes)
-    most, first, size = max(total // _MOST_GROUPS, min(_GROUP_BYTES, total // _LEAST_GROUPS)), 0, 0
-    for index, path in enumerate(inputs.paths):
-        is_apart = index in inspected or has_archive_suffix(path) or path in inputs.inside
-        if is_apart or size >= most:
-            if index - first > 1:
-                yield range(first, index)
-            first, size = index + is_apart, 0
-        size += sizes[index] + _FILE_BYTES
-    if len(sizes) - first > 1:
-        yield range(first, len(sizes))
+    count, ends = len(inputs.paths), array("q", itertools.accumulate(map(_FILE_BYTES.__add__, scan.sizes()), initial=0))
+    most, first = max(ends[-1] // _MOST_GROUPS, min(_GROUP_BYTES, ends[-1] // _LEAST_GROUPS)), 0
+    archives = (n for n, path in enumerate(inputs.paths) if has_archive_suffix(path) or path in inputs.inside)
+    for apart in sorted({*scan.parts.inspected, *archives, count}):
+        while first < apart:
+            group = range(first, first := bisect_left(ends, ends[first] + most, first + 1, apart))
+            if len(group) > 1:
+                yield group
+        first = apart + 1
+
+
+def _fetched(files: Iterator[InputFile]) -> Iterator[Item]:
+    requested = deque[tuple[InputFile, Any]]()
+    for file in files:
+        is_small = file.remote is not None and 0 < file.size <= _REQUEST_BYTES
+        requested.append((file, file.remote.fetch(0, file.size) if is_small else None))
+        if len(requested) == _REQUESTS:
+            yield _arrived(*requested.popleft())
+    while requested:
+        yield _arrived(*requested.popleft())
 
 
 class _Group:
-    def __init__(self, name: str, files: Callable[[int], Iterator[InputFile]]) -> None:
-        self.name, self._files, self._read_bytes = name, files, 0
+    def __init__(self, name: str, items: Callable[[int], Iterator[Item]]) -> None:
+        self.name, self._items, self._read_bytes = name, items, 0
 
     def read(self, skip: int) -> Iterator[Item]:
-        requested = deque[tuple[InputFile, Any]]()
-        for file in self._files(skip):
-            self._read_bytes += file.size
-            if file.remote is None and not requested:
-                yield file.path, _read(file)
-                continue
-            is_small = file.remote is not None and 0 < file.size <= _REQUEST_BYTES
-            requested.append((file, file.remote.fetch(0, file.size) if is_small else None))
-            if len(requested) == _REQUESTS:
-                yield _arrived(*requested.popleft())
-        while requested:
-            yield _arrived(*requested.popleft())
+        for item in self._items(skip):
+            self._read_bytes += len(item[1])
+            yield item
 
     def progress(self) -> int:
         return self._read_bytes
@@ -116,23 +121,10 @@ class _Group:
 
 
 def _arrived(file: InputFile, request: Any) -> Item:
-    from blockalloc.io.remote.requests import wait
+    if request is not None:
+        from blockalloc.io.remote.requests import wait
 
-    return file.path, bytes(wait(request)) if request else _read(file)
-
-
-def _read(file: InputFile) -> bytes:
+        return file.path, bytes(wait(request))
     check_size(file.path, file.size)
-    if file.remote is None:
-        try:
-            fd = os.open(file.location, os.O_RDONLY | os.O_NONBLOCK)
-            try:
-                data = os.read(fd, file.size + 1)
-                if len(data) == file.size and times_ns(fd)[0] == file.mtime_ns:
-                    return data
-            finally:
-                os.close(fd)
-        except OSError:
-            pass
     with contextlib.closing(open_input(file)) as source:  # which judges what has changed, and names it
-        return b"".join(pieces_of(source))
+        return file.path, b"".join(pieces_of(source))

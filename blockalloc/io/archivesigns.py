@@ -11,7 +11,7 @@ TAR_BLOCK = 512
 _SUFFIX = r"\.(?:zip|tar|tgz|tbz2?|txz|tzst)(?:\.(?:gz|bz2|xz|zstd?))?"
 _NAME = re.compile(_SUFFIX + r"\Z", re.IGNORECASE)
 _FOLDER = re.compile(_SUFFIX + r"(?=/)", re.IGNORECASE)
-_LAST_LETTERS = frozenset("prz2tdPRZTD")
+_ENDINGS = frozenset(["zip", "tar", "tgz", "tbz", "bz2", "txz", "zst", "std", ".gz", ".xz"])  # quicker to rule out
 
 
 class ArchiveFound(FormatError):
@@ -30,7 +30,7 @@ class Inside(NamedTuple):
 
 
 def has_archive_suffix(path: str) -> bool:
-    return path[-1:] in _LAST_LETTERS and _NAME.search(path, max(0, len(path) - 12)) is not None
+    return path[-3:].lower() in _ENDINGS and _NAME.search(path, max(0, len(path) - 12)) is not None
 
 
 def without_archive_suffix(path: str) -> str:

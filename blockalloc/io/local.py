@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 
 from blockalloc.core.errors import FileChangedError, FormatError
 from blockalloc.io.buffer import ByteSource
+from blockalloc.io.manyfiles import digest_attributes
 from blockalloc.io.pages import Pages, times_ns
 
 _SAMPLE_BYTES = 4096
@@ -34,7 +35,7 @@ class InputFile(NamedTuple):
 
 def status_of(found: os.stat_result) -> tuple[int, int]:
     """A file's ctime, which no edit can hide from, and a digest of the attributes that also move it."""
-    return found.st_ctime_ns, hash((found.st_mode, found.st_uid, found.st_gid, found.st_nlink))
+    return found.st_ctime_ns, digest_attributes(found.st_mode, found.st_uid, found.st_gid, found.st_nlink)
 
 
 class OpenFile(ByteSource):

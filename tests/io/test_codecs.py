@@ -213,3 +213,34 @@ def test_a_damaged_signature_does_not_make_text(make, name, suffix):
     for data in (bytes(4096) + whole[4096:], bytes(5000), whole[:3], b"\xff" + whole[1:]):
         with pytest.raises(ba.FormatError):
             joined(make(data, f"input.{suffix}"), workers=0)
+
+
+def short_members(count=3000):
+    """As crawlers write them. Some hold, as it is, what looks like the end of one and the beginning of the next."""
+    lines = DATA.splitlines(keepends=True)[: 20 * count]
+    texts = [b"".join(lines[at : at + 20]) for at in range(0, len(lines), 20)]
+    texts[700:1500] = [text + b"\0" + gzip.compress(text) + b"\n" for text in texts[700:1500]]
+    return texts, [gzip.compress(text, 0 if 700 <= n < 1500 else 6) for n, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize("options", [{"workers": 0}, THREADS], ids=str)
+def test_short_gzip_members_are_decoded_in_runs_whatever_they_hold(make, options):
+    texts, members = short_members()
+    assert joined(make(b"".join(members)), **options) == b"".join(texts)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda m: bytes(len(m)),
+        lambda m: m[:-5],
+        lambda m: m[:3] + b"\x80" + m[4:],
+        lambda m: m[:-8] + bytes(4) + m[-4:],
+    ],
+    ids=["wiped", "short", "flags", "checksum"],
+)
+def test_damage_among_short_gzip_members(make, damage):
+    _, members = short_members()
+    members[300] = damage(members[300])
+    with pytest.raises(ba.FormatError, match="corrupt gzip"):
+        joined(make(b"".join(members)), workers=0)

@@ -5,15 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 
 from blockalloc.core.errors import FormatError
+from blockalloc.formats.archive.heads import read_head
 from blockalloc.formats.items import MalformedItem
 from blockalloc.formats.text.cursor import RECORD_LIMIT
 from blockalloc.io.codecs import bare, named_codec
 from blockalloc.io.codecs.base import Codec
 from blockalloc.io.codecs.members import Feed, decode_member
 
-END_OF_HEADERS = re.compile(rb"\n\r?\n")
-
-_FOLD = re.compile(r"\r?\n[ \t]+")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\n]*)?\r?\n")
 _AFTER_CHUNK = re.compile(rb"\r?\n")
 _SIGNED = {"gzip": "gzip", "x-gzip": "gzip", "zstd": "zstd"}
@@ -27,18 +25,7 @@ class Headers(Mapping[str, str]):
 
     __slots__ = ("_fields",)
 
-    def __init__(self, lines: bytes = b"") -> None:
-        try:
-            text = lines.decode()
-        except UnicodeDecodeError:
-            text = lines.decode("latin-1")
-        fields: dict[str, tuple[str, str]] = {}
-        for line in (_FOLD.sub(" ", text) if "\n " in text or "\n\t" in text else text).split("\n"):
-            name, is_field, value = line.partition(":")
-            if is_field:
-                name, value = name.strip(), value.strip(" \t\r")
-                earlier = fields.get(key := name.lower())
-                fields[key] = (name, value) if earlier is None else (earlier[0], f"{earlier[1]}, {value}")
+    def __init__(self, fields: dict[str, tuple[str, str]]) -> None:
         self._fields = fields
 
     def __getitem__(self, name: str) -> str:
@@ -60,11 +47,10 @@ class Headers(Mapping[str, str]):
         return repr(dict(self._fields.values()))
 
 
-def split_message(data: bytes, start: int) -> tuple[bytes, Headers, int]:
-    """The first line and the headers of the message that begins there, and where its body does."""
-    found = END_OF_HEADERS.search(data, start)
-    first, _, lines = data[start : found.start() if found else len(data)].partition(b"\n")
-    return first, Headers(lines), found.end() if found else len(data)
+def split_message(data: bytes, start: int) -> tuple[Headers, int]:
+    """The headers of the message that begins there, and where its body does."""
+    fields, start = read_head(data, start)
+    return Headers(fields), start
 
 
 def payload_of(body: bytes, headers: Headers, is_cut_short: bool) -> bytes:

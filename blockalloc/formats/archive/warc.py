@@ -1,14 +1,14 @@
 """WARC (ISO 28500), with Common Crawl's WET and WAT."""
 
 import dataclasses
-import itertools
 import re
 from collections.abc import Iterator, Mapping
 from typing import final
 
 from blockalloc.core.errors import FormatError, shown
-from blockalloc.formats.archive.http import END_OF_HEADERS, Headers, payload_of, split_message
-from blockalloc.formats.items import ItemFormat
+from blockalloc.formats.archive.heads import whole_records
+from blockalloc.formats.archive.http import Headers, payload_of, split_message
+from blockalloc.formats.items import ItemFormat, skipping
 from blockalloc.formats.signatures import refuse_failed_download, refuse_parquet
 from blockalloc.formats.text.cursor import RECORD_LIMIT
 from blockalloc.io.buffer import ReadBuffer
@@ -17,6 +17,7 @@ from blockalloc.io.window import Window
 
 _MAGIC = b"WARC/"
 _HEADER_BYTES = (2048, 64 << 10, 4 << 20)  # that are searched for the end of the headers, in turn
+_END_OF_HEADERS = re.compile(rb"\n\r?\n")
 _NEWLINES = re.compile(rb"[\r\n]*")
 _LENGTH = re.compile(rb"\n(?i:content-length)[ \t]*:[ \t]*(\d{1,18})[ \t]*\r?\n")
 _STATUS = re.compile(rb"HTTP/[\d.]+ +(\d{3})\b")
@@ -62,20 +63,20 @@ class WarcFormat(ItemFormat):
         return Window(buffer)
 
     def runs(self, stream: Window, skip: int) -> Iterator[list[bytes]]:
-        return itertools.islice(_split(stream), skip, None)
+        return skipping(_split(stream), skip)
 
     def parse(self, item: bytes) -> WarcRecord:
-        _, headers, start = split_message(item, 0)
+        headers, start = split_message(item, 0)
         kind, url = headers.value("warc-type"), headers.value("warc-target-uri") or None
         if url and url[0] == "<" and url[-1] == ">":  # as WARC 1.0's grammar had it, and Wget still writes
             url = url[1:-1]
         url = url and url.replace(" ", "%20")
         status = _STATUS.match(item, start) if kind in ("response", "revisit") else None
         if not (status or (kind == "request" and _REQUEST.match(item, start))):
-            return WarcRecord(kind, url, headers, None, Headers(), item[start:])
-        _, http_headers, start = split_message(item, start)
+            return WarcRecord(kind, url, headers, None, Headers({}), item[start:])
+        http_headers, start = split_message(item, start)
         while status and status[1].startswith(b"1") and (later := _STATUS.match(item, start)):  # as 100 Continue is
-            status, (_, http_headers, start) = later, split_message(item, start)
+            status, (http_headers, start) = later, split_message(item, start)
         is_cut_short = kind == "revisit" or bool(
             headers.value("warc-truncated") or headers.value("warc-segment-number")
         )
@@ -87,6 +88,10 @@ def _split(window: Window) -> Iterator[list[bytes]]:
     at = _next_record(window, 0)
     while at is not None:
         window.forget(at)
+        records, size = whole_records(window.view(at, 1))
+        if records:
+            at += size
+            yield records
         size = _size_of_record(window, at)
         if len(item := window.copy(at, size)) < size:
             raise _truncated(window, at)
@@ -107,7 +112,7 @@ def _next_record(window: Window, start: int) -> int | None:
 def _size_of_record(window: Window, at: int) -> int:
     for count in _HEADER_BYTES:
         view = window.view(at, count)
-        if end := END_OF_HEADERS.search(view, 0, count):
+        if end := _END_OF_HEADERS.search(view, 0, count):
             if not (length := _LENGTH.search(view, 0, end.end())):
                 raise _damaged(window, at, "a record has no Content-Length")
             if int(length[1]) > RECORD_LIMIT:

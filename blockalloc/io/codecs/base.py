@@ -32,6 +32,7 @@ class Piece(NamedTuple):
     end: Mark
     size: int | None = None  # decoded, if the format states it
     several: bool = False  # it may be several of the file's members
+    is_guess: bool = False
 
 
 class Codec:
@@ -63,6 +64,14 @@ class Codec:
         It may give up at the start of any member, which is then decoded by one thread.
         """
         return iter(())
+
+    def guess(self, stored: ByteSource, start: int) -> Iterator[Piece]:
+        """Runs of short members from `start` on, whose ends were found by how a member looks, and may be wrong."""
+        return iter(())
+
+    def decode_guess(self, piece: Piece) -> bytes | None:
+        """Its output; None unless it is whole, sound members with nothing between them, and of a modest size."""
+        return None
 
     def decode_at_once(self, piece: Piece, path: str) -> bytes | None:
         """The piece's output, if there is a faster way than member by member."""

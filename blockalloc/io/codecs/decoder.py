@@ -27,6 +27,7 @@ _KEPT_BY_MALLOC_BYTES = 24 << 20
 _CANCEL_SECONDS = 5
 _SEEK_POINT_SPACING = 256 << 10
 _MAX_SEEK_POINTS = 8192  # enough to span the longest record
+_SHORT_MEMBER_BYTES = 128 << 10
 _PAGE_BYTES = 4096
 _MAX_TRAILING_BYTES = 64 << 10
 _TEXT_BYTES = b"\0\t\n\r\x1a" + bytes(range(32, 127))
@@ -51,6 +52,7 @@ class Decoder:
         self._seek_points: deque[SeekPoint] = deque()
         self._pool: Executor | None = None
         self._pool_size = 0
+        self._guess_from: int | None = None  # a stored offset; None unless the latest member was short
 
     def outputs(self, seek_point: SeekPoint | None, seek_points: deque[SeekPoint]) -> Generator[Output, None, None]:
         """Decode from `seek_point`, or from the start. The seek points that it passes are added to `seek_points`."""
@@ -71,6 +73,8 @@ class Decoder:
             for output in decode_member(self._codec, feed, self._stored.name, _STEP_BYTES):
                 self.stored_offset = feed.offset
                 yield output if output is None else self._placed(output)
+            is_short = feed.offset - mark[0] < _SHORT_MEMBER_BYTES and not self._stored.live
+            self._guess_from = (self._guess_from or 0) if is_short else None
             self._passed(mark := (feed.offset,))
 
     def _find_member(self, feed: Feed) -> Generator[None, None, bytes]:
@@ -144,6 +148,7 @@ class Decoder:
     def _decode_pieces(self, mark: Mark) -> Generator[Output, None, Mark]:
         """Decode the pieces that the codec finds from `mark` on, and return where it gave up."""
         pieces, more = self._codec.split(self._stored, mark), True
+        pieces = self._or_guesses(pieces, mark[0])
         ahead: deque[_Decoding] = deque()
         current = None
         try:
@@ -161,8 +166,12 @@ class Decoder:
                 else:
                     if ahead and self.threads > 1:
                         self._share_out([current, *ahead])
-                    for output in current.outputs():
-                        yield self._placed(output)
+                    try:
+                        for output in current.outputs():
+                            yield self._placed(output)
+                    except _WrongGuess:
+                        self._guess_from = current.piece.end[0]
+                        break
                 self._members += current.piece.several
                 self._passed(mark := current.piece.end)
         finally:
@@ -170,6 +179,15 @@ class Decoder:
                 decoding.cancel()
             self._close_pool()
         return mark
+
+    def _or_guesses(self, pieces: Iterator[Piece | None], start: int) -> Iterator[Piece | None]:
+        """The pieces; or if there are none, guesses. Decoding short members one by one costs half as much again."""
+        may_guess = self._guess_from is not None and self._guess_from <= start
+        for piece in pieces:
+            may_guess = False
+            yield piece
+        if may_guess:
+            yield from self._codec.guess(self._stored, start)
 
     def _look_ahead(self, pieces: Iterator[Piece | None], ahead: "deque[_Decoding]") -> bool:
         """Put enough pieces in `ahead` to keep the threads busy. False once there are no more."""
@@ -219,6 +237,10 @@ class Decoder:
                 seek_points.popleft()
 
 
+class _WrongGuess(Exception):
+    pass
+
+
 def _raising(error: Exception) -> Iterator[bytes]:
     yield from ()
     raise error
@@ -255,7 +277,11 @@ class _Decoding:
         yield from self._rest or self._decode(_STEP_BYTES)
 
     def _decode(self, step: int) -> Iterator[bytes]:
-        if (output := self._codec.decode_at_once(self.piece, self._path)) is not None:
+        if self.piece.is_guess:
+            if (output := self._codec.decode_guess(self.piece)) is None:
+                raise _WrongGuess
+            yield output
+        elif (output := self._codec.decode_at_once(self.piece, self._path)) is not None:
             yield output
         else:
             yield from decode_members(self._codec, self.piece.members, self._path, step)

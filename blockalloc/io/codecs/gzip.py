@@ -1,10 +1,12 @@
 """gzip: read with ISA-L, written with libdeflate. It splits where members state their size, as BGZF's and ours do."""
 
 import functools
+import io
+import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from blockalloc.io.buffer import ByteSource
 from blockalloc.io.codecs.base import Bytes, Codec, Decompressor, Mark, Piece, StreamCompressor
@@ -18,6 +20,8 @@ _OWN_HEADER = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x08\0BA\x04\0"
 _OWN_HEADER_BYTES = len(_OWN_HEADER) + 4
 _OWN_MEMBER_BYTES = 16 << 20  # a member that claims more is not ours
 _RESERVED_FLAGS = 0xE0
+_DOUBTFUL = re.compile(rb"\x1f\x8b\x08[\x20-\xff]")  # those, or zeros between members, which ISA-L passes over
+_GUESS_BYTES, _GUESSED_OUTPUT_BYTES = 256 << 10, 8 << 20
 _LEVEL = 6
 
 
@@ -127,6 +131,24 @@ class Gzip(Codec):
                 return
             offset += end
             yield Piece([data[:end]], (offset,), decoded, several=True)
+
+    def guess(self, stored: ByteSource, start: int) -> Iterator[Piece]:
+        # A member's last byte is 0 unless it holds 16 MiB, which tells it from a gzip file that another holds as it is.
+        while _library()[1] and (end := (data := bytes(stored.read(start, _GUESS_BYTES))).rfind(b"\0\x1f\x8b\x08") + 1):
+            start += end
+            yield Piece([data[:end]], (start,), several=True, is_guess=True)
+
+    def decode_guess(self, piece: Piece) -> bytes | None:
+        from isal import igzip
+
+        (data,), reader = piece.members, cast(Any, igzip.GzipFile)
+        if not isinstance(data, bytes) or _DOUBTFUL.search(data) or bytes(self.smallest_member) in data:
+            return None
+        try:
+            output: bytes = reader(fileobj=io.BytesIO(data)).read(_GUESSED_OUTPUT_BYTES)
+        except (_library()[2], EOFError, OSError):
+            return None
+        return output if len(output) < _GUESSED_OUTPUT_BYTES else None
 
     def decode_at_once(self, piece: Piece, path: str) -> bytes | None:
         """Decode all its members in one call, since those of 64 KiB are too short to release the GIL for each."""

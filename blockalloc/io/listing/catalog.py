@@ -6,17 +6,22 @@ import pickle
 import stat
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from blockalloc.core.machine import default_workers
 from blockalloc.core.sharedfile import SharedFile, is_collecting
 from blockalloc.io.listing.inputs import Inputs, locate
 from blockalloc.io.local import InputFile, pin_digest, refuse_irregular, status_of
+from blockalloc.io.manyfiles import read_unchanged, stat_files
 
 _PAGE_FILES = 256
+_STATS_AT_ONCE = 4096
 _NEWEST_FILES = 1000  # those that may still be written to get a digest, which tells an append from a rewrite
+_SMALL_BYTES = 16 << 20
 _WORDS = 5  # for each file: its time, device, inode and status
-_EPOCH_SHIFT = 1 << 63  # a time or a digest may be negative
+_EPOCH_SHIFT = 1 << 63  # a time may be negative
 
 
 class Catalog:
@@ -27,21 +32,35 @@ class Catalog:
         self._digests: dict[int, int] = {}
         self._remote = inputs.pin_remote()
         self._pages: tuple[SharedFile, list[int]] | None = None
-        self.sizes, self._words = array("q"), array("Q")
+        self.sizes, self._words = array("q", [0]) * len(self._paths), array("Q", [0]) * (_WORDS * len(self._paths))
         self._stat_all(inputs)
         times = self._words[::_WORDS]
-        recent = min(sorted(times)[-_NEWEST_FILES:])
+        recent = sorted(times)[-_NEWEST_FILES:][0]
         for index in [index for index, time in enumerate(times) if time >= recent][-_NEWEST_FILES:]:
             if index not in inputs.pipes and self._paths[index] not in self._remote:
                 self._digests[index] = pin_digest(self.file(index))
 
     def file(self, index: int) -> InputFile:
-        path, size, time, device, inode, ctime, attributes = self._row(index)
+        first, paths, sizes, words = self._page(index)
+        path, size = paths[at := index - first], sizes[at]
+        time, device, inode, ctime, attributes = words[_WORDS * at : _WORDS * (at + 1)]
         if remote := self._remote.get(path):
             return remote
         location = locate(path, self._folder, self._resolved)
-        status = ctime - _EPOCH_SHIFT, attributes - _EPOCH_SHIFT
+        status = ctime - _EPOCH_SHIFT, attributes
         return InputFile(path, location, size, time - _EPOCH_SHIFT, self._digests.get(index), (device, inode), status)
+
+    def read(self, indexes: range, otherwise: Callable[[InputFile], tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+        """Local files' paths and bytes. Any that is large, or is not as it was, is read `otherwise`."""
+        index, folder, resolved = indexes.start, self._folder, self._resolved
+        while index < indexes.stop:
+            first, paths, sizes, words = self._page(index)
+            for at in range(index - first, min(len(paths), indexes.stop - first)):
+                path, size, data = paths[at], sizes[at], None
+                if size <= _SMALL_BYTES:
+                    data = read_unchanged(locate(path, folder, resolved), size, words[_WORDS * at])
+                yield otherwise(self.file(first + at)) if data is None else (path, data)
+            index = first + len(paths)
 
     def inodes(self) -> Iterator[tuple[int, int]]:
         return zip(self._words[1::_WORDS], self._words[2::_WORDS], strict=True)
@@ -51,23 +70,31 @@ class Catalog:
 
     def _stat_all(self, inputs: Inputs) -> None:
         relative = bool(inputs.resolved) or (inputs.folder and not _is_current(inputs.folder))
-        locations = map(inputs.location, inputs.paths) if relative else inputs.paths
-        add_size, add_words, pipes, is_regular = self.sizes.append, self._words.extend, inputs.pipes, stat.S_ISREG
-        for index, location in enumerate(locations):
-            if index in pipes or location in self._remote:
-                add_size(0 if index in pipes else self._remote[location].size)
-                add_words([0] * _WORDS)
-                continue
-            found = os.stat(location)
-            if not is_regular(found.st_mode):
-                refuse_irregular(location, found.st_mode)
-            add_size(found.st_size)
-            ctime, attributes = status_of(found)
-            time = found.st_mtime_ns + _EPOCH_SHIFT
-            add_words((time, found.st_dev, found.st_ino, ctime + _EPOCH_SHIFT, attributes + _EPOCH_SHIFT))
+        locations = list(map(inputs.location, inputs.paths) if relative else inputs.paths)
+        remote = [n for n, path in enumerate(inputs.paths) if path in self._remote] if self._remote else []
+        for index in (*inputs.pipes, *remote):
+            locations[index] = ""
+        sizes, words = memoryview(self.sizes), memoryview(self._words)
 
-    def _row(self, index: int) -> tuple[Any, ...]:
-        return self._paths[index], self.sizes[index], *self._words[_WORDS * index : _WORDS * (index + 1)]
+        def stat_some(first: int) -> None:
+            joined = os.fsencode("\0".join(locations[first : (stop := first + _STATS_AT_ONCE)]) + "\0")
+            stat_files(joined, sizes[first:stop], words[_WORDS * first : _WORDS * stop])
+
+        with ThreadPoolExecutor(default_workers(), "blockalloc-stat") as threads:
+            list(threads.map(stat_some, range(0, len(locations), _STATS_AT_ONCE)))
+        for index in [index for index, size in enumerate(self.sizes) if size < 0]:
+            if not locations[index]:
+                self.sizes[index] = 0 if index in inputs.pipes else self._remote[inputs.paths[index]].size
+                continue
+            if not stat.S_ISREG((found := os.stat(locations[index])).st_mode):
+                refuse_irregular(locations[index], found.st_mode)
+            ctime, attributes = status_of(found)
+            row = found.st_mtime_ns + _EPOCH_SHIFT, found.st_dev, found.st_ino, ctime + _EPOCH_SHIFT, attributes
+            self.sizes[index], words[_WORDS * index : _WORDS * (index + 1)] = found.st_size, array("Q", row)
+
+    def _page(self, index: int) -> tuple[Any, ...]:
+        """Some neighbours of that file: the index of the first, and their paths, sizes and words."""
+        return 0, self._paths, self.sizes, self._words
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if is_collecting():  # else it is going to a process that we did not start
@@ -93,14 +120,13 @@ class _PagedCatalog(Catalog):
     _pages: tuple[SharedFile, list[int]]
     _loaded: tuple[Any, ...] = (-1,)
 
-    def _row(self, index: int) -> tuple[Any, ...]:
-        number, index = divmod(index, _PAGE_FILES)
-        if (loaded := self._loaded)[0] != number:
+    def _page(self, index: int) -> tuple[Any, ...]:
+        number = index // _PAGE_FILES
+        if (loaded := self._loaded)[0] != number * _PAGE_FILES:
             file, offsets = self._pages
             paths, *columns = pickle.loads(os.pread(file.fd, offsets[number + 1] - offsets[number], offsets[number]))
-            loaded = self._loaded = number, paths.split("\0"), *columns
-        _, paths, sizes, words = loaded
-        return paths[index], sizes[index], *words[_WORDS * index : _WORDS * (index + 1)]
+            loaded = self._loaded = number * _PAGE_FILES, paths.split("\0"), *columns
+        return loaded
 
 
 def _is_current(folder: str) -> bool:
