@@ -49,10 +49,9 @@ NOT_CONSTRUCTED = (
 )
 OPTION_GROUPS = {
     "For every scan but `head`": options.ShareOptions,
-    "For all but `share`": options.LocalOptions,
+    "For all but `share`": options.ScanOptions,
     "For all but `share` and `aggregate`": options.MapOptions,
     "For `reduce`, `count`, `save` and `write`": options.ReduceOptions,
-    "For `save` and `write`": options.WriteOptions,
 }
 
 

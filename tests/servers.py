@@ -1,6 +1,7 @@
 """Servers on the loopback address: a small one for HTTP, with delays and faults, and a real one for S3."""
 
 import contextlib
+import http.client
 import http.server
 import os
 import random
@@ -94,6 +95,69 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             if server.bytes_per_second:
                 time.sleep(max(0, began + min(len(body), at + (1 << 18)) / server.bytes_per_second - time.monotonic()))
             self.wfile.write(body[at : at + (1 << 18)])
+
+
+class StoreProxy(http.server.ThreadingHTTPServer):
+    """Stands before an S3 server. Its `options` lead through it.
+
+    `fault(method, path)` may return a status; "drop", to hang up; "lose", to hang up once the server has answered; or
+    "short", for half an answer. All requests share one link of `bytes_per_second`.
+    """
+
+    request_queue_size = 128
+
+    def __init__(self, options, bytes_per_second=None):
+        super().__init__(("127.0.0.1", 0), _ProxyHandler)
+        self.target, self.bytes_per_second = options["endpoint_url"].removeprefix("http://"), bytes_per_second
+        self.options = options | {"endpoint_url": f"http://127.0.0.1:{self.server_port}"}
+        self.options["config_kwargs"] = {"retries": {"total_max_attempts": 1}}  # so that the retries are ours
+        self.fault, self.dropped_headers, self.requests = lambda method, path: None, {"expect"}, []
+        self._link, self._free_at = threading.Lock(), 0
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def carry(self, nbytes):
+        if self.bytes_per_second:
+            with self._link:
+                self._free_at = done = max(self._free_at, time.monotonic()) + nbytes / self.bytes_per_second
+            time.sleep(max(0, done - time.monotonic()))
+
+    handle_error, __exit__ = WebServer.handle_error, WebServer.__exit__
+
+
+class _ProxyHandler(http.server.BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm, log_message = "HTTP/1.1", True, _Handler.log_message
+
+    def forward(self):
+        proxy, body = self.server, self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        fault = proxy.fault(self.command, self.path) if len(body) == length else "drop"
+        self.close_connection = isinstance(fault, str)
+        proxy.requests.append((self.command, self.path, length))
+        if isinstance(fault, int):
+            code = {403: "AccessDenied", 503: "SlowDown"}.get(fault, "InternalError")
+            return self.answer(fault, [], f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode())
+        if fault == "drop":
+            return None
+        proxy.carry(length)
+        headers = {name: value for name, value in self.headers.items() if name.lower() not in proxy.dropped_headers}
+        with contextlib.closing(http.client.HTTPConnection(proxy.target)) as connection:
+            connection.request(self.command, self.path, body, headers)
+            data = (answer := connection.getresponse()).read()
+        proxy.carry(len(data))
+        return None if fault == "lose" else self.answer(answer.status, answer.getheaders(), data, fault == "short")
+
+    def answer(self, status, headers, data, is_short=False):
+        self.send_response_only(status)
+        headers = {"content-length": len(data)} | {name.lower(): value for name, value in headers}
+        for name in headers.keys() - {"transfer-encoding", "connection"}:
+            self.send_header(name, headers[name])
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else data[: len(data) // 2] if is_short else data)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+
+
+def open_uploads(fs, prefix):
+    return [one["Key"] for one in fs.list_multipart_uploads("data") if one["Key"].startswith(prefix)]
 
 
 def _are_free(ports):

@@ -10,8 +10,8 @@ from blockalloc.allocator.schedule import Schedule, check_schedule, is_static
 from blockalloc.api.stats import ScanStats, StatsRecorder
 from blockalloc.core.errors import check_callable, check_int, is_lazy
 from blockalloc.core.notices import warn_user
-from blockalloc.io.listing.inputs import output_path
-from blockalloc.io.urls import Secret, is_url
+from blockalloc.io.listing.inputs import Inputs, output_path
+from blockalloc.io.urls import Secret, is_url, redact
 from blockalloc.runtime.settings import Settings
 from blockalloc.steps.badrecords import BadRecord
 
@@ -32,7 +32,7 @@ class ShareOptions(TypedDict, total=False):
     """
 
 
-class LocalOptions(ShareOptions, total=False):
+class ScanOptions(ShareOptions, total=False):
     workers: int | None
     """By default, one for each usable CPU. 0 runs in the caller, so that a debugger works."""
     threads: bool
@@ -52,30 +52,27 @@ class LocalOptions(ShareOptions, total=False):
     max_bad: int | None
     """The scan raises once more than this many records have been set aside."""
     spill: str | os.PathLike[str] | None
-    """A folder for the runs of `sort` and its kin. By default that of the checkpoint, or else the temporary one."""
+    """A folder or URL for the runs of `sort` and its kin. By default the checkpoint's, or else the temporary one."""
     stats: ScanStats | None
     """A ScanStats for the scan to fill."""
-
-
-class MapOptions(LocalOptions, total=False):
-    memory: int | None
-    """Bytes for `sort` and its kin, in all workers together. By default, a quarter of what is available."""
     client: Any
     """A dask.distributed Client, whose cluster runs the scan."""
+    storage_options: Mapping[str, Any] | None
+    """For fsspec, if the output, `spill` or `checkpoint` is a URL. By default, the source's."""
+
+
+class MapOptions(ScanOptions, total=False):
+    memory: int | None
+    """Bytes for `sort` and its kin, in all workers together. By default, a quarter of what is available."""
 
 
 class ReduceOptions(MapOptions, total=False):
     checkpoint: str | os.PathLike[str] | None
-    """A file in which progress is recorded, so that the same call carries on after a kill or an error."""
+    """A file or URL in which progress is recorded, so that the same call carries on after a kill or an error."""
     checkpoint_key: str | int | bytes | None
     """Takes the place of comparing the functions, so that a job can resume after they have changed."""
     keep_checkpoint: bool
     """Keep it when the job is finished. The same call then returns at once, unless anything has changed since."""
-
-
-class WriteOptions(ReduceOptions, total=False):
-    storage_options: Mapping[str, Any] | None
-    """For fsspec, if the output is a URL. By default, the source's."""
 
 
 _DEFAULTS = Settings()
@@ -123,6 +120,23 @@ def check_options(
     return settings
 
 
+def storage_options_for(url: str, inputs: Inputs, settings: Settings) -> Secret:
+    """The source's are never sent to a store of another kind."""
+    scheme = redact(url).partition("://")[0]
+    own = inputs.storage_options if all(name.startswith(scheme) for name in inputs.remote) else Secret()
+    return Secret(settings.storage_options or own)
+
+
+def with_urls_opened(settings: Settings, inputs: Inputs) -> Settings:
+    places: dict[str, Any] = {}
+    for name in ("checkpoint", "spill"):
+        if (place := getattr(settings, name)) and is_url(place):
+            from blockalloc.io.storage.places import Url
+
+            places[name] = Url.parse(name, place, storage_options_for(place, inputs, settings))
+    return settings._replace(**places)
+
+
 def _check_value(name: str, value: Any) -> Any:
     def require(valid: bool, expected: str) -> None:
         if not valid:
@@ -154,9 +168,7 @@ def _check_value(name: str, value: Any) -> Any:
             check_schedule(value)
         case "checkpoint" | "spill":
             require(isinstance(value, str | bytes | os.PathLike), "a path")
-            if is_url(path := output_path(value)):
-                raise ValueError(f"{name} must be a path on a local or mounted disk, not a URL")
-            return os.path.realpath(path)
+            return path if is_url(path := output_path(value)) else os.path.realpath(path)
         case "checkpoint_key":
             require(isinstance(value, str | int | bytes), "a str, int or bytes")
         case "storage_options":

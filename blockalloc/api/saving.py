@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from blockalloc.api.options import storage_options_for
 from blockalloc.core.errors import FormatWarning, check_callable, check_int
 from blockalloc.core.notices import warn_user
 from blockalloc.formats.writer import HeaderPolicy, SaveOptions, Writer
@@ -14,7 +15,7 @@ from blockalloc.io.codecs import codec_for_name, detect_codec, named_codec
 from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.staging.keys import KeyNames
 from blockalloc.io.staging.template import Template
-from blockalloc.io.urls import Secret, is_url, redact
+from blockalloc.io.urls import is_url
 from blockalloc.plan.pipeline import Pipeline
 from blockalloc.runtime.settings import Flow, Settings
 from blockalloc.sinks.append import Output, one_piece
@@ -67,7 +68,7 @@ def save(
         printer = PrintSink(function, flow, writer.header_policy())
         printer.needs_records = by is not None or not writer.copies
         return pipeline.result(printer, settings, by_record)
-    with open_destination(template, pipeline.inputs, settings.checkpoint, saves=True) as destination:
+    with open_destination(template, pipeline.inputs, settings, saves=True) as destination:
         make_sink = _sink_for(writer)
         sink = make_sink(function, flow, writer.header_policy(), destination, codec and codec.name, shard_bytes)
         sink.operation = f"save({str(template)!r}, {shard_bytes=}, header={names}, {excel=}, ordered={bool(ordered)})"
@@ -97,7 +98,7 @@ def write(
             f"{template.path} is written as one file of just that name; pass `shard_bytes` to get shards", FormatWarning
         )
     extras = "" if literal else f", {compression=}, {shard_bytes=}"
-    with open_destination(template, pipeline.inputs, settings.checkpoint, saves=False) as destination:
+    with open_destination(template, pipeline.inputs, settings, saves=False) as destination:
         flow = Flow(ordered, backpressure=True)
         sink = FileSink(functools.partial(one_piece, fn), flow, HeaderPolicy(), destination, codec, shard_bytes)
         sink.operation, sink.functions = f"write({str(template)!r}, ordered={bool(ordered)}{extras})", {"fn": fn}
@@ -124,12 +125,11 @@ def _sink_for(writer: Writer) -> Callable[..., FileSink]:
 def _template_for(path: str, literal: bool, inputs: Inputs, settings: Settings) -> Template:
     if not is_url(path):
         return Template(path, literal)
-    from blockalloc.io.staging.uploads import RemoteTemplate
+    from blockalloc.io.staging.urltemplate import RemoteTemplate
 
-    scheme = redact(path).partition("://")[0]
-    own = inputs.storage_options if all(name.startswith(scheme) for name in inputs.remote) else Secret()
-    folder = os.path.dirname(settings.checkpoint) if settings.checkpoint else None
-    return RemoteTemplate(path, literal, Secret(settings.storage_options or own), folder)
+    checkpoint = settings.checkpoint
+    folder = os.path.dirname(checkpoint) if checkpoint and not is_url(checkpoint) else None
+    return RemoteTemplate(path, literal, storage_options_for(path, inputs, settings), folder)
 
 
 def _check_input_field(template: Template, pipeline: Pipeline) -> None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterable, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeGuard, TypeVar, Unpack, final, overload
 
-from blockalloc.api.options import LocalOptions, MapOptions, ReduceOptions, ShareOptions, WriteOptions, check_options
+from blockalloc.api.options import MapOptions, ReduceOptions, ScanOptions, ShareOptions, check_options, with_urls_opened
 from blockalloc.core.errors import check_callable, check_int
 from blockalloc.core.tracebacks import BriefTraceback
 from blockalloc.formats.base import Format
@@ -187,7 +187,7 @@ class Source(Generic[Record_co]):
 
         n = check_int("n", n, 0)
         options = {"memory": memory, "spill": spill}
-        settings = check_options("head", frozenset(options), options, False, False)
+        settings = with_urls_opened(check_options("head", frozenset(options), options), self._pipeline.inputs)
         with BriefTraceback():
             return head(self._pipeline, n, settings)
 
@@ -234,7 +234,7 @@ class Source(Generic[Record_co]):
         excel: bool = False,
         schema: Any = None,
         ordered: bool = True,
-        **options: Unpack[WriteOptions],
+        **options: Unpack[ReduceOptions],
     ) -> dict[str, int]:
         """Write the records, or those that each `fn(batch)` returns. Returns the number of records in each file.
 
@@ -251,7 +251,7 @@ class Source(Generic[Record_co]):
         """
         from blockalloc.api.saving import save
 
-        prepared = self._prepare("save", WriteOptions, options, ordered)
+        prepared = self._prepare("save", ReduceOptions, options, ordered)
         with BriefTraceback():
             counts: dict[str, int] = save(
                 *prepared, output_path(path), fn, by, shard_bytes, header, excel, schema, ordered
@@ -266,7 +266,7 @@ class Source(Generic[Record_co]):
         *,
         compression: Literal["gzip", "zstd", "bz2", "xz"] | None = None,
         shard_bytes: int | None = None,
-        **options: Unpack[WriteOptions],
+        **options: Unpack[ReduceOptions],
     ) -> None:
         """Write each `fn(batch)` to `path`, which appears whole and durable or is left as it was.
 
@@ -275,7 +275,7 @@ class Source(Generic[Record_co]):
         """
         from blockalloc.api.saving import write
 
-        prepared = self._prepare("write", WriteOptions, options, ordered)
+        prepared = self._prepare("write", ReduceOptions, options, ordered)
         check_callable("fn", fn)
         with BriefTraceback():
             write(*prepared, output_path(path), fn, ordered, compression, shard_bytes)
@@ -285,16 +285,16 @@ class Source(Generic[Record_co]):
         fn: Callable[[Batch[Record_co]], Mapping[Key, Value] | Iterable[tuple[Key, Value]]],
         combine: Combine,
         memory: int | None = None,
-        **options: Unpack[LocalOptions],
+        **options: Unpack[ScanOptions],
     ) -> Generator[tuple[Key, Value], None, None]:
         """A lazy iterator of (key, combined value), in no order, over the mappings or pairs that `fn` returns.
 
         All workers together keep to about `memory` bytes, by default a quarter of what is available, and spill the
-        rest to the folder `spill`.
+        rest to `spill`.
         """
         from blockalloc.sinks.exchange.aggregate import Aggregate, PairSink
 
-        pipeline, settings = self._prepare("aggregate", LocalOptions, options)
+        pipeline, settings = self._prepare("aggregate", ScanOptions, options)
         check_callable("fn", fn)
         check_callable("combine", combine)
         settings = settings._replace(memory=None if memory is None else check_int("memory", memory, 1))
@@ -343,4 +343,5 @@ class Source(Generic[Record_co]):
         steps = self._pipeline.steps
         cancels = bool(steps) and all(step.is_async for step in steps)
         settings = check_options(method, allowed.__optional_keys__, options, ordered, cancels)
+        settings = with_urls_opened(settings, self._pipeline.inputs)
         return self._pipeline.using(settings), settings

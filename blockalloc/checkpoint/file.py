@@ -1,24 +1,22 @@
-"""A checkpoint on disk: its format (docs/failures.md), its lock, and its atomic replacement."""
+"""A checkpoint on disk: its lock, and its atomic replacement."""
 
 import contextlib
 import hashlib
-import json
+import io
 import os
 import stat
 import time
 from typing import Any
 
 from blockalloc.allocator import heldfile
-from blockalloc.core.errors import CheckpointRefusedError, FormatError, shown
-from blockalloc.io.staging.file import StagedFile, check_file_system, sweep_beside, sync_folder
+from blockalloc.checkpoint import layout
+from blockalloc.core.errors import CheckpointRefusedError
+from blockalloc.io.staging.file import StagedFile, check_file_system, sweep_beside
+from blockalloc.io.storage.local import sync_folder
+from blockalloc.io.storage.places import Url
+from blockalloc.io.urls import is_url
 
-_MAGIC = b"blockalloc checkpoint "
-_VERSION = 3  # every earlier one is read too
 _LOCK_ATTEMPTS = 5  # a scan that is ending removes the file that it had locked
-
-
-class CheckpointFormatError(CheckpointRefusedError, FormatError):
-    """The file is not a checkpoint that can be read."""
 
 
 class CheckpointFile:
@@ -50,37 +48,23 @@ class CheckpointFile:
         except FileNotFoundError:
             return None
         if not stat.S_ISREG(found.st_mode):
-            raise self._foreign()
+            raise layout.foreign(self.path)
         if found.st_uid != os.geteuid() and found.st_uid != self._owner_of_new_files():
             raise CheckpointRefusedError(
                 f"the checkpoint {self.path} belongs to another user, and loading it would run their code; "
                 "choose another path"
             )
         with open(self.path, "rb") as file:
-            title = file.readline(64)
-            if not title.startswith(_MAGIC):
-                raise self._foreign()
-            checksum, body = file.readline(128), file.read()
-        version = title.removeprefix(_MAGIC).strip().decode(errors="replace")
-        if version.isdecimal() and not 1 <= int(version) <= _VERSION:
-            raise CheckpointFormatError(
-                f"the checkpoint {self.path} has format version {version}, but this blockalloc reads versions "
-                f"1 to {_VERSION}; resume it with the blockalloc that wrote it"
-            )
-        if not version.isdecimal() or title + checksum != _preamble(body, int(version)):
-            raise CheckpointFormatError(
-                f"the checkpoint {self.path}, of format version {shown(title.removeprefix(_MAGIC))}, is corrupt (bad "
-                "checksum); delete it to start again"
-            )
-        header, _, pickled = body.partition(b"\n")
-        return json.loads(header) | {"version": int(version)}, pickled
+            return layout.decode(file, self.path)
+
+    def claim(self) -> None:
+        """Make it this job's, now that what it holds has been found to be. The lock has done that."""
 
     def save(self, header: dict[str, Any], pickled: bytes) -> None:
-        body = json.dumps(header).encode() + b"\n" + pickled
         staged = StagedFile(self.path, private=True)
         try:
             with open(staged.fd, "wb", closefd=False) as file:
-                file.writelines([_preamble(body), body])
+                file.write(layout.encode(header, pickled))
             staged.publish()
         except OSError as error:
             error.filename = self.path
@@ -106,15 +90,6 @@ class CheckpointFile:
         with contextlib.closing(StagedFile(self.path, private=True)) as new:
             return os.stat(new.path).st_uid
 
-    def _foreign(self) -> FormatError:
-        return CheckpointFormatError(
-            f"{self.path} exists and is not a blockalloc checkpoint; choose another path, or delete it"
-        )
-
-
-def _preamble(body: bytes, version: int = _VERSION) -> bytes:
-    return b"%s%d\n%s\n" % (_MAGIC, version, hashlib.sha256(body).hexdigest().encode())
-
 
 def count_stored_inputs(path: str) -> int | None:
     """How many inputs a checkpoint names; None unless it is one."""
@@ -134,9 +109,11 @@ def names_spill(path: str, name: str) -> bool:
 
 
 def _peek(path: str) -> Any:
-    """A checkpoint's header, or None. Whether it is sound is for `load` to say."""
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            if file.readline(64).startswith(_MAGIC) and file.readline(128):
-                return json.loads(file.readline())
-    return None
+    if isinstance(path, Url):
+        return layout.peek(io.BytesIO(path.folder.parent().get(os.path.basename(path)) or b""))
+    if is_url(path):
+        raise PermissionError  # another job's, for which we have no credentials
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        return layout.peek(file)

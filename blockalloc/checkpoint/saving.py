@@ -16,6 +16,7 @@ from blockalloc.core.pickling import dumps
 from blockalloc.core.spans import Span
 from blockalloc.io.scan import Scan
 from blockalloc.io.staging.file import folder_made
+from blockalloc.io.storage.places import Url
 from blockalloc.runtime.gaps import Gaps
 from blockalloc.runtime.messages import Report
 from blockalloc.runtime.settings import Settings
@@ -24,6 +25,7 @@ from blockalloc.steps.counts import StepCounts, no_counts
 from blockalloc.steps.tally import BadTally
 
 if TYPE_CHECKING:
+    from blockalloc.checkpoint.remote import CheckpointObject
     from blockalloc.steps.chain import Chain
 
 _SAVE_SECONDS = 1.0
@@ -71,9 +73,9 @@ class Checkpoint:
         self.spill: list[str] = []  # the folders of the job's runs
         self._found: tuple[dict[str, Any], Any, list[Any]] | None = None  # the header, state and parked reports
         with contextlib.ExitStack() as stack:
-            stack.enter_context(folder_made(os.path.dirname(path)))
-            self._file = stack.enter_context(contextlib.closing(CheckpointFile(path)))
+            self._file = _open(path, stack)
             self._stored = self._load()
+            self._file.claim()
             self._cleanup = stack.pop_all()
 
     @property
@@ -210,3 +212,12 @@ class Checkpoint:
             now = fingerprint(self._functions)
             self._header["functions"] = {label: was if now.get(label) == was else None for label, was in before.items()}
         return self._stored and self._header["functions"] != before
+
+
+def _open(path: str, stack: contextlib.ExitStack) -> "CheckpointFile | CheckpointObject":
+    if isinstance(path, Url):
+        from blockalloc.checkpoint.remote import CheckpointObject
+
+        return stack.enter_context(contextlib.closing(CheckpointObject(path)))
+    stack.enter_context(folder_made(os.path.dirname(path)))
+    return stack.enter_context(contextlib.closing(CheckpointFile(path)))

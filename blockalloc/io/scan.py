@@ -1,7 +1,7 @@
 """A stage's input, as the engine sees it."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from blockalloc.core.errors import printable
 from blockalloc.core.notices import Notices
@@ -13,6 +13,25 @@ from blockalloc.io.readers import Reader, buffer_length
 BLOCK_BYTES = 8192
 AUTOMATIC_BYTES = 1 << 20  # of a batch: it stays in the CPU cache between the read and the function
 LINE_COUNT_SECONDS = 10  # a message is not held back for longer than this just to number its line
+
+Item = TypeVar("Item")
+
+
+class Sparse(Sequence[Item]):
+    """For an excerpt: a sequence of which only some items are at hand."""
+
+    def __init__(self, length: int, items: dict[int, Item]) -> None:
+        self._length, self._items = length, items
+
+    @classmethod
+    def of(cls, whole: Sequence[Item], indexes: Iterable[int]) -> Self:
+        return cls(len(whole), {index: whole[index] for index in indexes})
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items[index]
 
 
 class Scan:

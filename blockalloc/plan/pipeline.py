@@ -48,7 +48,6 @@ class Pipeline(NamedTuple):
         inputs = self.inputs
         if settings.client is not None:
             self.refuse_pipes("`client`")
-            self.refuse_exchanges("`client`", "run it on one machine, or save the records first")
         if settings.checkpoint:
             self.refuse_pipes("`checkpoint`")
             inputs = inputs.without(settings.checkpoint)  # it may lie in a folder that is being scanned

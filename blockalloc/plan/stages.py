@@ -19,13 +19,15 @@ from blockalloc.io.spill.runs import check_runs
 from blockalloc.plan.chains import chain_for
 from blockalloc.plan.display import JobProgress, LaterRecorder
 from blockalloc.plan.run import JobState, open_checkpoint, run_stage
+from blockalloc.runtime.executors.cluster import check_workers_see
 from blockalloc.runtime.executors.transport import dump_job
 from blockalloc.runtime.settings import Settings
 from blockalloc.sinks.base import Sink, Stage
 from blockalloc.sinks.exchange.aggregate import Aggregate
 from blockalloc.sinks.exchange.operations import Exchange
+from blockalloc.sinks.exchange.room import Room
 from blockalloc.sinks.exchange.selection import Selection
-from blockalloc.sinks.exchange.sink import Room, RunSink
+from blockalloc.sinks.exchange.sink import RunSink
 from blockalloc.sinks.exchange.spilled import Spilled
 from blockalloc.sinks.exchange.writers import EntryPlan, RunWriter
 from blockalloc.steps.badrecords import Skipped
@@ -111,7 +113,8 @@ class _Stages(JobState):
 
     def __init__(self, plan: Plan, checkpoint: Checkpoint | None, folders: SpillFolders) -> None:
         super().__init__(checkpoint)
-        self._plan, self._exchanges, self._room = plan, plan.exchanges(), Room(plan.settings, folders)
+        self._plan, self._exchanges = plan, plan.exchanges()
+        self._room = Room(plan.settings, folders, plan.sink.flow.backpressure and not plan.sink.publishes)
         self._passed = 0  # exchanges that have all their input
         self._spilled: Spilled | None = None  # by the last of those
         self._rows: list[StepStats] = []  # up to it
@@ -120,10 +123,12 @@ class _Stages(JobState):
         if checkpoint and checkpoint.earlier:
             self._load(checkpoint.earlier)
         folders.open(checkpoint.spill if checkpoint else [])
+        if plan.settings.client is not None:
+            check_workers_see(plan.settings.client, folders.folders[-1], "spill")
         if checkpoint:
             checkpoint.spill = folders.stored()
             if self._spilled and not checkpoint.is_complete:
-                check_runs(folders.paths, self._spilled.runs())
+                check_runs(folders.folders, self._spilled.runs())
 
         self._aggregates = isinstance(self._exchanges[-1], Aggregate)
         self._shown_stages = len(self._exchanges) + (not self._aggregates)
@@ -170,7 +175,7 @@ class _Stages(JobState):
         chain = chain_for(steps, plan.format, settings, by_record=True) or Chain()
         chain = chain._replace(follows_exchange=True, parses=bool(steps) or sink.needs_records)
         if number == 1 and plan.reads_twice():
-            selection = Selection(self._room.folders.paths, spilled.lanes)
+            selection = Selection(self._room.folders.folders, spilled.lanes)
             return Stage(plan.first, chain._replace(selection=selection), sink, settings)
         by_input, by_name = self.is_last and sink.by_input, getattr(plan.format, "dicts", False)
         records = spilled.records(plan.first, self._exchanges[number - 1], self._room, by_input, by_name)
@@ -211,10 +216,10 @@ class _Stages(JobState):
             self._spilled = Spilled.written(sink, self._exchanges[self._passed], self._room, self._spilled)
             self._passed += 1
         self._rows, self._spilled_bytes = self._latest_rows, self._spilled_bytes + sink.stored_bytes
-        if self.checkpoint:
-            sink.sync()
-            self.checkpoint.advance(self._dump(self._spilled))
-        self._room.folders.keep_only({run.file for run in self._spilled.runs()})
+        with self._room.folders.keeping_only({run.file for run in self._spilled.runs()}):
+            if self.checkpoint:
+                sink.sync()
+                self.checkpoint.advance(self._dump(self._spilled))
 
     def _users_settings(self, calls_user: bool) -> Settings:
         settings, number = self._plan.settings, self._passed
@@ -233,6 +238,7 @@ class _Stages(JobState):
             progress=given.progress is True and not self.is_last,
             stats=(given.stats and not self._aggregates and LaterRecorder(given.stats, counts_bytes=False)) or None,
             checkpoint=given.checkpoint,
+            client=given.client,
         )
 
     def _dump(self, spilled: Spilled) -> dict[str, Any]:

@@ -21,3 +21,6 @@ class SinkWriter:
         """Hand them over as one value, or none."""
         results, self._results = self._results, ()
         return results
+
+    def flush(self) -> None:
+        """On a cluster: a task's reports are about to leave together, so write whatever they count on."""

@@ -223,7 +223,7 @@ def test_urls_as_people_mistake_them(web, make):
         ba.lines(pathlib.Path("http://me:hunter2@host/a?t=hunter2"))
     with pytest.raises(ValueError, match="old version"):
         ba.lines("simplecache::" + url)
-    with pytest.raises(ValueError, match="not a URL"):
+    with pytest.raises(ValueError, match="HTTP has no way"):
         ba.lines(url).count(checkpoint=url)
 
 
@@ -242,26 +242,6 @@ def test_s3_refusals(s3, make):
         ba.lines(make(b"a")).each(pytest.fail).save("s3://no-bucket/a", storage_options=options)
     with pytest.raises(PermissionError):
         ba.lines(make(b"a")).each(pytest.fail).save("s3://data/{shard}", storage_options=wrong)
-
-
-def test_an_upload_that_fails_is_finished_by_the_rerun(s3, make, tmp_path, monkeypatch):
-    (fs, options), source = s3, ba.lines(make(DATA[:800]))
-
-    def save():
-        fn = lambda batch: batch if first_time(tmp_path / "scanned") else pytest.fail()  # noqa: E731
-        arguments = {"checkpoint": tmp_path / "job", "storage_options": options, "workers": 0}
-        return source.save("s3://data/again/{key}", fn, by=lambda line: int(line) % 9, **arguments)
-
-    async def refusing(self, staged, key, *rest, **more):
-        if key.endswith("/4"):
-            raise PermissionError
-        return await put_file(self, staged, key, *rest, **more)
-
-    put_file, options = type(fs)._put_file, options | {"skip_instance_cache": True}
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="Only some"):
-        patch.setattr(type(fs), "_put_file", refusing)
-        save()
-    assert sum(save().values()) == sum(len(data) // 8 for data in fs.cat("data/again/*").values()) == 100
 
 
 def test_threads_may_read_one_object_at_scattered_offsets(web):

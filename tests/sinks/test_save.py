@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blockalloc as ba
-from blockalloc.io.staging.folder import Staging
+from blockalloc.io.staging.folder import LocalStaging
 from blockalloc.sinks.files import sink as files
 
 from packings import read_saved, zstd
@@ -150,7 +150,7 @@ KEYS = [
 @pytest.mark.parametrize("template", ["{key}", "{key}/{shard}.txt", "{key}{shard}"])
 @pytest.mark.parametrize("folds_case", [False, True])
 def test_each_key_has_a_name_of_its_own(make, tmp_path, monkeypatch, template, folds_case):
-    monkeypatch.setattr(Staging, "folds_case", lambda self: folds_case)
+    monkeypatch.setattr(LocalStaging, "folds_case", lambda self: folds_case)
     source = ba.lines(make(numbered(2 * len(KEYS))))
     counts = source.save(f"{tmp_path}/a/b/{template}", by=lambda line: KEYS[int(line) // 2], batch_bytes=24)
     saved = tree(tmp_path / "a/b")

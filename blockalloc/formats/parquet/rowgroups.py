@@ -1,7 +1,7 @@
 """From staged Arrow streams to Parquet's row groups."""
 
-import mmap
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,13 +17,11 @@ _JOINED_PIECES = 64  # small pieces are joined so many at a time, since each has
 _OPTIONS = {"compression": "zstd", "write_page_checksum": True, "write_page_index": False}  # an index has offsets
 
 
-def encode_stretch(
-    schema: pa.Schema, left_out: str | None, path: str, start: int, stop: int
-) -> tuple[memoryview, bytes]:
-    """The pages and the footer for those bytes of a file of streams, without the column `left_out`."""
+def encode_stretch(schema: pa.Schema, left_out: str | None, streams: Any) -> tuple[memoryview, bytes]:
+    """The pages and the footer for a buffer of streams, without the column `left_out`."""
     sink, group, size = pa.BufferOutputStream(), list[pa.Table](), 0
     with explaining(), pq.ParquetWriter(sink, schema, **_OPTIONS) as out:
-        for table in _tables_in(pa.BufferReader(_mapped(path, start, stop)), schema, left_out):
+        for table in _tables_in(pa.BufferReader(streams), schema, left_out):
             group.append(table)
             if (size := size + table.get_total_buffer_size()) >= 2 * GROUP_BYTES:  # new columns' nulls count too
                 _write_group(out, group)
@@ -36,15 +34,6 @@ def encode_stretch(
 def _write_group(out: pq.ParquetWriter, tables: list[pa.Table]) -> None:
     table = pa.concat_tables(tables).unify_dictionaries()
     out.write_table(table, -(table.num_rows // -max(1, table.num_rows // GROUP_ROWS)))
-
-
-def _mapped(path: str, start: int, stop: int) -> memoryview:
-    if start == stop:
-        return memoryview(b"")
-    first = start - start % mmap.ALLOCATIONGRANULARITY
-    with open(path, "rb") as file:
-        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-        return memoryview(mmap.mmap(file.fileno(), stop - first, flags, mmap.PROT_READ, offset=first))[start - first :]
 
 
 def _tables_in(source: pa.NativeFile, schema: pa.Schema, left_out: str | None) -> Iterator[pa.Table]:

@@ -105,10 +105,12 @@ class Inputs:
         return inputs
 
     def without(self, file: str) -> "Inputs":
-        """Leave out the file with this real path, unless it is the only one."""
+        """Leave out the file with this real path or URL, unless it is the only one."""
         name, paths = os.path.basename(file), enumerate(self.paths)
         found = {
-            index for index, path in paths if path.endswith(name) and os.path.realpath(self.location(path)) == file
+            index
+            for index, path in paths
+            if path.endswith(name) and (path if path in self.remote else os.path.realpath(self.location(path))) == file
         }
         return self.leaving_out(found) if len(found) < len(self.paths) else self
 

@@ -93,14 +93,19 @@ class Store:
         """The URL as its file system knows it."""
         return self._open()[2]
 
-    def submit(self, request: Callable[[], Awaitable[Result]], name: str) -> Future[Result]:
-        """Start a request, which is tried again after a passing fault. `name` is for errors."""
-        self._open()  # in this thread, since fsspec's may not wait for itself
-        return submit(self._persist(request, name))
+    @property
+    def is_asynchronous(self) -> bool:
+        """Whether its coroutines may be awaited on fsspec's loop."""
+        return bool(self.fs.async_impl) and _is_thread_safe(self._url)
 
-    def call(self, function: Callable[[], Result], name: str) -> Result:
+    def submit(self, request: Callable[[], Awaitable[Result]], name: str, once: bool = False) -> Future[Result]:
+        """Start a request, which is tried again after a passing fault unless `once`. `name` is for errors."""
+        self._open()  # in this thread, since fsspec's may not wait for itself
+        return submit(self._persist(request, name, once))
+
+    def call(self, function: Callable[[], Result], name: str, once: bool = False) -> Result:
         """Like `submit`, for what a file system offers only as a blocking call; it waits for the result."""
-        return wait(self.submit(lambda: self.run(function), name))
+        return wait(self.submit(lambda: self.run(function), name, once))
 
     async def run(self, function: Callable[[], Result]) -> Result:
         """Make a blocking call once, in a thread that may use this file system."""
@@ -138,7 +143,7 @@ class Store:
             raise failure
         return self._opened
 
-    async def _persist(self, request: Callable[[], Awaitable[Result]], name: str) -> Result:
+    async def _persist(self, request: Callable[[], Awaitable[Result]], name: str, once: bool) -> Result:
         for attempt in itertools.count(1):
             try:
                 return await request()
@@ -146,7 +151,7 @@ class Store:
                 raise
             except Exception as error:
                 failure, asked = self._explained(error, name, attempt), getattr(error, "retry_after", 0)
-                if attempt == ATTEMPTS or not _may_pass(error):
+                if once or attempt == ATTEMPTS or not _may_pass(error):
                     break
             pause = FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1)
             await asyncio.sleep(min(max(pause, asked), _LONGEST_PAUSE_SECONDS))

@@ -1,25 +1,23 @@
-"""A job's private folder of runs, from sweeping what killed jobs left to removing its own.
-
-Each folder has a lock file beside it, which says that it is in use, and holds the path of the job's checkpoint. One
-that nobody has locked stays only while that checkpoint names it.
-"""
+"""A job's private folder of runs, from sweeping what killed jobs left to removing its own."""
 
 import contextlib
 import errno
 import os
-import re
-import shutil
 import weakref
 from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING
 
-from blockalloc.allocator import heldfile
-from blockalloc.io.staging.file import own_prefix, sync_folder
+from blockalloc.io.spill.locks import LockedFolder
+from blockalloc.io.storage.folder import MARKER, Folder
+from blockalloc.io.storage.places import Url, child_of, folder_at, parent_of
 
-_LOCK, _RUNS = ".spill", ".runs"
+if TYPE_CHECKING:
+    from blockalloc.io.spill.leases import LeasedFolder
+
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_REMOVALS = 5  # a thread that is still working may add a file meanwhile
 
 IsNamed = Callable[[str, str], bool]  # whether the checkpoint at a path names the folder with a name
+RunFiles = Collection[tuple[int, str]]  # each is a folder's number, and a name
 
 
 @contextlib.contextmanager
@@ -31,7 +29,7 @@ def explaining_spill(folder: str) -> Iterator[None]:
         remedy = "make room, or set TMPDIR or pass" if error.errno in _FULL else "pass"
         problem = "Not a directory" if error.errno == errno.EEXIST else error.strerror  # as makedirs means it
         message = f"{problem} while spilling; {remedy} another folder as `spill`"
-        raise OSError(error.errno, message, folder) from None
+        raise OSError(error.errno, message, str(folder)) from None
 
 
 class SpillFolders:
@@ -39,91 +37,71 @@ class SpillFolders:
 
     def __init__(self, parent: str | None, checkpoint: str | None, is_named: IsNamed) -> None:
         self._checkpoint, self._is_named = checkpoint, is_named
-        self._beside = os.path.dirname(checkpoint) if checkpoint else ""
-        self.parent = os.path.realpath(parent or self._beside or os.environ.get("TMPDIR") or "/tmp")
-        self.paths: list[str] = []
-        self._locks: list[int] = []
-        self._close = weakref.finalize(self, _release, os.getpid(), self.paths, self._locks, checkpoint, is_named)
+        self._beside = parent_of(checkpoint) if checkpoint else ""
+        self.parent = parent or self._beside or os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
+        self.folders: list[Folder] = []
+        self._held: list[LockedFolder | LeasedFolder] = []
+        self._close = weakref.finalize(self, _release, os.getpid(), self._held, checkpoint, is_named)
 
     def stored(self) -> list[str]:
         """The paths, for a checkpoint. Those beside it can move with it."""
-        return [os.path.basename(path) if os.path.dirname(path) == self._beside else path for path in self.paths]
+        paths = [folder.path for folder in self.folders]
+        return [os.path.basename(path) if os.path.dirname(path) == self._beside else path for path in paths]
 
     def open(self, stored: list[str]) -> None:
-        """Take up the `stored` folders, sweep, and make the last of the `paths` one in the `parent`."""
-        for path in stored:
-            path, moved = os.path.join(self._beside, path), os.path.join(self.parent, os.path.basename(path))
-            self.paths.append(moved if os.path.isdir(moved) and not os.path.isdir(path) else path)
-        for path in self.paths:
-            with contextlib.suppress(OSError):  # whether its runs are still needed is for the stages to say
-                self._locks.append(os.open(_lock_of(path), os.O_RDWR | os.O_NOFOLLOW))
-                heldfile.hold(self._locks[-1], _lock_of(path))
+        """Take up the `stored` folders, sweep, and make the last of the `folders` one in the `parent`."""
         with explaining_spill(self.parent):
-            os.makedirs(self.parent, exist_ok=True)
-            prefix = own_prefix(self.parent)
-            heldfile.sweep(
-                self.parent, re.compile(rf"{re.escape(prefix)}[0-9a-f]{{16}}\{_LOCK}").fullmatch, self._sweep
-            )
-            if not (self.paths and os.path.dirname(self.paths[-1]) == self.parent and os.path.isdir(self.paths[-1])):
-                self._create(prefix)
+            kind = _kind_of(self.parent)
+            for path in stored:
+                place = path if "/" in path else child_of(self._beside, path)
+                moved = child_of(self.parent, os.path.basename(path))
+                if place == moved or (kind.exists(moved) and not _kind_of(place).exists(place)):
+                    place = moved
+                self._hold(_kind_of(place)(place))
+            kind.sweep(self.parent, self._checkpoint, self._is_named)
+            last = self._held[-1].place if self._held else ""
+            if not (last == child_of(self.parent, os.path.basename(last)) and kind.exists(last)):
+                self._hold(kind.create(self.parent, self._checkpoint))
 
-    def sync(self, files: Collection[tuple[int, str]]) -> None:
-        """Make these files durable. Each is a folder's number, and a name."""
+    def sync(self, files: RunFiles) -> None:
         with explaining_spill(self.parent):
-            for number, name in files:
-                with open(os.path.join(self.paths[number], name), "rb", buffering=0) as file:
-                    os.fsync(file.fileno())
-            if files:
-                sync_folder(self.paths[-1] + "/")
+            for number in {number for number, _ in files}:
+                self.folders[number].sync([name for folder, name in files if folder == number])
 
-    def keep_only(self, files: Collection[tuple[int, str]]) -> None:
-        for number, path in enumerate(self.paths):
+    @contextlib.contextmanager
+    def keeping_only(self, files: RunFiles) -> Iterator[None]:
+        """Remove the others once the block has succeeded, but none that comes meanwhile: that may be a later job's."""
+        others = []
+        for number, folder in enumerate(self.folders):
             with contextlib.suppress(OSError):
-                for name in os.listdir(path):
-                    if (number, name) not in files:
-                        os.unlink(os.path.join(path, name))
+                others.append((folder, {name for name in folder.lengths() if (number, name) not in files} - {MARKER}))
+        yield
+        for folder, names in others:
+            with contextlib.suppress(OSError):
+                folder.remove(names)
 
     def close(self, finished: bool) -> None:
         """Remove the folders; but unless the job is `finished`, not those that its checkpoint names."""
         if found := self._close.detach():
-            pid, paths, locks, checkpoint, is_named = found[2]
-            _release(pid, paths, locks, None if finished else checkpoint, is_named)
+            pid, held, checkpoint, is_named = found[2]
+            _release(pid, held, None if finished else checkpoint, is_named)
 
-    def _create(self, prefix: str) -> None:
-        lock, lock_path = heldfile.create_held(os.path.join(self.parent, prefix), _LOCK, 0o600)
-        self._locks.append(lock)
-        self.paths.append(path := lock_path.removesuffix(_LOCK) + _RUNS)
-        os.mkdir(path, 0o700)
-        if self._checkpoint:
-            os.write(lock, os.fsencode(self._checkpoint.removeprefix(self.parent + "/")))
-            os.fsync(lock)
-            sync_folder(path)
-
-    def _sweep(self, lock_path: str, lock: int) -> None:
-        path, owner = lock_path.removesuffix(_LOCK) + _RUNS, os.fsdecode(os.pread(lock, 1 << 16, 0))
-        is_needed = owner and self._is_named(os.path.join(self.parent, owner), os.path.basename(path))
-        if os.fstat(lock).st_uid == os.geteuid() and not is_needed:
-            _remove(path)
+    def _hold(self, held: "LockedFolder | LeasedFolder") -> None:
+        self._held.append(held)
+        self.folders.append(folder_at(held.place))
 
 
-def _lock_of(path: str) -> str:
-    return path.removesuffix(_RUNS) + _LOCK
+def _kind_of(place: str) -> "type[LockedFolder | LeasedFolder]":
+    """A stored URL that is neither `spill` nor beside the checkpoint comes without credentials, and so is missing."""
+    if not isinstance(place, Url):
+        return LockedFolder
+    from blockalloc.io.spill.leases import LeasedFolder
+
+    return LeasedFolder
 
 
-def _release(pid: int, paths: list[str], locks: list[int], checkpoint: str | None, is_named: IsNamed) -> None:
-    try:
-        for path in paths if pid == os.getpid() else ():
-            if not (checkpoint and is_named(checkpoint, os.path.basename(path))):
-                _remove(path)
-    finally:
-        while locks:
-            os.close(locks.pop())
-
-
-def _remove(path: str) -> None:
-    for _ in range(_REMOVALS):
-        shutil.rmtree(path, ignore_errors=True)
-        if not os.path.lexists(path):
-            with contextlib.suppress(OSError):
-                os.unlink(_lock_of(path))
-            return
+def _release(pid: int, held: "list[LockedFolder | LeasedFolder]", checkpoint: str | None, is_named: IsNamed) -> None:
+    with contextlib.ExitStack() as stack:
+        while held:
+            name = os.path.basename((folder := held.pop()).place)
+            stack.callback(folder.close, pid != os.getpid() or bool(checkpoint and is_named(checkpoint, name)))

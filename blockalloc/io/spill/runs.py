@@ -1,4 +1,4 @@
-"""Sorted runs in files. Each worker appends to a file of its own, and anybody reads by offset, keeping no descriptor.
+"""Sorted runs in files, which anybody reads by offset. On a disk, each worker appends all its runs to one file.
 
 A run is its blocks and then their index, all checksummed. The index is the number of blocks, four words for each
 (its offset, its checksum, whether it is compressed, and where its first key ends), and those keys.
@@ -6,6 +6,7 @@ A run is its blocks and then their index, all checksummed. The index is the numb
 
 import contextlib
 import os
+import threading
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,18 +15,17 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64_intdigest as checksum_of
 
 from blockalloc.core.errors import FileChangedError
-from blockalloc.io import hints
 from blockalloc.io.codecs import zstd
 from blockalloc.io.spill.folder import explaining_spill
+from blockalloc.io.storage.folder import Folder
+from blockalloc.io.storage.sharing import check_seen
 
 BLOCK_BYTES = 32 << 10
 KEY_BYTES = 1024  # indexes and samples have no more of a key, so neither may a bound
 
 _OFFSET, _CHECKSUM, _COMPRESSED, _KEY_END = range(_WORDS := 4)
-_SAMPLE_BYTES, _MOST_SAMPLES = 256 << 10, 64
-_WRITE_BYTES = 1 << 20
-_ADVICE_BLOCKS = 64
 _UNTRIED_BLOCKS = 32  # after one that did not shrink by a quarter
+_KEPT_INDEX_BYTES = 32 << 20
 
 
 class Run(NamedTuple):
@@ -47,58 +47,63 @@ class RunTarget(NamedTuple):
     """Where and how workers write."""
 
     number: int
-    folder: str
+    folder: Folder
     plain_bytes: int  # that a worker writes before it begins to compress
-    durable: bool
+    window_bytes: int = 0  # that a reader asks a store for at a time
+    sample_bytes: int = 256 << 10  # at least, between a run's samples
+    most_samples: int = 64  # of one run
 
 
 class RunFile:
-    """One worker's file."""
+    """One worker's file. In a store, each run is a new one."""
 
     def __init__(self, target: RunTarget) -> None:
-        self._target, self._name, self._size = target, os.urandom(8).hex(), 0
+        self._target, self._name, self._size, self._written = target, "", 0, 0
         self._compressor: Any = None
         self._untried = 0
 
+    def block_bytes(self, size: int) -> int:
+        """For a run of that size. Only a block's first key can be a sample."""
+        return min(BLOCK_BYTES, self._interval(size))
+
     def append(self, blocks: Iterable[tuple[bytes, bytes]], last: bytes, size: int) -> Run:
         """Write blocks of `size` bytes in all, each of which comes with its first key."""
-        start, path = self._size, os.path.join(self._target.folder, self._name)
-        with explaining_spill(os.path.dirname(self._target.folder)):
-            fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        folder, made = self._target.folder, list[Run]()
+        if folder.is_remote or not self._name:
+            check_seen(folder, "spill")
+            self._name, self._size = os.urandom(8).hex(), 0
+        with explaining_spill(os.path.dirname(folder.path)):
             try:
-                with open(fd, "wb", _WRITE_BYTES, closefd=False) as file:
-                    file.seek(start)
-                    run = self._write(file, blocks, last, size)
-                if self._target.durable:  # so that the checkpoint has less to wait for
-                    hints.start_writeback(fd, start, run.stop - start)
+                self._written += folder.write(self._name, self._pieces(blocks, last, size, made), self._size)
             except OSError:
                 with contextlib.suppress(OSError):
-                    os.ftruncate(fd, start)  # which leaves room for the checkpoint
+                    os.truncate(f"{folder.path}/{self._name}", self._size)  # which leaves room for the checkpoint
                 raise
-            finally:
-                os.close(fd)
-        self._size = run.stop
-        return run
+        self._size = made[0].stop
+        return made[0]
 
-    def _write(self, file: Any, blocks: Iterable[tuple[bytes, bytes]], last: bytes, size: int) -> Run:
-        words, keys, at, largest = array("Q"), bytearray(), self._size, 0
+    def _interval(self, size: int) -> int:
+        return max(self._target.sample_bytes, size // self._target.most_samples)
+
+    def _pieces(
+        self, blocks: Iterable[tuple[bytes, bytes]], last: bytes, size: int, made: list[Run]
+    ) -> Iterator[bytes]:
+        target, words, keys, at, largest = self._target, array("Q"), bytearray(), self._size, 0
         # Each run's samples begin elsewhere. Those of like runs would otherwise bunch at the same quantiles.
-        interval, samples = max(_SAMPLE_BYTES, size // _MOST_SAMPLES), []
-        unsampled = checksum_of(last) % interval
+        interval, samples = self._interval(size), []
+        unsampled, plain_stop = checksum_of(last) % interval, self._size + target.plain_bytes - self._written
         for key, block in blocks:
-            stored = self._compress(block) if at > self._target.plain_bytes else block
+            yield (stored := self._compress(block) if at > plain_stop else block)
             keys += key
             words.extend((at, checksum_of(stored), stored is not block, len(keys)))
-            at, largest = at + file.write(stored), max(largest, len(block))
+            at, largest = at + len(stored), max(largest, len(block))
             intervals, unsampled = divmod(unsampled + len(block), interval)
             if intervals:
                 samples.append((key, intervals * interval))
-        index = b"".join([array("Q", [len(words) // _WORDS]), words, keys])
-        places = self._size, at, at + file.write(index)
-        ends = bytes(keys[: words[_KEY_END]]), last
-        return Run(
-            (self._target.number, self._name), *places, checksum_of(index), size, largest + len(index), *ends, samples
-        )
+        yield (index := b"".join([array("Q", [len(words) // _WORDS]), words, keys]))
+        weight = largest + len(index) + min(2 * target.window_bytes, 2 * (at - self._size))
+        places, ends = (self._size, at, at + len(index)), (bytes(keys[: words[_KEY_END]]), last)
+        made.append(Run((target.number, self._name), *places, checksum_of(index), size, weight, *ends, samples))
 
     def _compress(self, block: bytes) -> bytes:
         self._untried -= 1
@@ -112,54 +117,59 @@ class RunFile:
         return block
 
 
-def read_run(folders: Sequence[str], run: Run, lower: bytes, upper: bytes | None) -> Iterator[bytes]:
+def read_run(folders: Sequence[Folder], run: Run, lower: bytes, upper: bytes | None) -> Iterator[bytes]:
     """The blocks from the one that may hold the key `lower` on. Those below `upper` are fetched ahead."""
-    path = os.path.join(folders[run.file[0]], run.file[1])
-    index = memoryview(_read(path, run.index_start, run.stop, run.checksum))
-    count = index[:8].cast("Q")[0]
-    words, keys = index[8 : 8 + 8 * _WORDS * count].cast("Q"), index[8 + 8 * _WORDS * count :]
-    key_ends = words[_KEY_END::_WORDS]
-
-    def key_of(block: int) -> bytes:
-        return bytes(keys[key_ends[block - 1] if block else 0 : key_ends[block]])
-
-    def offset_of(block: int) -> int:
-        return words[_WORDS * block + _OFFSET] if block < count else run.index_start
-
-    first = max(0, bisect_left(range(count), lower, key=key_of) - 1)
-    wanted = count if upper is None else bisect_left(range(count), upper, first, key=key_of)
-    for block in range(first, count):
-        ahead = 0 if (block - first) % _ADVICE_BLOCKS else offset_of(min(block + 2 * _ADVICE_BLOCKS, wanted))
-        stored = _read(path, offset_of(block), offset_of(block + 1), words[_WORDS * block + _CHECKSUM], ahead)
-        yield zstd.library().decompress(stored) if words[_WORDS * block + _COMPRESSED] else stored
-
-
-def check_runs(folders: Sequence[str], runs: Iterable[Run]) -> None:
-    """Raise if a file is missing or too short. Damage is noticed when it is read."""
-    lengths: dict[tuple[int, str], int] = {}
-    for run in runs:
-        lengths[run.file] = max(run.stop, lengths.get(run.file, 0))
-    for (number, name), length in lengths.items():
-        if not os.path.isfile(path := os.path.join(folders[number], name)) or os.path.getsize(path) < length:
-            raise _lost(path, "is missing or cut short")
-
-
-def _read(path: str, start: int, stop: int, checksum: int, ahead: int = 0) -> bytes:
+    folder, name = folders[run.file[0]], run.file[1]
     try:
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+        index = memoryview(_indexes.of(folder, run))
+        count = index[:8].cast("Q")[0]
+        words, keys = index[8 : 8 + 8 * _WORDS * count].cast("Q"), index[8 + 8 * _WORDS * count :]
+        key_ends = words[_KEY_END::_WORDS]
+
+        def key_of(block: int) -> bytes:
+            return bytes(keys[key_ends[block - 1] if block else 0 : key_ends[block]])
+
+        first = max(0, bisect_left(range(count), lower, key=key_of) - 1)
+        wanted = count if upper is None else bisect_left(range(count), upper, first, key=key_of)
+        edges = array("Q", words[_WORDS * first + _OFFSET :: _WORDS].tobytes()) + array("Q", [run.index_start])
+        for block, stored in enumerate(folder.slices(name, edges, wanted - first, run.weight // 2), first):
+            if checksum_of(stored) != words[_WORDS * block + _CHECKSUM]:
+                raise _lost(f"{folder.path}/{name}", "is damaged")
+            yield zstd.library().decompress(stored) if words[_WORDS * block + _COMPRESSED] else stored
     except FileNotFoundError:
-        raise _lost(path, "is missing") from None
-    try:
-        if ahead > stop:
-            os.posix_fadvise(fd, start, ahead - start, os.POSIX_FADV_WILLNEED)
-        data = os.pread(fd, stop - start, start)
-        while len(data) < stop - start and (more := os.pread(fd, stop - start - len(data), start + len(data))):
-            data += more
-    finally:
-        os.close(fd)
-    if len(data) < stop - start or checksum_of(data) != checksum:
-        raise _lost(path, "is damaged")
-    return data
+        check_seen(folder, "spill")
+        raise _lost(f"{folder.path}/{name}", "is missing") from None
+
+
+class _Indexes:
+    """Keeps those that came from a store, since each range of keys needs them all again."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[str, int], bytes] = {}
+        self._size, self._lock = 0, threading.Lock()
+
+    def of(self, folder: Folder, run: Run) -> bytes:
+        if index := self._kept.get(known := (run.file[1], run.checksum)):
+            return index
+        if checksum_of(index := folder.read(run.file[1], run.index_start, run.stop)) != run.checksum:
+            raise _lost(f"{folder.path}/{run.file[1]}", "is damaged")
+        if folder.is_remote:
+            with self._lock:
+                self._kept[known], self._size = index, self._size + len(index)
+                while self._size > _KEPT_INDEX_BYTES and self._kept:
+                    self._size -= len(self._kept.pop(next(iter(self._kept))))
+        return index
+
+
+_indexes = _Indexes()
+
+
+def check_runs(folders: Sequence[Folder], runs: Iterable[Run]) -> None:
+    """Raise if a file is missing or too short. Damage is noticed when it is read."""
+    lengths = [folder.lengths() for folder in folders]
+    for run in runs:
+        if lengths[run.file[0]].get(run.file[1], 0) < run.stop:
+            raise _lost(f"{folders[run.file[0]].path}/{run.file[1]}", "is missing or cut short")
 
 
 def _lost(path: str, problem: str) -> FileChangedError:

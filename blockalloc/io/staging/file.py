@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 
 from blockalloc.allocator import heldfile
+from blockalloc.io.storage.local import sync_folder
 
 _LOCK, _DATA = ".lock", ".tmp"
 _REFUSALS = (errno.EPERM, errno.EACCES, errno.ENOSYS, errno.EOPNOTSUPP, errno.ESPIPE, errno.EINVAL, errno.EXDEV)
@@ -66,11 +67,11 @@ def _remove(lock_path: str, _: int = -1) -> None:
 
 def own_prefix(folder: str) -> str:
     """The prefix of hidden names whose locks we are sure to see: those made under this kernel, through this mount."""
-    return f".blockalloc-{zlib.crc32(b'%s %d' % (_kernel(), os.stat(folder).st_dev)):08x}"
+    return f".blockalloc-{zlib.crc32(b'%s %d' % (kernel_id(), os.stat(folder).st_dev)):08x}"
 
 
 @functools.cache
-def _kernel() -> bytes:
+def kernel_id() -> bytes:
     try:
         with open("/proc/sys/kernel/random/boot_id", "rb") as file:
             return file.read()
@@ -132,21 +133,6 @@ def folder_made(path: str) -> Iterator[None]:
             for folder in missing:
                 os.rmdir(folder)
         raise
-
-
-def sync_folder(path: str) -> None:
-    """Make the name of the file at `path` durable."""
-    try:
-        fd = os.open(os.path.dirname(path), os.O_RDONLY)
-    except PermissionError:  # a drop box: writable, but not readable
-        return
-    try:
-        os.fsync(fd)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # the file system does not sync folders
-            raise
-    finally:
-        os.close(fd)
 
 
 def mode_to_keep(target: str) -> int | None:

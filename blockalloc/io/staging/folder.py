@@ -1,61 +1,67 @@
-"""A hidden folder of numbered files that take their names together.
-
-Renaming many files cannot be atomic, so a journal of the names is made durable first. From then on the output counts as
-done, and the next run for the same template finishes the renaming.
-"""
+"""Unfinished output on a disk: a hidden folder of numbered files, which are renamed."""
 
 import contextlib
 import errno
 import fcntl
-import hashlib
+import itertools
 import json
 import os
 import re
 import shutil
 import time
-from collections.abc import Collection, Iterator
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
 
 from blockalloc.allocator import heldfile
 from blockalloc.core.errors import BlockallocError, FileChangedError
 from blockalloc.io import hints
-from blockalloc.io.staging.file import StagedFile, mode_to_keep, own_prefix, sync_folder
+from blockalloc.io.staging.base import JOURNAL_VERSION, Draft, Entry, Staging, Written, digest
+from blockalloc.io.staging.file import StagedFile, mode_to_keep, own_prefix
 from blockalloc.io.staging.template import Template
+from blockalloc.io.storage.folder import Folder
+from blockalloc.io.storage.local import FEW_FILES, LocalFolder, sync_folder
+from blockalloc.io.storage.stretches import Stretch, divided, stream
 
-_JOURNAL_VERSION = 1
 _ORPHAN_SECONDS = 3  # a killed caller's workers exit well within this
-_FEW_FILES = 16
 _TURN_SECONDS = 30  # whoever holds the folder for longer is not one of us
-
-
-class Entry(NamedTuple):
-    """One line of a journal."""
-
-    number: int
-    name: str
-    length: int
-    records: int
-
-
-def _digest(*texts: str) -> str:
-    return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()
+_SHARE_BYTES = 64 << 20  # a multiple of any page size, so that no two machines cache the same page
 
 
 def _kept_prefix(template: Template) -> str:
-    return f".blockalloc-{_digest(str(template))[:16]}"
+    return f".blockalloc-{digest(str(template))[:16]}"
 
 
-class Staging:
-    """One output's hidden folder, locked until close(). With a `checkpoint` each try finds it, and none sweeps it."""
+def kept_name(template: Template, checkpoint: str) -> str:
+    return f"{_kept_prefix(template)}{digest(os.path.basename(checkpoint))[:16]}.partial"
+
+
+class _FileDraft(Draft):
+    def __init__(self, folder: Folder) -> None:
+        super().__init__()
+        self._folder = LocalFolder(folder.path, is_durable=True)
+
+    def divide(self, stretches: list[Stretch]) -> Iterator[tuple[int, list[Stretch]]]:
+        return zip(itertools.count(0, _SHARE_BYTES), divided(stretches, itertools.repeat(_SHARE_BYTES)))
+
+    def write(self, buffers: Iterable[Any]) -> Written:
+        return Written(self._folder.write(str(self.number), buffers))
+
+    def copy(self, place: int, source: Folder, share: list[Stretch]) -> Written:
+        return Written(self._folder.write(str(self.number), stream(source, share), place))
+
+
+class LocalStaging(Staging):
+    """It is locked until close(). One that has a `checkpoint` is never swept."""
 
     def __init__(self, template: Template, checkpoint: str | None) -> None:
         self.template = template
         self._pid = os.getpid()
         self._renaming = True  # if it has a journal
-        name = checkpoint and f"{_kept_prefix(template)}{_digest(os.path.basename(checkpoint))[:16]}.partial"
+        name = checkpoint and kept_name(template, checkpoint)
         while True:
-            fresh = f"{own_prefix(template.root)}{_digest(str(template))[:8]}{os.urandom(8).hex()}.tmp"
+            fresh = f"{own_prefix(template.root)}{digest(str(template))[:8]}{os.urandom(8).hex()}.tmp"
             self.folder = os.path.join(template.root, name or fresh)
+            self.files = LocalFolder(self.folder, is_durable=bool(checkpoint))
             with contextlib.suppress(FileExistsError):
                 os.mkdir(self.folder, 0o700)
             if self._acquire(_ORPHAN_SECONDS if checkpoint else 0):
@@ -81,7 +87,7 @@ class Staging:
                 continue
             if not os.path.exists(staging._journal_path):
                 staging.close(keep=False)
-            elif found[1] == _digest(str(template))[:8]:
+            elif found[1] == digest(str(template))[:8]:
                 yield staging
             else:
                 staging.close(keep=True)
@@ -105,32 +111,23 @@ class Staging:
             os.truncate(path, length)
 
     def token(self, expected: str | None) -> str:
-        """Make or check the token that tells these files from another job's whose checkpoint has the same name."""
         if expected is None:
             os.pwrite(self.lock, (token := os.urandom(8).hex()).encode(), 0)
             os.fsync(self.lock)
             return token
         if os.pread(self.lock, 64, 0) != expected.encode():
-            raise FileChangedError(
-                f"the unfinished output in {self.folder} is not the checkpoint's; delete the checkpoint to start again"
-            )
+            raise self._not_ours()
         return expected
 
     def folds_case(self) -> bool:
         return os.path.exists(f"{self.folder}/LOCK")
 
-    def sync(self, numbers: Collection[int]) -> None:
-        """Make these files durable. Never retry a failure: a second fsync would succeed without the data."""
-        paths = list(map(self.path, numbers))
-        if len(paths) > _FEW_FILES:
-            from concurrent.futures import ThreadPoolExecutor
+    def draft(self, name: str) -> Draft:
+        self.create((draft := _FileDraft(self.files)).number, b"")
+        return draft
 
-            hints.sync_file_system(self.lock)  # one commit for all; only fsync is sure to reach a file server
-            with ThreadPoolExecutor(_FEW_FILES) as threads:
-                list(threads.map(_sync_files, [paths[first::_FEW_FILES] for first in range(_FEW_FILES)]))
-        else:
-            _sync_files(paths)
-        sync_folder(self.path(0))
+    def sync(self, numbers: Sequence[int]) -> None:
+        self.files.sync(list(map(str, numbers)))
         sync_folder(self.folder)
 
     def journal(self) -> list[Entry] | None:
@@ -139,12 +136,13 @@ class Staging:
                 journal = json.load(file)
         except FileNotFoundError:
             return None
-        if journal["version"] != _JOURNAL_VERSION:
-            raise BlockallocError(f"another version of blockalloc left {self.folder}; finish that job with it")
-        return [Entry(*entry) for entry in journal["files"]]
+        return self._entries_of(journal)
+
+    def turn_to_publish(self) -> contextlib.AbstractContextManager[None]:
+        return self._root_locked()
 
     @contextlib.contextmanager
-    def turn_to_publish(self) -> Iterator[None]:
+    def _root_locked(self) -> Iterator[None]:
         """Lock the output's folder, where that is possible: two runs that renamed at once would leave a mixture."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(PermissionError):
@@ -155,7 +153,6 @@ class Staging:
             yield
 
     def publish(self, entries: list[Entry], journalled: bool) -> None:
-        """Give the files, already synced, their names. Whatever is likely to fail is tried before any has its name."""
         for entry in entries:
             if _size(staged := self.path(entry.number)) != entry.length:
                 raise FileChangedError(f"the unfinished output {staged} was changed or removed; run the scan again")
@@ -163,7 +160,7 @@ class Staging:
         self._cancel_other_journals()
         if journalled:
             with open(unfinished := self._journal_path + ".tmp", "w") as file:
-                json.dump({"version": _JOURNAL_VERSION, "files": entries}, file)
+                json.dump({"version": JOURNAL_VERSION, "files": entries}, file)
                 file.flush()
                 os.fsync(file.fileno())
             self._renaming = True
@@ -201,7 +198,7 @@ class Staging:
             name = entry.name
             while name := os.path.dirname(name):
                 folders.add(os.path.join(self.template.root, os.path.dirname(name)).rstrip("/") or "/")
-        if len(folders) > _FEW_FILES:
+        if len(folders) > FEW_FILES:
             hints.sync_file_system(self.lock)
         for folder in folders:
             sync_folder(folder + "/")
@@ -280,12 +277,6 @@ def _size(path: str) -> int | None:
         return os.stat(path).st_size
     except FileNotFoundError:
         return None
-
-
-def _sync_files(paths: list[str]) -> None:
-    for path in paths:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb", buffering=0) as file:
-            os.fsync(file.fileno())
 
 
 def _move(staged: str, target: str) -> None:

@@ -29,7 +29,7 @@ class Place(NamedTuple):
 class Template:
     """An output path with fields. Names are relative to `root`, the real path of the deepest folder without one."""
 
-    url: str | None = None  # of that folder, if it is remote; `root` then only holds the unfinished output
+    url: str | None = None  # of that folder, if it is remote
 
     def __init__(self, path: str, literal: bool = False, follows_links: bool = True) -> None:
         pieces: list[tuple[str, str | None, str | None]] = [(path, None, None)] if literal else list(_parse(path))

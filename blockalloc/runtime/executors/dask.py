@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import heapq
 import itertools
-import threading
+import queue
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from blockalloc.core.spans import Gap, Location, Position, SeekPoints, Span
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.executors import dask_tasks as tasks
 from blockalloc.runtime.executors.base import TICK_SECONDS, Executor
+from blockalloc.runtime.executors.cluster import run_everywhere, threads_to_plan_for
 from blockalloc.runtime.executors.transport import dump_job, from_wire
 from blockalloc.runtime.job import Job, Round
 from blockalloc.runtime.messages import Failure, Message, Report
@@ -27,7 +29,9 @@ from blockalloc.steps.base import Path
 
 # In flight. An adaptive cluster grows only while it has about five seconds of work queued for each thread.
 _FOLDING_TASKS_PER_THREAD, _MAPPING_TASKS_PER_THREAD = 12, 3
-_LEAST_THREADS, _THREADS_IF_EMPTY = 8, 24  # that tasks are cut for, since more may come
+_LEAST_THREADS = 8  # that tasks are cut for, since more may come
+_TASK_SECONDS = 1.0  # about what a death or a restart costs
+_TASKS_PER_SECOND = 100  # on a larger cluster tasks are longer, or the scheduler and the client would hold it back
 _RECOUNT_SECONDS = 0.5
 _FORGET_SECONDS = 0.5
 _MIN_SHARED_BYTES = 16 << 10
@@ -58,14 +62,17 @@ class DaskExecutor(Executor):
         self._seek_points: SeekPoints = {}
         self._begun: dict[Position, Path] = {}
         self._numbers = itertools.count()
-        self._changed = threading.Event()
+        self._streams = job.flow.ordered and job.flow.backpressure  # then results wait on the cluster for their turn
+        self._queued: list[tuple[list[Span], int, Any]] = []  # a heap of what is pending, if so
+        self._done: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._cluster_threads, self._counted = size, time.monotonic()
-        self._expected_threads = max(size, _LEAST_THREADS if client.nthreads() else _THREADS_IF_EMPTY)
+        self._expected_threads = max(threads_to_plan_for(client), _LEAST_THREADS)
         self._threads: dict[tuple[str, int], int] = {}  # rows of the statistics
 
     def map_blocks(self, gaps: list[Gap], settings: Settings) -> BlockMap:
         self._gaps = gaps
-        largest = max(_MAX_MAPPED_BYTES if self.job.flow.backpressure else _MAX_FOLDED_BYTES, settings.batch_bytes or 0)
+        largest = _MAX_MAPPED_BYTES if self.job.flow.backpressure else int(_MAX_FOLDED_BYTES * self._task_seconds())
+        largest = max(largest, settings.batch_bytes or 0)
         max_size = min(max(1, largest // self._scan.block_bytes), MAX_BLOCKS)
         schedule = settings.schedule or Schedule.guided(4 * self._expected_threads, max_size)
         settings = settings._replace(schedule=schedule, steal=False, sync=False)
@@ -93,14 +100,12 @@ class DaskExecutor(Executor):
         with contextlib.suppress(Exception):  # the cluster may be what failed
             if self._pending:
                 self._client.cancel(list(self._pending))
-            self._pending.clear()
+            self._pending, self._queued, self._done = {}, [], queue.SimpleQueue()
             self._job = None
-            (thread := threading.Thread(target=self._forget, name="blockalloc-forget", daemon=True)).start()
-            thread.join(_FORGET_SECONDS)  # a worker may have stopped answering
+            run_everywhere(self._client, _FORGET_SECONDS, tasks.forget, self._name)
 
-    def _forget(self) -> None:
-        with contextlib.suppress(Exception):
-            self._client.run(tasks.forget, self._name, on_error="ignore")
+    def _task_seconds(self) -> float:
+        return max(_TASK_SECONDS, self._cluster_threads / _TASKS_PER_SECOND)
 
     def _room(self) -> int:
         """For more tasks, by the threads that the cluster has now."""
@@ -110,27 +115,32 @@ class DaskExecutor(Executor):
         return min(each * max(self._cluster_threads, 3), self._most_tasks) - len(self._pending)
 
     def _submit(self, task: Callable[..., object], *arguments: Any, spans: list[Span], **placement: Any) -> None:
-        future = self._client.submit(task, *arguments, key=(self._name, next(self._numbers)), **placement)
+        number = next(self._numbers)
+        future = self._client.submit(task, *arguments, key=(self._name, number), **placement)
         self._pending[future] = spans
-        future.add_done_callback(lambda _: self._changed.set())
+        if self._streams:
+            heapq.heappush(self._queued, (spans, number, future))
+        future.add_done_callback(self._note_done)
+
+    def _note_done(self, future: Any) -> None:
+        self._done.put(None if self._streams else future)
 
     def _submit_scan(self, spans: list[Span], counted: int = 0, **placement: Any) -> None:
         seek_points = {span[:2]: seek_point for span in spans if (seek_point := self._seek_points.pop(span[:2], None))}
         begun = {at: path for at, path in self._begun.items() if any(s[:2] <= at < (s.part, s.stop) for s in spans)}
-        task = functools.partial(
-            tasks.run_task, self._name, self._scan.excerpt(spans, self._prepassed), spans, seek_points, begun, counted
-        )
+        excerpt, seconds = self._scan.excerpt(spans, self._prepassed), self._task_seconds()
+        task = functools.partial(tasks.run_task, self._name, excerpt, spans, seek_points, begun, counted, seconds)
         self._submit(task, self._job, spans=spans, **placement)
 
     def _run_prepasses(self, gaps: list[Gap]) -> Iterator[None]:
         for span, prepass in self._scan.prepasses(gaps):
             self._submit(prepass, spans=[span])
         while self._pending:
-            self._prepassed.update(self._finished(in_order=False) or {})
+            self._prepassed.update(self._finished() or {})
             yield None
 
     def _collect(self) -> Iterator[Message | None]:
-        outcome: tasks.Outcome | None = self._finished(self.job.flow.ordered)
+        outcome: tasks.Outcome | None = self._finished()
         if outcome is None:
             yield None
             return
@@ -151,13 +161,17 @@ class DaskExecutor(Executor):
                 message = message._replace(worker=row, metrics=message.metrics._replace(claims=int(index == 0)))
             yield message
 
-    def _finished(self, in_order: bool) -> Any:
-        """One task's result, or None after waiting for at most a tick."""
-        self._changed.clear()
-        candidates = [min(self._pending, key=self._pending.__getitem__)] if in_order else self._pending
-        future = next((future for future in candidates if future.done()), None)
-        if future is None:
-            self._changed.wait(TICK_SECONDS)
+    def _next_done(self) -> Any:
+        with contextlib.suppress(queue.Empty):
+            while not (self._streams and self._queued[0][2].done()):
+                if future := self._done.get(timeout=TICK_SECONDS):
+                    return future
+            return heapq.heappop(self._queued)[2]
+        return None
+
+    def _finished(self) -> Any:
+        """One task's result, or None after a tick in which no task ended."""
+        if (future := self._next_done()) is None:
             return None
         spans = self._pending.pop(future)
         try:

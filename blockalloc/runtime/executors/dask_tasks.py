@@ -18,7 +18,6 @@ from blockalloc.runtime.worker.scanner import Scanner
 from blockalloc.steps.base import Path
 
 # A task says nothing until it returns, so it returns early, and the rest becomes another task.
-_FOLDING_SECONDS = 1.0  # about what a death or a restart costs
 _MAX_RESULT_BYTES = 16 << 20
 
 
@@ -57,6 +56,7 @@ def run_task(
     seek_points: SeekPoints,
     begun: dict[Position, Path],
     counted: int,
+    seconds: float,
     pickled_job: bytes,
 ) -> Outcome:
     state, thread = _states.setdefault(name, _JobState()), threading.get_ident()
@@ -71,16 +71,22 @@ def run_task(
 
     def should_stop() -> bool:
         nonlocal deadline
-        deadline = deadline or time.monotonic() + _FOLDING_SECONDS  # from the first batch, which so is always scanned
+        deadline = deadline or time.monotonic() + seconds  # from the first batch, which so is always scanned
         return state.forgotten or (
             result_bytes > _MAX_RESULT_BYTES if job.flow.backpressure else time.monotonic() > deadline
         )
 
+    writer = scanner.writer()  # a failure would give the scanner another
     for message in scanner.run_spans(spans, seek_points, begun, batches, should_stop):
         messages.append(message)
         if isinstance(message, Report):
             gaps.fill(message)
             result_bytes += message.result_bytes
+    try:
+        if not state.forgotten:
+            writer.flush()
+    except Exception as error:
+        messages = [Failure(error)]
 
     failed = any(isinstance(message, Failure) for message in messages)
     rest = [] if failed else list(scan.spans_of(gaps.remaining()))

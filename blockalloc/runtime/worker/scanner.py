@@ -91,6 +91,9 @@ class Scanner:
             if self._steps is not None:
                 self._steps.close()
 
+    def writer(self) -> Any:
+        return self._reporter.writer
+
     def close(self) -> None:
         if self._steps is not None:
             self._steps.close()

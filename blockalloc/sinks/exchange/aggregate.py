@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from blockalloc.core.notices import Notices
+from blockalloc.core.pickling import Portable
 from blockalloc.core.results import dump_result, load_result
 from blockalloc.core.spans import Location
 from blockalloc.io.scan import Scan
@@ -20,7 +21,8 @@ from blockalloc.sinks.exchange.lanes import Rule
 from blockalloc.sinks.exchange.merger import Merger
 from blockalloc.sinks.exchange.operations import Exchange
 from blockalloc.sinks.exchange.ranges import Merge, MergedBatch, RangeScan
-from blockalloc.sinks.exchange.sink import Room, RunSink
+from blockalloc.sinks.exchange.room import Room
+from blockalloc.sinks.exchange.sink import RunSink
 from blockalloc.sinks.exchange.table import Table
 from blockalloc.sinks.exchange.writers import EntryPlan, RunWriter
 
@@ -78,13 +80,13 @@ class _CombiningScan(RangeScan):
 
     def __init__(self, first: Scan, merge: Merge, combine: Combine) -> None:
         super().__init__(first, merge)
-        self._combine = combine
+        self._combine = Portable(combine)
 
     def take_batch(self, part: int, start: int, merger: Merger, size: int, notices: Notices) -> MergedBatch:
         values: dict[Any, Any] = {}
         stop = start
         while stop == start or merger.is_inside_group:
-            combine_entries(data := merger.take(size, rest_of_group=stop > start), values, self._combine)
+            combine_entries(data := merger.take(size, rest_of_group=stop > start), values, self._combine.value)
             stop += len(data)
         return MergedBatch(part, start, stop, dump_result((list(values), list(values.values()))))
 

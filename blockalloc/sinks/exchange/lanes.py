@@ -1,18 +1,19 @@
 """How runs are read together. A lane is runs whose keys follow on from each other, so that it needs one cursor."""
 
 import heapq
+import itertools
 import operator
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from blockalloc.io.spill.runs import Run, read_run
+from blockalloc.io.storage.folder import Folder
 from blockalloc.sinks.exchange.merger import Merger
 
 Lane = list[Run]
 
-_RANGE_BYTES = 4 << 20  # ordered output from one range must be able to wait for the one before it
-_LANE_BYTES = 256 << 10  # of a range, for each lane: beginning to read one costs an index and a block
+_OPENED_AT_ONCE = 16
 _FIRST, _LAST = operator.attrgetter("first"), operator.attrgetter("last")
 
 
@@ -24,6 +25,11 @@ class Rule(NamedTuple):
     cancels: bool = False  # markers, and the entries that have their keys
     checks_types: bool = False  # that Python could compare the keys
     reverse: bool = False
+
+
+class RangeSize(NamedTuple):
+    least: int = 4 << 20  # ordered output from one range must be able to wait for the one before it
+    per_lane: int = 256 << 10  # beginning to read a lane costs an index and a block
 
 
 class KeyRange(NamedTuple):
@@ -72,9 +78,9 @@ def plan_merges(lanes: list[Lane], budget: int) -> list[list[int]]:
     return merges
 
 
-def cut_ranges(number: int, lanes: list[Lane], group_bytes: int) -> list[KeyRange]:
+def cut_ranges(number: int, lanes: list[Lane], group_bytes: int, sizes: RangeSize) -> list[KeyRange]:
     """Ranges of about equal size, by the rank of every run's samples. A resumed stage must get the same."""
-    wanted, ranges = max(_RANGE_BYTES, _LANE_BYTES * len(lanes)), list[KeyRange]()
+    wanted, ranges = max(sizes.least, sizes.per_lane * len(lanes)), list[KeyRange]()
     lower, size = b"", 0
     for key, weight in sorted(sample for lane in lanes for run in lane for sample in run.samples):
         if size >= wanted and (bound := key[: group_bytes or None]) > lower:
@@ -90,9 +96,25 @@ def without_samples(lanes: list[Lane]) -> list[Lane]:
     return [[run._replace(samples=()) for run in lane] for lane in lanes]
 
 
-def open_merger(folders: Sequence[str], lanes: list[Lane], lower: bytes, upper: bytes | None, rule: Rule) -> Merger:
+def within(lanes: list[Lane], lower: bytes, upper: bytes | None) -> list[Lane]:
+    """Only the runs that may have such keys."""
+    stops = (len(lane) if upper is None else bisect_right(lane, upper, key=_FIRST) for lane in lanes)
+    return [lane[bisect_left(lane, lower, key=_LAST) : stop] for lane, stop in zip(lanes, stops, strict=True)]
+
+
+def open_merger(folders: Sequence[Folder], lanes: list[Lane], lower: bytes, upper: bytes | None, rule: Rule) -> Merger:
     def blocks(lane: Lane) -> Iterator[bytes]:
         for index in range(bisect_left(lane, lower, key=_LAST), len(lane)):
             yield from read_run(folders, lane[index], lower, upper)
 
-    return Merger(list(map(blocks, lanes)), lower, upper, rule)
+    cursors = list(map(blocks, lanes))
+    if len(lanes) > 1 and any(folder.is_remote for folder in folders):
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_OPENED_AT_ONCE, "blockalloc-lanes") as threads:
+            cursors = list(threads.map(_begun, cursors))
+    return Merger(cursors, lower, upper, rule)
+
+
+def _begun(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    return itertools.chain(list(itertools.islice(blocks, 1)), blocks)

@@ -3,23 +3,25 @@
 So stealing, recovery and checkpoints are the engine's, as for compressed files.
 """
 
+import copy
 import marshal
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 from blockalloc.core.errors import FormatError, fault_of
 from blockalloc.core.notices import Notices
-from blockalloc.core.pickling import lend_classes
+from blockalloc.core.pickling import Portable, lend_classes
 from blockalloc.core.spans import Location, Position, Span, traced_location
 from blockalloc.formats.batch import Batch, Layout, bytes_between, explain_misuse, layout_of, record_in_hand
 from blockalloc.formats.pieces import LineFinder
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import SequentialPart
 from blockalloc.io.readers import Reader
-from blockalloc.io.scan import Scan
+from blockalloc.io.scan import Scan, Sparse
+from blockalloc.io.storage.folder import Folder
 from blockalloc.sinks.exchange.entries import Entries, EntryLineFinder, group_too_large, origin_in, shown_in
 from blockalloc.sinks.exchange.keys import TAG_NAMES
-from blockalloc.sinks.exchange.lanes import KeyRange, Lane, Rule, open_merger, without_samples
+from blockalloc.sinks.exchange.lanes import KeyRange, Lane, Rule, open_merger, within, without_samples
 from blockalloc.sinks.exchange.merger import KeyClash, Merger
 
 Heading = tuple[tuple[str, ...] | None, str | None, bytes]  # of an input: its CSV header and separator, its terminator
@@ -31,11 +33,11 @@ class Merge(NamedTuple):
     """What a scan of ranges reads."""
 
     name: str
-    folders: Sequence[str]
-    lanes: list[list[Lane]]
-    ranges: list[KeyRange]
+    folders: Sequence[Folder]
+    lanes: Sequence[list[Lane]]
+    ranges: Sequence[KeyRange]
     rule: Rule
-    classes: dict[str, type]
+    classes: Portable  # the copied classes of its records, by their tokens
 
 
 class MergedBatch:
@@ -62,8 +64,17 @@ class RangeScan(Scan):
         return self._first
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
-        lend_classes(self.merge.classes)
+        lend_classes(self.merge.classes.value)
         return RangeReader(self, part, buffer.notices)
+
+    def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
+        scan, merge, count = copy.copy(self), self.merge, len(self.parts)
+        own = {span.part: merge.ranges[span.part] for span in spans}
+        lanes = {part: within(merge.lanes[one.lanes], one.lower, one.upper) for part, one in own.items()}
+        ranges = {part: one._replace(lanes=part) for part, one in own.items()}
+        scan.merge = merge._replace(lanes=Sparse(count, lanes), ranges=Sparse(count, ranges))
+        scan.parts = Sparse.of(self.parts, own)
+        return scan
 
     def take_batch(self, part: int, start: int, merger: Merger, size: int, notices: Notices) -> Any:
         """A batch of about `size` bytes of what the merger has next."""
@@ -147,7 +158,7 @@ class RecordScan(RangeScan):
 
     queues_batches = True
 
-    def __init__(self, first: Scan, merge: Merge, layouts: "list[EntryLayout]", group_limit: int) -> None:
+    def __init__(self, first: Scan, merge: Merge, layouts: "Sequence[EntryLayout]", group_limit: int) -> None:
         """It has a layout for each part, or one for all. A group may weigh `group_limit` bytes."""
         super().__init__(first, merge)
         self._layouts, self._group_limit = layouts, group_limit
@@ -159,6 +170,11 @@ class RecordScan(RangeScan):
                 raise group_too_large(merger.next_entry(), self._group_limit)
             chunks.append(merger.take(_SKIP_BYTES, rest_of_group=True))
         return self._batch(part % len(self._layouts), start, memoryview(b"".join(chunks)), notices)
+
+    def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
+        scan = super().excerpt(spans, prepassed)
+        scan._layouts = Sparse.of(self._layouts, (span.part % len(self._layouts) for span in spans))
+        return scan
 
     def empty_batch(self, part: int = 0) -> Any:
         return self.first.empty_batch()
@@ -174,7 +190,7 @@ class RecordScan(RangeScan):
         return marshal.dumps((layout_of(batch).number, batch.start)), batch.buffer  # type: ignore[attr-defined]
 
     def unpack(self, description: bytes, data: memoryview, notices: Notices) -> Batch[Any]:
-        lend_classes(self.merge.classes)
+        lend_classes(self.merge.classes.value)
         return self._batch(*marshal.loads(description), data, notices)  # type: ignore[call-arg]
 
     def _batch(self, layout: int, start: int, data: memoryview, notices: Notices) -> Batch[Any]:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
+from blockalloc.io.storage.folder import Folder
 from blockalloc.sinks.exchange.lanes import Lane, Rule, open_merger, without_samples
 from blockalloc.sinks.exchange.merger import Merger, position_key
 
@@ -20,7 +21,7 @@ class _Place(threading.local):
 
 
 class Selection:
-    def __init__(self, folders: Sequence[str], lanes: list[Lane]) -> None:
+    def __init__(self, folders: Sequence[Folder], lanes: list[Lane]) -> None:
         self._folders, self._lanes, self._place = folders, without_samples(lanes), _Place()
 
     def __reduce__(self) -> tuple[Any, ...]:

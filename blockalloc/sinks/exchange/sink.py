@@ -2,44 +2,20 @@
 
 import contextlib
 import functools
-import shutil
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from blockalloc.core.machine import available_memory, default_workers
 from blockalloc.core.pickling import CopiedClass
-from blockalloc.io.spill.folder import SpillFolders
 from blockalloc.io.spill.runs import Run, RunTarget, check_runs
 from blockalloc.runtime.messages import Report
-from blockalloc.runtime.settings import Flow, Settings
+from blockalloc.runtime.settings import Flow
 from blockalloc.runtime.sinkwriter import SinkWriter
 from blockalloc.sinks.base import Sink, Stage
 from blockalloc.sinks.exchange.ranges import Heading, clash_error, note_records
+from blockalloc.sinks.exchange.room import Room
 from blockalloc.sinks.exchange.writers import Receipt, unchanged
 
 _REPORT_SECONDS = 2.0  # about what a death costs
-_RUN_SHARE, _MERGE_SHARE = 0.6, 0.4  # of a worker's memory: for the run that it writes, and the lanes that it reads
-_LEAST_RUN_BYTES, _MOST_RUN_BYTES = 64 << 10, 128 << 20
-_LEAST_MERGE_BYTES = 1 << 20
-_LEAST_GROUP_BYTES = 8 << 20
-
-
-class Room:
-    """A job's memory and spill folder."""
-
-    def __init__(self, settings: Settings, folders: SpillFolders) -> None:
-        self.folders, self._durable = folders, bool(settings.checkpoint)
-        self.workers = default_workers() if settings.workers is None else max(1, settings.workers)
-        self.share = (settings.memory or available_memory() // 4) // self.workers
-        self.run_bytes = min(max(int(self.share * _RUN_SHARE), _LEAST_RUN_BYTES), _MOST_RUN_BYTES)
-        self.merge_bytes = max(int(self.share * _MERGE_SHARE), _LEAST_MERGE_BYTES)
-        self.group_limit = max(self.share, _LEAST_GROUP_BYTES)
-
-    def target(self, written: int) -> RunTarget:
-        """Compressing pays only once runs outgrow the page cache, or threaten to fill the disk."""
-        number, folder = len(self.folders.paths) - 1, self.folders.paths[-1]
-        plain = min(available_memory() // 2 - written, shutil.disk_usage(folder).free // 4)
-        return RunTarget(number, folder, plain // self.workers, self._durable)
 
 
 class RunSink(Sink):
@@ -53,18 +29,18 @@ class RunSink(Sink):
         self.digests: list[Run] = []
         self.classes: dict[str, CopiedClass] = {}
         self.headings: dict[Heading, dict[int, int]] = {}
-        self.stored_bytes = 0
+        self.stored_bytes = self.expected_bytes = 0
         self._first_of_tag: dict[int, bytes] = {}
         self._unsynced: set[tuple[int, str]] = set()
 
     def restore(self, state: dict[str, Any], complete: bool) -> None:
         self._add([(place, Run(*run)) for place, run in state["runs"]], [Run(*run) for run in state["digests"]])
         self.classes, self.headings, self._first_of_tag = state["classes"], state["headings"], state["tags"]
-        check_runs(self._room.folders.paths, self.all_runs())
+        check_runs(self._room.folders.folders, self.all_runs())
 
     def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
-        self._first = stage.scan.first
-        self.writer = functools.partial(self._make_writer, self._room.target(self.stored_bytes), self._room.run_bytes)
+        self._first, target = stage.scan.first, self._room.target(self.stored_bytes, self.expected_bytes)
+        self.writer = functools.partial(self._make_writer, target, self._room.run_bytes)
 
     def commit(self, report: Report) -> Iterable[Any]:
         receipt: Receipt

@@ -4,14 +4,15 @@ import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
-from blockalloc.core.pickling import CopiedClass, restore_classes
+from blockalloc.core.pickling import CopiedClass, Portable, restore_classes
 from blockalloc.io.scan import Scan
 from blockalloc.io.spill.runs import Run
-from blockalloc.sinks.exchange.lanes import KeyRange, Lane, Rule, cut_ranges, lanes_of, plan_merges, size_of
+from blockalloc.sinks.exchange.lanes import KeyRange, Lane, RangeSize, Rule, cut_ranges, lanes_of, size_of
 from blockalloc.sinks.exchange.merger import position_key
 from blockalloc.sinks.exchange.operations import Exchange, Unique
 from blockalloc.sinks.exchange.ranges import EntryLayout, Heading, Merge, RangeScan, RecordScan
-from blockalloc.sinks.exchange.sink import Room, RunSink
+from blockalloc.sinks.exchange.room import Room
+from blockalloc.sinks.exchange.sink import RunSink
 from blockalloc.sinks.exchange.writers import CopyWriter, EntryPlan, MarkerWriter
 
 _PLAIN: Heading = None, None, b"\n"
@@ -23,6 +24,7 @@ class Spilled(NamedTuple):
     waiting: list[Lane] | None  # while the `lanes` are of digests: those of the records
     classes: dict[str, CopiedClass]
     headings: dict[Heading, dict[int, int]]  # with inputs that have each, and where they first do
+    range_size: tuple[int, int] = (*RangeSize(),)  # so that a resumed stage has the same ranges on any machine
 
     @classmethod
     def written(cls, sink: RunSink, exchange: Exchange, room: Room, before: "Spilled | None") -> Self:
@@ -31,7 +33,7 @@ class Spilled(NamedTuple):
         if exchange.deduplicates:
             lanes, waiting = lanes_of(sink.digests), lanes
         headings = sink.headings or (before.headings if before else {})
-        return cls(lanes, plan_merges(lanes, room.merge_bytes), waiting, sink.classes, headings)
+        return cls(lanes, [], waiting, sink.classes, headings)._planned(room)
 
     @property
     def is_ready(self) -> bool:
@@ -42,8 +44,10 @@ class Spilled(NamedTuple):
         sets, rule, writer = self._merged_sets() or [self.lanes], Rule(), CopyWriter
         if not self.merges:
             rule, writer = Unique.digests_rule, MarkerWriter  # type: ignore[assignment]
-        merge = Merge(name, room.folders.paths, sets, _ranges(sets, rule), rule, {})
-        return RangeScan(first, merge), RunSink(room, functools.partial(writer, EntryPlan()))
+        merge = Merge(name, room.folders.folders, sets, self._ranges(sets, rule), rule, Portable({}))
+        sink = RunSink(room, functools.partial(writer, EntryPlan()))
+        sink.expected_bytes = sum(map(size_of, self.lanes))
+        return RangeScan(first, merge), sink
 
     def after_pass(self, scan: RangeScan, sink: RunSink, room: Room) -> Self:
         if self.merges:
@@ -54,17 +58,16 @@ class Spilled(NamedTuple):
             lanes, waiting = [*merged, *(lane for n, lane in enumerate(self.lanes) if n not in gone)], self.waiting
         else:
             lanes, waiting = [*(self.waiting or ()), *lanes_of(run for _, run in sink.runs)], None
-        return self._replace(lanes=lanes, merges=plan_merges(lanes, room.merge_bytes), waiting=waiting)
+        return self._replace(lanes=lanes, waiting=waiting)._planned(room)
 
     def merge(self, exchange: Exchange, room: Room, inputs: int = 0) -> Merge:
         """Of all the lanes. Given the number of `inputs`, a range is the records of one."""
-        ranges = _ranges([self.lanes], exchange.rule)
+        ranges = self._ranges([self.lanes], exchange.rule)
         if inputs:
             size = max(1, sum(map(size_of, self.lanes)) // inputs)
             ranges = [KeyRange(0, position_key(part, 0), position_key(part + 1, 0), size) for part in range(inputs)]
-        return Merge(
-            exchange.name, room.folders.paths, [self.lanes], ranges, exchange.rule, restore_classes(self.classes)
-        )
+        classes = Portable(restore_classes(self.classes))
+        return Merge(exchange.name, room.folders.folders, [self.lanes], ranges, exchange.rule, classes)
 
     def records(self, first: Scan, exchange: Exchange, room: Room, by_input: bool, by_name: bool) -> RecordScan:
         merge = self.merge(exchange, room, len(first.parts) * by_input)
@@ -98,6 +101,10 @@ class Spilled(NamedTuple):
     def _merged_sets(self) -> list[list[Lane]]:
         return [[self.lanes[number] for number in numbers] for numbers in self.merges]
 
+    def _planned(self, room: Room) -> Self:
+        merges, size = room.plan(self.lanes, self.waiting is None)
+        return self._replace(merges=merges, range_size=(*size,))
 
-def _ranges(sets: list[list[Lane]], rule: Rule) -> list[KeyRange]:
-    return [key_range for n, lanes in enumerate(sets) for key_range in cut_ranges(n, lanes, rule.group_bytes)]
+    def _ranges(self, sets: list[list[Lane]], rule: Rule) -> list[KeyRange]:
+        size = RangeSize(*self.range_size)
+        return [one for n, lanes in enumerate(sets) for one in cut_ranges(n, lanes, rule.group_bytes, size)]

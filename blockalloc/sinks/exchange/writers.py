@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from blockalloc.core.pickling import CopiedClass
 from blockalloc.formats.batch import Batch, layout_of
-from blockalloc.io.spill.runs import BLOCK_BYTES, KEY_BYTES, Run, RunFile, RunTarget
+from blockalloc.io.spill.runs import KEY_BYTES, Run, RunFile, RunTarget
 from blockalloc.runtime.sinkwriter import SinkWriter
 from blockalloc.sinks.exchange.buffer import RunBuffer
 from blockalloc.sinks.exchange.collector import Collector
@@ -86,7 +86,8 @@ class RunWriter(SinkWriter):
     def _write(self, buffer: RunBuffer, is_sorted: bool) -> list[Run]:
         if not buffer.count:
             return []
-        last, blocks = buffer.sort(is_sorted, KEY_BYTES), functools.partial(buffer.next_block, BLOCK_BYTES, KEY_BYTES)
+        last = buffer.sort(is_sorted, KEY_BYTES)
+        blocks = functools.partial(buffer.next_block, self._file.block_bytes(buffer.size), KEY_BYTES)
         return [self._file.append(iter(blocks, None), last, buffer.size)]
 
 

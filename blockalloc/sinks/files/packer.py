@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from blockalloc.formats.pieces import Piece, Whole
 from blockalloc.formats.writer import BYTE_ORDER_MARK
 from blockalloc.io.codecs import named_codec
+from blockalloc.io.codecs.members import decode_members
 from blockalloc.io.staging.spool import Registry, Spool, Spooled
 from blockalloc.runtime.sinkwriter import SinkWriter
 
@@ -22,7 +23,7 @@ class Packed(NamedTuple):
     sizes: list[int]  # before compression
     lengths: list[int]
     marked: list[bool]  # whether it begins with U+FEFF
-    data: Spooled | bytes
+    data: Any  # their bytes, or where those are
 
 
 def compressor(codec: str | None) -> Callable[[Any], Any]:
@@ -37,6 +38,10 @@ def compressor(codec: str | None) -> Callable[[Any], Any]:
         return b"".join(member(view[at : at + MEMBER_BYTES]) for at in range(0, len(view), MEMBER_BYTES))
 
     return compress
+
+
+def decompressed(codec: str | None, stored: list[Any]) -> bytes:
+    return b"".join(decode_members(named_codec(codec), stored, "unfinished output", 1 << 24) if codec else stored)
 
 
 class Packer(SinkWriter):
@@ -61,12 +66,15 @@ class Packer(SinkWriter):
             return ()
         stored = [self._compress(piece.data) for piece in pieces]
         lengths = list(map(len, stored))
-        spooled = self._put(stored) if sum(lengths) >= _SPOOLED_BYTES else None
-        self.held_bytes = sum(lengths) if spooled else 0
         keys, headings = [piece.key for piece in pieces], [piece.heading for piece in pieces]
         records, sizes = [piece.records for piece in pieces], [len(piece.data) for piece in pieces]
         marked = [piece.data[:3] == BYTE_ORDER_MARK for piece in pieces]
-        return (Packed(keys, headings, records, sizes, lengths, marked, spooled or b"".join(stored)),)
+        return (Packed(keys, headings, records, sizes, lengths, marked, self._store(keys, stored, sum(lengths))),)
+
+    def _store(self, keys: list[str], pieces: list[Any], nbytes: int) -> Any:
+        spooled = self._put(pieces) if nbytes >= _SPOOLED_BYTES else None
+        self.held_bytes = nbytes if spooled else 0
+        return spooled or b"".join(pieces)
 
     def _put(self, stored: list[Any]) -> Spooled | None:
         if self._spool is None and self._registry:

@@ -18,23 +18,26 @@ from blockalloc.formats.parquet.rowgroups import GROUP_BYTES, GROUP_ROWS
 from blockalloc.formats.parquet.schemas import SchemaUnion, common_type, for_other_rows, ranges_of
 from blockalloc.formats.parquet.writer import Findings, ParquetWriter, naming_the_record
 from blockalloc.io.scan import Scan
+from blockalloc.io.staging.base import digest
+from blockalloc.io.storage.places import child_of, folder_at, parent_of
+from blockalloc.io.storage.stretches import divided
 from blockalloc.runtime.messages import Report
 from blockalloc.sinks.base import RunStage, Stage
 from blockalloc.sinks.files.manifest import OutputFile
-from blockalloc.sinks.files.packer import Packed
-from blockalloc.sinks.files.rowgroups import RowGroupSink, Stretch
+from blockalloc.sinks.files.packer import Packed, decompressed
+from blockalloc.sinks.files.rowgroups import Group, RowGroupSink, encode_groups
 from blockalloc.sinks.files.sink import FileSink, empty_batches
 from blockalloc.sinks.files.tasks import run_tasks
 
 
 class ParquetSink(FileSink):
-    _stages_final_bytes = False
+    _stages_final_bytes = _is_released = False
 
     def __init__(self, writer: ParquetWriter, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._format_writer, self._union = writer, SchemaUnion()
-        self._cuts: dict[int, list[tuple[int, int]]] = {}  # by staged file: its length and rows where row groups end
-        self._encoding_checkpoint = f"{self._staging.folder}/encoding"
+        self._cuts: dict[int, list[tuple[int, int, int]]] = {}  # by file: its length, rows and size where groups end
+        self._codec = "zstd" if self._staging.files.is_remote else None
         folder = re.search(r"(?:^|/)(\w+)=\{key\}/", self._template.path)
         writer.partition, self._repeats_key = folder and folder[1], True
 
@@ -47,9 +50,13 @@ class ParquetSink(FileSink):
     def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
         super().open(stage, cleanup)
         self._stage_scan, writer = stage.scan, self._format_writer
+        checkpoint = stage.settings.checkpoint
+        self._encoding_checkpoint = checkpoint and f"{self._staging.folder}/encoding"
+        if checkpoint and self._staging.files.is_remote:  # it holds a pickle, so it may not lie with the output
+            name = f".blockalloc-{digest(os.path.basename(checkpoint))[:16]}.encoding"
+            self._encoding_checkpoint = child_of(parent_of(checkpoint), name)
         if not self._complete:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._encoding_checkpoint)
+            self._forget_encoding()
         if writer.schema is None and writer.options.unchanged and writer.options.source.is_columnar:
             writer.schema = _schema_of_inputs(scan := stage.scan.first)
             if writer.schema and (stage.chain or len(scan.parts) > 1):
@@ -83,33 +90,50 @@ class ParquetSink(FileSink):
         kind = None if kind is None else pa.struct(pa.ipc.read_schema(pa.py_buffer(kind)))
         return packed._replace(headings=[Findings(kind, *rest)])
 
-    def _rewrite(self, run: RunStage, files: list[OutputFile]) -> None:
+    def _finish_files(self, run: RunStage, names: list[str]) -> None:
+        files = self._manifest.files
         try:
             schema = self._format_writer.schema or self._union.schema() or self._schema_of_header()
         except Misfit as misfit:
             raise misfit.error() from None
         # pyarrow refuses a dataset that has a column both in its files and in its folders' names.
         partition, left_out = self._format_writer.partition, None
-        names_are_keys = not any("~" in name for name in self._destination.names(files))
+        names_are_keys = not any("~" in name for name in names)
         if self._repeats_key and names_are_keys and partition in schema.names and len(schema) > 1:
             schema, left_out = schema.remove(schema.get_field_index(partition)), partition
         if not files:
             return
-        make_sink = functools.partial(RowGroupSink, self._staging, files[-1].number + 1, schema, left_out)
-        sized = [(stretch, stretch.stop - stretch.start) for file in files for stretch in self._stretches(file)]
-        checkpoint = self._settings.checkpoint and self._encoding_checkpoint
-        for file, encoded in zip(files, run_tasks(run, sized, make_sink, self._settings, checkpoint), strict=True):
-            file.number, file.length = encoded.number, encoded.length
+        contents, settings, staging = self._manifest.contents, self._settings, self._staging
+        contents.sync()
+        contents.close()
+        encode = functools.partial(encode_groups, schema, left_out, staging.files, self._codec)
+        make_sink = functools.partial(RowGroupSink, encode, staging, settings, files[-1].number + 1, names)
+        sized = [pair for file in files for pair in self._groups(file)]
+        encoded = run_tasks(run, sized, make_sink, settings, self._encoding_checkpoint)
+        for file, final in zip(files, encoded, strict=True):
+            file.number, file.length = final.number, final.length
+
+    def finish(self, run: RunStage) -> Iterable[Any]:
+        counts = super().finish(run)
+        self._forget_encoding()
+        return counts
+
+    def _forget_encoding(self) -> None:
+        if place := self._encoding_checkpoint:
+            folder_at(parent_of(place)).remove([os.path.basename(place)])
 
     def _cut_if_full(self, file: OutputFile) -> None:
-        length, rows = self._cuts.get(file.number, [(0, 0)])[-1]
-        if file.length - length >= GROUP_BYTES or file.records - rows >= GROUP_ROWS:
-            self._cuts.setdefault(file.number, []).append((file.length, file.records))
+        _, rows, size = self._cuts.get(file.number, [(0, 0, 0)])[-1]
+        if file.size - size >= GROUP_BYTES or file.records - rows >= GROUP_ROWS:
+            self._cuts.setdefault(file.number, []).append((file.length, file.records, file.size))
 
-    def _stretches(self, file: OutputFile) -> Iterator[Stretch]:
-        cuts = [length for length, _ in self._cuts.get(file.number, ()) if length < file.length]
-        for start, stop in itertools.pairwise([0, *cuts, file.length]):
-            yield Stretch(self._staging.path(file.number), start, stop, stop == file.length)
+    def _groups(self, file: OutputFile) -> Iterator[tuple[Group, int]]:
+        cuts = [(length, size) for length, _, size in self._cuts.get(file.number, ()) if length < file.length]
+        edges = itertools.pairwise([(0, 0), *cuts, (file.length, file.size)])
+        lengths, sizes = zip(*((stop[0] - start[0], stop[1] - start[1]) for start, stop in edges), strict=True)
+        groups = divided(self._manifest.contents.stretches(file.number, file.length), lengths[:-1])
+        for index, (stretches, size) in enumerate(zip(groups, sizes, strict=True)):
+            yield Group(file.number, stretches, index == len(cuts)), size
 
     def _schema_of_header(self) -> pa.Schema:
         options = self._format_writer.options
@@ -127,14 +151,15 @@ class ParquetSink(FileSink):
 
     def _explained(self, misfit: Misfit, packed: Packed) -> Exception:
         """The error, with the first record of the batch that does not fit."""
-        data, records = self._spools.read(packed.data, packed.lengths), list[Any]()
+        stored, records = self._manifest.contents.read(packed.data, packed.lengths), list[Any]()
+        data = decompressed(self._codec, [stored])
 
         def add(count: int) -> None:
             rows = array_of(records[:count], None)
             self._union.with_added(rows.type, ranges_of([rows], ()), (0, 0))
 
         with contextlib.suppress(ValueError, OverflowError):  # a value that Python cannot hold
-            for start in itertools.accumulate(packed.lengths[:-1], initial=0):
+            for start in itertools.accumulate(packed.sizes[:-1], initial=0):
                 records += deserialize(memoryview(data)[start:]).to_pylist()
         try:
             if records:

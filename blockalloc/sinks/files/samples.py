@@ -1,17 +1,20 @@
 """The sink of a WebDataset `save`. Only the caller knows which samples become neighbours."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 from blockalloc.core.errors import FormatError
 from blockalloc.runtime.messages import Report
-from blockalloc.sinks.base import RunStage
+from blockalloc.sinks.files.contents.assembly import Convert
 from blockalloc.sinks.files.manifest import OutputFile
-from blockalloc.sinks.files.repack import compress_whole
+from blockalloc.sinks.files.repack import as_one_member
 from blockalloc.sinks.files.sink import FileSink
 
 
 class SampleSink(FileSink):
+    _is_released = False
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         # tarfile's stream mode, which the webdataset library uses, stops after a codec's first member.
@@ -38,6 +41,5 @@ class SampleSink(FileSink):
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"latest": self._latest}
 
-    def _rewrite(self, run: RunStage, files: list[OutputFile]) -> None:
-        if self._final_codec:
-            compress_whole(run, self._staging, files, self._final_codec, self._settings)
+    def _converter(self, file: OutputFile) -> Convert | None:
+        return functools.partial(as_one_member, self._final_codec) if self._final_codec else None

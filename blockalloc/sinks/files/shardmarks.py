@@ -32,7 +32,7 @@ class ShardMarks:
         """Mark these files as this shard's, just before they are published."""
         self._uses_note = self.apply and bool(self._template.url)
         try:
-            for path in staged if self.apply else ():
+            for path in staged if self.apply and not self._uses_note else ():
                 os.setxattr(path, _ATTRIBUTE, self._own.encode())
         except (AttributeError, OSError):
             self._uses_note = True

@@ -1,14 +1,15 @@
 """A stage that gives staged output its final form. Its parts are tasks, each for a few files or a stretch of one."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 from blockalloc.core.errors import WorkerLostError
-from blockalloc.core.spans import Location
+from blockalloc.core.spans import Location, Span
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import SequentialPart
 from blockalloc.io.readers import Reader
-from blockalloc.io.scan import Scan
+from blockalloc.io.scan import Scan, Sparse
 from blockalloc.runtime.settings import Settings
 from blockalloc.sinks.base import RunStage, Sink, Stage
 
@@ -34,12 +35,17 @@ def run_tasks(
             size = 0
         tasks[-1].append(item)
         total, size = total + nbytes, size + nbytes
+    if not tasks:
+        return []
+    client = settings.client
     workers = 0 if len(tasks) == 1 or total < _INLINE_BYTES else settings.workers
     settings = Settings(workers, settings.threads, sync=False, checkpoint=checkpoint, checkpoint_key="tasks")
-    settings = settings._replace(keep_checkpoint=bool(checkpoint))
+    settings = settings._replace(keep_checkpoint=bool(checkpoint), client=client)
     try:
         return list(run(Stage(_TaskScan(tasks), None, make_sink(), settings)))
     except WorkerLostError:  # each death costs a whole task, and the job is too near its end to give up
+        if client is not None:
+            raise
         settings = settings._replace(threads=True)
         return list(run(Stage(_TaskScan(tasks), None, make_sink(), settings)))
 
@@ -60,6 +66,11 @@ class _TaskScan(Scan):
 
     def open(self, part: int, buffer: ReadBuffer) -> Reader:
         return _TaskReader(self._tasks[part])
+
+    def excerpt(self, spans: list[Span], prepassed: Mapping[Any, Any]) -> Self:
+        scan, own = copy.copy(self), [span.part for span in spans]
+        scan._tasks, scan.parts = Sparse.of(self._tasks, own), Sparse.of(self.parts, own)
+        return scan
 
     def describe(self, location: Location) -> str:
         return "while giving the output its final form"

@@ -6,7 +6,7 @@ import pytest
 
 import blockalloc as ba
 from blockalloc.io.spill.runs import RunTarget
-from blockalloc.sinks.exchange.sink import Room
+from blockalloc.sinks.exchange.room import Room
 
 from support import numbered, run_python
 

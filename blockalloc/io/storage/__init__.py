@@ -1,0 +1,1 @@
+"""Where a job keeps what it writes: a folder on a disk, or a prefix in an object store."""
