@@ -5,7 +5,7 @@ import cloudpickle
 import pytest
 from hypothesis import HealthCheck, settings
 
-from servers import HAS_S3, s3_server
+from servers import HAS_S3, StoreFolder, StoreProxy, s3_server
 
 settings.register_profile(
     "seeded", max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -63,3 +63,11 @@ def s3(tmp_path_factory):
         pytest.skip("needs `ci/s3 install`")
     with s3_server(tmp_path_factory.mktemp("s3")) as options:
         yield s3fs.S3FileSystem(**options, use_listings_cache=False, config_kwargs={"read_timeout": 1}), options
+
+
+@pytest.fixture
+def store(s3, monkeypatch):
+    """An empty folder in the S3 server."""
+    monkeypatch.setattr("blockalloc.io.remote.requests.FIRST_PAUSE_SECONDS", 0.005)
+    with StoreProxy(s3[1]) as proxy:
+        yield StoreFolder(s3[0], proxy)

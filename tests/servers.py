@@ -156,8 +156,21 @@ class _ProxyHandler(http.server.BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 
 
-def open_uploads(fs, prefix):
-    return [one["Key"] for one in fs.list_multipart_uploads("data") if one["Key"].startswith(prefix)]
+class StoreFolder:
+    """A new folder in the bucket. Its `options`, for a source or a method, lead through the `proxy`."""
+
+    def __init__(self, fs, proxy):
+        self.fs, self.proxy, self.key = fs, proxy, f"data/{os.urandom(4).hex()}"
+        self.url, self.options = f"s3://{self.key}", {"storage_options": proxy.options}
+
+    def objects(self):
+        keys = (key for key in self.fs.find(self.key) if key != self.key)  # the server keeps an emptied folder
+        return {key.removeprefix(f"{self.key}/"): self.fs.cat_file(key) for key in keys}
+
+    def uploads(self):
+        """The keys of those that are open."""
+        keys = (upload["Key"] for upload in self.fs.list_multipart_uploads("data"))
+        return [key for key in keys if f"data/{key}".startswith(self.key)]
 
 
 def _are_free(ports):

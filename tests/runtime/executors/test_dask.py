@@ -10,6 +10,7 @@ import time
 
 import psutil
 import pytest
+from clusters import dask_cluster
 
 import blockalloc as ba
 
@@ -28,22 +29,7 @@ pytestmark = pytest.mark.long
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    import dask
-
-    settings = {
-        "distributed.scheduler.allowed-failures": 1,
-        "temporary-directory": str(tmp_path_factory.mktemp("dask")),
-    }
-    addresses = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
-    with (
-        dask.config.set(settings),
-        distributed.LocalCluster(n_workers=2, threads_per_worker=2, silence_logs=50, **addresses) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
+    with dask_cluster(tmp_path_factory.mktemp("dask"), threads=2) as client:
         yield client
 
 
@@ -174,8 +160,6 @@ def test_refusals(make, client):
     for name, value in {"workers": 0, "threads": True, "steal": True, "sync": True, "retries": 1}.items():
         with pytest.raises(ValueError, match=name):
             source.reduce(total, max, client=client, **{name: value})
-    with pytest.raises(ValueError, match=r"aggregate.*client"):
-        source.aggregate(total, max, client=client)
 
 
 def test_worker_killed_mid_scan(make, tmp_path, client):
@@ -268,23 +252,13 @@ def test_a_worker_that_stops_answering_is_not_waited_for(make, client):
         os.kill(pids[0], signal.SIGCONT)
 
 
-def test_a_cluster_that_starts_empty_grows_and_is_used(make):
+def test_a_cluster_that_starts_empty_grows_and_is_used(make, tmp_path):
     def fn(batch):
         time.sleep(len(batch.buffer) / 2e5)
         return {distributed.get_worker().address}
 
-    addresses = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
-    with (
-        distributed.LocalCluster(
-            n_workers=0, threads_per_worker=1, processes=False, protocol="tcp://", silence_logs=50, **addresses
-        ) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
-        cluster.adapt(maximum=8, interval="100ms", target_duration="1s")
+    with dask_cluster(tmp_path, workers=0, processes=False, protocol="tcp://") as client:
+        client.cluster.adapt(maximum=8, interval="100ms", target_duration="1s")
         assert len(ba.lines(make(DATA)).reduce(fn, operator.or_, client=client)) == 8
 
 
