@@ -2,13 +2,15 @@
 
 import multiprocessing
 import os
+import shutil
 from unittest import mock
 
 import pytest
+import s3fs
 
 from harness import WORKERS
 from inputs import FOLDER, documents
-from servers import WebServer
+from servers import HAS_S3, WebServer, s3_server
 
 LINES = []
 
@@ -78,3 +80,13 @@ def slow_server():
     yield ours.recv(), lambda: ours.send(True) or ours.recv()
     ours.send(False)
     process.join()
+
+
+@pytest.fixture
+def s3(tmp_path):
+    """A file system on a real server, and its storage_options."""
+    if not HAS_S3:
+        pytest.skip("needs `ci/s3 install`")
+    with s3_server(tmp_path) as options:
+        yield s3fs.S3FileSystem(**options, use_listings_cache=False), options
+    shutil.rmtree(tmp_path)

@@ -10,6 +10,7 @@ import textwrap
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -82,14 +83,21 @@ def resident_bytes(setup: str, job: str) -> tuple[int, int]:
     return baseline, peak
 
 
-def peak_private_bytes(command: list[str], environment: Mapping[str, str] | None = None) -> int:
-    """Run a program, and return the most memory that it and its descendants had together, without mapped files."""
+class Usage(NamedTuple):
+    """Of a program and its descendants together."""
+
+    peak_bytes: int  # of memory, without mapped files
+    written_bytes: int  # to a disk
+
+
+def usage_of(command: list[str], environment: Mapping[str, str] | None = None) -> Usage:
     with psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
-        peak, ended = 0, os.pidfd_open(process.pid)
+        peak, written, ended = 0, {}, os.pidfd_open(process.pid)
         while not select.select([ended], [], [], 0.05)[0]:
             with contextlib.suppress(psutil.NoSuchProcess):
-                family = [member.memory_info() for member in [process, *process.children(recursive=True)]]
-                peak = max(peak, sum(memory.rss - memory.shared for memory in family))
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(memory.rss - memory.shared for memory in map(psutil.Process.memory_info, family)))
+                written |= {member.pid: member.io_counters().write_bytes for member in family}
         os.close(ended)
     assert process.returncode == 0, f"{command} failed"
-    return peak
+    return Usage(peak, sum(written.values()))

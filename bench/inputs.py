@@ -268,6 +268,22 @@ def parquet_corpus(group_rows: int) -> Path:
     return _kept(f"corpus-{group_rows}.parquet", pieces)
 
 
+def parquet_crawl(count: int) -> Path:
+    """A folder that has `corpus` in eight files."""
+
+    def make(folder: Path) -> None:
+        import pyarrow.json
+        import pyarrow.parquet
+
+        folder.mkdir()
+        table = pyarrow.json.read_json(corpus(count))
+        for number in range(8):
+            rows = table.slice(number * count // 8, count // 8)
+            pyarrow.parquet.write_table(rows, folder / f"{number}.parquet", row_group_size=10_000, compression="zstd")
+
+    return _made(f"crawl-{count}", make)
+
+
 def wide_parquet() -> Path:
     """Twenty columns of 20 million small integers."""
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import inputs
-from harness import fastest, peak_private_bytes
+from harness import fastest, usage_of
 
 SCRATCH = inputs.FOLDER / "scratch"
 ROUNDS = int(os.environ.get("BLOCKALLOC_BENCH_ROUNDS", 3))
@@ -40,7 +40,7 @@ def run_all(
             os.sync()
             with contextlib.chdir(SCRATCH):
                 began = time.perf_counter()
-                peak = peak_private_bytes([sys.executable, "-c", programs[name]], (environments or {}).get(name))
+                peak, _ = usage_of([sys.executable, "-c", programs[name]], (environments or {}).get(name))
             seconds[name].append(time.perf_counter() - began)
             peaks[name] = max(peak, peaks[name])
             if number == 0:

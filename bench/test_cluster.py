@@ -1,9 +1,13 @@
 import functools
 import operator
+import os
+import shutil
+import sys
 import time
 from collections import Counter
 
 import dask.bag
+import dask.dataframe
 import distributed
 import psutil
 import pytest
@@ -12,17 +16,36 @@ import blockalloc as ba
 
 import inputs
 import work
-from harness import WORKERS, fastest, race
+from clusters import dask_cluster
+from harness import WORKERS, fastest, output_of, race
+from programs import SCRATCH
 
-ADDRESSES = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+CLIENT = """
+import blockalloc as ba, distributed, socket, sys, time
+moved = 0
+
+def count(name):
+    original = getattr(socket.socket, name)
+    def counted(*arguments):
+        global moved
+        moved += result if isinstance(result := original(*arguments), int) else len(result)
+        return result
+    setattr(socket.socket, name, counted)
+
+for name in ("send", "sendmsg", "recv", "recv_into"):
+    count(name)
+with distributed.Client(sys.argv[1]) as client:
+    for paths in ([{small!r}], [{path!r}] * 3):  # the first run imports
+        moved, began = 0, time.process_time()
+        ba.jsonl(paths){chain}.save({out!r}, client=client, **{options})
+    print(moved, time.process_time() - began)
+"""
 
 
 @pytest.fixture
-def client():
-    with (
-        distributed.LocalCluster(n_workers=WORKERS, threads_per_worker=1, silence_logs=50, **ADDRESSES) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+def client(tmp_path_factory):
+    cluster = dask_cluster(tmp_path_factory.mktemp("dask"), WORKERS, memory_limit="8GB")
+    with cluster as client, dask.config.set(scheduler=client.get):
         yield client
 
 
@@ -62,14 +85,79 @@ def test_bytes_read_of_csv_without_quotes(figures, client, mebibytes):
     figures.at_most("bytes read / the file", (bytes_read() - before) / path.stat().st_size, 2.1)
 
 
-def test_a_cluster_that_starts_empty(figures):
+def test_a_cluster_that_starts_empty(figures, tmp_path):
     def fn(batch):
         time.sleep(len(batch.buffer) / 5e5)
         return {distributed.get_worker().address}
 
-    with (
-        distributed.LocalCluster(n_workers=0, threads_per_worker=1, silence_logs=50, **ADDRESSES) as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        cluster.adapt(maximum=8)
+    with dask_cluster(tmp_path, workers=0) as client:
+        client.cluster.adapt(maximum=8)
         figures.at_least("workers used", len(ba.lines(inputs.jsonl(40)).reduce(fn, operator.or_, client=client)), 8)
+
+
+@pytest.mark.parametrize("chain", ["", ".sort(lambda doc: doc['score'])"], ids=["save", "sort"])
+def test_what_passes_through_the_client(figures, client, s3, chain):
+    path, options = inputs.corpus(), {"storage_options": s3[1], "spill": "s3://data/spill"}
+    small, out = str(inputs.corpus(3000)), "s3://data/out/{shard}.jsonl"
+    program = CLIENT.format(small=small, path=str(path), chain=chain, out=out, options=options)
+    moved, seconds = map(float, output_of(sys.executable, "-c", program, client.scheduler.address).split())
+    size = s3[0].du("data/out")
+    assert size == 3 * path.stat().st_size
+    figures.at_most("percent of the output", 100 * moved / size, 1)
+    figures.at_most("its CPU seconds for each GB", seconds / size * 1e9, 0.05)
+
+
+@pytest.mark.parametrize("operation", ["unique", "shuffle"])
+def test_exchanges_on_dask(figures, client, operation):
+    path, out, is_unique = inputs.corpus(), SCRATCH / "out", operation == "unique"
+    source = ba.jsonl(path).unique(operator.itemgetter("text")) if is_unique else ba.jsonl(path).shuffle()
+
+    def ours(**options):
+        return sum(source.save(out / "{shard}.jsonl", shard_bytes=64 << 20, spill=SCRATCH, **options).values())
+
+    def bag():
+        lines = dask.bag.read_text(path, blocksize=64 << 20).map(str.rstrip)
+        if is_unique:
+            lines = lines.distinct(lambda line: work.loads(line)["text"])
+        else:
+            lines = lines.map_partitions(lambda some: [(hash(line) % 16, line) for line in some])
+            lines = lines.groupby(operator.itemgetter(0), shuffle="disk").map(work.shuffled_values).flatten()
+        lines.to_textfiles(f"{out}/*.jsonl", last_endline=True)
+        return ba.lines(out).count()
+
+    def dataframe():
+        frame = dask.dataframe.read_json(path, blocksize=64 << 20, lines=True)
+        if is_unique:
+            frame = frame.drop_duplicates("text")
+        else:
+            frame = frame.shuffle("id").map_partitions(lambda some: some.sample(frac=1))
+        frame.to_json(f"{out}/*.jsonl")
+        return ba.lines(out).count()
+
+    def clear():
+        shutil.rmtree(SCRATCH, ignore_errors=True)
+        out.mkdir(parents=True)
+        os.sync()
+
+    both = {"blockalloc": lambda: ours(client=client), "own workers": lambda: ours(workers=WORKERS)}
+    seconds = race(both, rounds=3, before=clear, disk=True)
+    figures.at_most("time / that of our own workers", seconds["blockalloc"] / seconds["own workers"], 1.5)
+    peers = {"dask.bag": bag, "dask.dataframe": dataframe}
+    seconds = race({"blockalloc": both["blockalloc"]} | peers, rounds=1, before=clear, warm_up=False)
+    for name in peers:
+        figures.at_least(f"speed / {name}", seconds[name] / seconds["blockalloc"], 1)
+    figures.seconds(seconds)
+
+
+def test_32_sleeping_dask_workers(figures, tmp_path):
+    def sleep(doc):
+        time.sleep(0.02)
+        return doc
+
+    count = 16_000
+    source = ba.jsonl(inputs.corpus(count)).each(sleep).shuffle().each(sleep)
+    with dask_cluster(tmp_path, workers=32, memory_limit="2GB") as client:
+        options = {"client": client, "spill": tmp_path}
+        ba.jsonl(inputs.corpus(3000)).each(sleep).shuffle().each(sleep).save(tmp_path / "imports.jsonl", **options)
+        seconds = race({"blockalloc": lambda: source.save(tmp_path / "out.jsonl", **options)}, 1, warm_up=False)
+    figures.at_most("time / the ideal", seconds["blockalloc"] / (2 * count * 0.02 / 32), 1.3)

@@ -10,8 +10,6 @@ from concurrent.futures import ProcessPoolExecutor
 import dask.bag
 import fsspec
 import psutil
-import pytest
-import s3fs
 
 import blockalloc as ba
 
@@ -19,7 +17,6 @@ import inputs
 import work
 from harness import WORKERS, fastest, race
 from inputs import MIB
-from servers import HAS_S3, s3_server
 
 
 def test_one_object_from_a_slow_server(figures, slow_server):
@@ -50,21 +47,19 @@ def test_one_object_from_a_slow_server(figures, slow_server):
     figures.seconds(seconds)
 
 
-@pytest.mark.skipif(not HAS_S3, reason="needs `ci/s3 install`")
-def test_s3_on_loopback(figures, tmp_path):
-    size = (path := inputs.documents(400)).stat().st_size
-    with s3_server(tmp_path) as options:
-        (fs := s3fs.S3FileSystem(**options)).put_file(path, "data/a")
+def test_s3_on_loopback(figures, s3):
+    size, (fs, options) = (path := inputs.documents(400)).stat().st_size, s3
+    fs.put_file(path, "data/a")
 
-        def bare(step, at_once):
-            starts = list(range(0, size, step))
-            stops = [min(start + step, size) for start in starts]
-            return sum(map(len, fs.cat_ranges(["data/a"] * len(starts), starts, stops, batch_size=at_once)))
+    def bare(step, at_once):
+        starts = list(range(0, size, step))
+        stops = [min(start + step, size) for start in starts]
+        return sum(map(len, fs.cat_ranges(["data/a"] * len(starts), starts, stops, batch_size=at_once)))
 
-        source = ba.lines("s3://data/a", storage_options=options)
-        ours = {"blockalloc": lambda: source.reduce(lambda batch: len(batch.buffer), operator.add, workers=WORKERS)}
-        peers = {f"bare {n} MiB x {k}": functools.partial(bare, n * MIB, k) for n in (4, 8, 32) for k in (4, 8)}
-        seconds = race(ours | peers, rounds=3)
+    source = ba.lines("s3://data/a", storage_options=options)
+    ours = {"blockalloc": lambda: source.reduce(lambda batch: len(batch.buffer), operator.add, workers=WORKERS)}
+    peers = {f"bare {n} MiB x {k}": functools.partial(bare, n * MIB, k) for n in (4, 8, 32) for k in (4, 8)}
+    seconds = race(ours | peers, rounds=3)
     figures.at_least("speed / bare range requests", seconds[fastest(seconds, "bare")] / seconds["blockalloc"], 0.85)
     figures.seconds(seconds)
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 import re
 import time
 from collections import Counter
@@ -130,3 +131,7 @@ def count_with_cpu(results: Any) -> tuple[int, float, float]:
     next(results)
     first = time.process_time()
     return 1 + sum(1 for _ in results), first - began, time.process_time() - began
+
+
+def shuffled_values(group: tuple[int, list[tuple[int, str]]]) -> list[str]:
+    return [value for _, value in random.sample(group[1], len(group[1]))]

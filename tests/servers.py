@@ -101,7 +101,7 @@ class StoreProxy(http.server.ThreadingHTTPServer):
     """Stands before an S3 server. Its `options` lead through it.
 
     `fault(method, path)` may return a status; "drop", to hang up; "lose", to hang up once the server has answered; or
-    "short", for half an answer. All requests share one link of `bytes_per_second`.
+    "short", for half an answer. Any of the `unknown_headers` gets a 501. All requests share one link.
     """
 
     request_queue_size = 128
@@ -111,7 +111,7 @@ class StoreProxy(http.server.ThreadingHTTPServer):
         self.target, self.bytes_per_second = options["endpoint_url"].removeprefix("http://"), bytes_per_second
         self.options = options | {"endpoint_url": f"http://127.0.0.1:{self.server_port}"}
         self.options["config_kwargs"] = {"retries": {"total_max_attempts": 1}}  # so that the retries are ours
-        self.fault, self.dropped_headers, self.requests = lambda method, path: None, {"expect"}, []
+        self.fault, self.unknown_headers, self.requests = lambda method, path: None, (), []
         self._link, self._free_at = threading.Lock(), 0
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -130,6 +130,7 @@ class _ProxyHandler(http.server.BaseHTTPRequestHandler):
     def forward(self):
         proxy, body = self.server, self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
         fault = proxy.fault(self.command, self.path) if len(body) == length else "drop"
+        fault = 501 if any(name in self.headers for name in proxy.unknown_headers) else fault
         self.close_connection = isinstance(fault, str)
         proxy.requests.append((self.command, self.path, length))
         if isinstance(fault, int):
@@ -138,7 +139,7 @@ class _ProxyHandler(http.server.BaseHTTPRequestHandler):
         if fault == "drop":
             return None
         proxy.carry(length)
-        headers = {name: value for name, value in self.headers.items() if name.lower() not in proxy.dropped_headers}
+        headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
         with contextlib.closing(http.client.HTTPConnection(proxy.target)) as connection:
             connection.request(self.command, self.path, body, headers)
             data = (answer := connection.getresponse()).read()

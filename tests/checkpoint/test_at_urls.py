@@ -47,7 +47,7 @@ def test_the_checkpoint_takes_the_sources_credentials(store):
 
 @pytest.mark.parametrize("is_conditional", [True, False])
 def test_of_two_jobs_only_the_later_commits(store, is_conditional):
-    store.proxy.dropped_headers |= set() if is_conditional else {"if-match", "if-none-match"}
+    store.proxy.unknown_headers = () if is_conditional else ("If-Match", "If-None-Match")
     options = {"checkpoint": f"{store.url}/job", "checkpoint_key": 1, "workers": 0, **store.options}
 
     def save(fn):

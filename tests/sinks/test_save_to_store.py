@@ -118,21 +118,21 @@ def test_publishing_that_is_cut_short_is_finished_by_the_rerun(store, tmp_path, 
     def save(source):
         checkpoint = f"{store.url}/job" if has_checkpoint else None
         return source.save(
-            f"{store.url}/{{key}}", by=len, checkpoint=checkpoint, checkpoint_key=checkpoint, **store.options
+            f"{store.url}/{{key}}.txt", by=len, checkpoint=checkpoint, checkpoint_key=checkpoint, **store.options
         )
 
-    store.fs.pipe(f"{store.key}/2", b"old")
-    store.proxy.fault = lambda method, path: 403 if method == "POST" and "/2?uploadId" in path else None
+    store.fs.pipe(f"{store.key}/2.txt", b"old")
+    store.proxy.fault = lambda method, path: 403 if method == "POST" and "/2.txt?uploadId" in path else None
     with pytest.raises(PermissionError):
         save(ba.items(["a", "bb", "ccc"]).each(str))
-    assert store.objects()["2"] == b"old"
+    assert store.objects()["2.txt"] == b"old"
     store.proxy.fault = lambda method, path: None
     if has_checkpoint:
         assert list(save(ba.items(["a", "bb", "ccc"]).each(lambda text: 1 / 0)).values()) == [1, 1, 1]
     else:
         with pytest.raises(ZeroDivisionError):
             save(ba.items(["a", "bb", "ccc"]).each(lambda text: 1 / 0))
-    assert store.objects() == {"1": b"a\n", "2": b"bb\n", "3": b"ccc\n"}
+    assert store.objects() == {"1.txt": b"a\n", "2.txt": b"bb\n", "3.txt": b"ccc\n"}
     assert not store.uploads()
 
 

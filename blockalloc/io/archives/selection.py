@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from blockalloc.io.folders import is_data
 
-_FIRST_LETTERS = frozenset("._RrLl")  # of the names that may not be data
+_FIRST_LETTERS = frozenset("RrLl_.")  # of the names that may not be data
 _LAST_LETTERS = frozenset("$_")
 
 

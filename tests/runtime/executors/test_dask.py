@@ -10,11 +10,11 @@ import time
 
 import psutil
 import pytest
-from clusters import dask_cluster
 
 import blockalloc as ba
 
 from chains import Serial, build, random_specs
+from clusters import dask_cluster
 from packings import read_saved
 from support import die, first_time, log_call, numbered, total, wait_until
 

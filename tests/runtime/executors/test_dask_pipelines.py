@@ -7,11 +7,11 @@ import os
 from collections import Counter
 
 import pytest
-from clusters import dask_cluster
 
 import blockalloc as ba
 
 from chains import build_stages, random_stages, serial_stages
+from clusters import dask_cluster
 from packings import read_saved
 from support import log_call, numbered, run_python
 
