@@ -9,7 +9,7 @@ USE = re.compile(rf"(?<!\bself)(?<!\bcls)(?<!super\(\))\.({NAME})|^from \S+ impo
 DEFINITION = re.compile(rf"(?:\bself\.|\bdef |^ *|\bcdef .* )({NAME})", re.MULTILINE)
 NOT_OURS = {  # the standard library's, and one of fsspec's coroutines
     *("_replace", "_fields", "_exit", "_getframe", "_compiler", "_parser", "_args_from_interpreter_flags", "_xoptions"),
-    *("_EndRecData", "_ECD_ENTRIES_TOTAL", "_call_s3"),
+    *("_EndRecData", "_ECD_ENTRIES_TOTAL", "_ECD_OFFSET", "_call_s3"),
 }
 
 

@@ -31,4 +31,4 @@ def _tokenizer() -> Any:
     import tokenizers
 
     tokenizers.set_max_threads(1)
-    return tokenizers.Tokenizer.from_file(os.environ["TOKENIZER"])
+    return tokenizers.Tokenizer.from_file(os.environ["TOKENIZER"]).compile()

@@ -26,7 +26,7 @@ def chunks(docs, rank, world_size):
 
 
 def shuffled(_, rank, world_size):
-    docs = list(ParquetReader(f"work/buckets/{rank}", text_key="url", id_key="url", add_file_path=False).run())
+    docs = list(ParquetReader(f"work/buckets/{rank}", text_key="url", id_key="url").run())
     random.Random(rank).shuffle(docs)
     return docs
 
@@ -36,7 +36,7 @@ def writer(folder, name):
 
 
 config = exact_dedup.ExactDedupConfig(content_getter=lambda doc: doc.text.encode())
-reader = ParquetReader("crawl", id_key="url", read_metadata=False, add_file_path=False)
+reader = ParquetReader("crawl", id_key="url", read_metadata=False)
 prose = [reader, LambdaFilter(lambda doc: is_prose({"text": doc.text}))]
 firsts = [*prose, exact_dedup.ExactDedupFilter("work/repeats", config)]
 stages = [

@@ -58,7 +58,8 @@ def save(
     writer = writer_for(SaveOptions(suffix, pipeline.format, unchanged, names, excel, rearranged, schema))
     if writer.is_columnar and codec:
         raise ValueError(f"a Parquet file is compressed inside, with zstd; end {template.path!r} with .parquet")
-    function = functools.partial(encode, writer, fn, by, KeyNames(writer.key_for_none), piece_bytes(shard_bytes))
+    key_names = KeyNames(writer.key_for_none, writer.reserved_in_keys)
+    function = functools.partial(encode, writer, fn, by, key_names, piece_bytes(shard_bytes))
     flow = Flow(ordered, backpressure=True, batch_scale=_KEYED_BATCH_SCALE if by else 1, output_sizes_batches=True)
     by_record = fn is None and pipeline.format.fallible and not (writer.is_columnar and pipeline.format.is_columnar)
 

@@ -11,6 +11,7 @@ from blockalloc.core.errors import Fault
 from blockalloc.core.notices import Notices
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, BatchWithoutBytes, Layout, layout_of, notices_of
+from blockalloc.io.archivesigns import glob_remedy
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.opening import open_records
 from blockalloc.io.parts import DividedPart, Part, SequentialPart
@@ -145,6 +146,7 @@ class _ItemLayout(Layout):
             return self._format.parse(self._items[offset - self.start])
         except MalformedItem as error:
             problem, rest = error.args
+            rest += glob_remedy(self.path, suffix) if (suffix := self._format.member_suffix()) else ""
             raise Fault(self.path_of(None, offset), offset, problem, rest, "item").error() from error.__cause__
 
 

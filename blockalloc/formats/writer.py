@@ -64,6 +64,7 @@ class Writer:
     is_columnar = False  # whether `schema` applies, and Arrow tables may stand for records
     has_samples = False  # each piece is a record whose heading is its key, which the next may not have
     key_for_none: str | None = None  # what names the file, if `by` gives None
+    reserved_in_keys = ""  # characters that its readers would take amiss in a name
 
     def __init__(self, options: SaveOptions) -> None:
         if not self.has_columns and (options.header is not None or options.excel):
@@ -119,3 +120,15 @@ def from_numpy(value: Any) -> Any:
     return (
         value.tolist() if type(value).__module__ == "numpy" and dtype is not None and dtype.kind not in "mM" else value
     )
+
+
+def check_renaming(own: list[str], given: tuple[str, ...]) -> None:
+    """Raise unless the header only renames the columns of rows. It cannot choose or move them."""
+    plain = [[name.strip().casefold() for name in names] for names in (own, given)]
+    moves = (a != b and b in old for old, new in ((own, given), plain) for a, b in zip(old, new, strict=True))
+    if len(own) != len(given) or any(moves):
+        raise FormatError(
+            f"save() would put the columns {own!r:.200} under the header {list(given)!r:.200}, since rows are written "
+            "as they are. To reorder columns, read with dicts=True and spell them as the file does; to choose some, "
+            "pick them with each(); to replace the header whatever it says, read with header=False, skip=1"
+        )

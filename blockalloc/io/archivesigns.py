@@ -50,4 +50,11 @@ def is_archive(path: str, head: bytes) -> bool:
     """By its first bytes, after any decompression. The oldest tar files have no signature, nor has an empty one."""
     if is_zip(head) or head[257:265] in (b"ustar\x0000", b"ustar  \x00"):
         return True
-    return len(head) >= TAR_BLOCK and b"\0" in head[:156] and has_archive_suffix(path)
+    is_cut_short = len(head) < TAR_BLOCK and not re.search(rb"[\n<{]", head)  # nor a server's message
+    return (is_cut_short or b"\0" in head[:156]) and has_archive_suffix(path)
+
+
+def glob_remedy(path: str, suffix: str) -> str:
+    """A sentence for the end of a message, if the path is that of a member whose name lacks the suffix."""
+    archive, member = next(ways_into_archives(path), ("", suffix))
+    return "" if suffix in member.lower() else f". To read only some members, use a glob: {archive}/**/*{suffix}*"

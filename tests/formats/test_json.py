@@ -145,3 +145,9 @@ def test_jsonl_names_it(make):
     for text in b'[\n{"a": 1}\n]', b'{\n"a": 1\n}', b'[{"a": 1}]':
         with pytest.raises(ba.FormatError, match=r"ba\.json\(\)"):
             ba.jsonl(make(text)).count()
+
+
+@pytest.mark.parametrize("data", [b"[1, 2]\n\0\0\0\0", b"[1, 2]\x1a", b"[1, 2] x", b"// c\n[1, 2]"])
+def test_junk_around_an_array_does_not_make_it_one_record(make, data):
+    with pytest.raises(ba.FormatError):
+        ba.json(make(data)).count(on_error="skip")

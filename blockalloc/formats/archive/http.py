@@ -14,6 +14,8 @@ from blockalloc.io.codecs.members import Feed, decode_member
 
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\n]*)?\r?\n")
 _AFTER_CHUNK = re.compile(rb"\r?\n")
+_TRAILERS = re.compile(rb"(?:[\w-]+:[^\n]*\n)*\s*")
+_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1f]*")
 _SIGNED = {"gzip": "gzip", "x-gzip": "gzip", "zstd": "zstd"}
 _UNSUPPORTED = ("compress", "x-compress", "sdch", "dcb", "dcz", "aes128gcm", "exi", "pack200-gzip")
 _STEP_BYTES = 1 << 20
@@ -75,12 +77,12 @@ def _unchunked(body: bytes, is_cut_short: bool) -> bytes:
     chunks, at = list[bytes](), 0
     while found := _CHUNK_SIZE.match(body, at):
         if not (size := int(found[1], 16)):
-            return b"".join(chunks)
+            return b"".join(chunks) if chunks or _TRAILERS.fullmatch(body, found.end()) else body
         chunks.append(body[found.end() : found.end() + size])
         if not (ending := _AFTER_CHUNK.match(body, min(found.end() + size, len(body)))):
             break
         at = ending.end()
-    if not chunks:
+    if not chunks or (not at and not body.startswith(b"\r\n", body.find(b"\n") - 1)):  # text that begins with a number
         return body
     if is_cut_short:
         return b"".join(chunks)
@@ -103,6 +105,8 @@ def _decompressed(codec: Codec, body: bytes, is_cut_short: bool) -> bytes:
                 if output.write(piece) and output.tell() > RECORD_LIMIT:
                     raise MalformedItem(f"has a payload past the record limit of {RECORD_LIMIT} bytes", _SET_ASIDE)
     except FormatError as error:
+        if codec in (bare.DEFLATE, bare.BROTLI) and _TEXT.fullmatch(body):  # they have no signature to go by
+            return body
         if not is_cut_short:
             raise MalformedItem(f"has a payload that is corrupt or truncated {codec.name}", _SET_ASIDE) from error
     return output.getvalue()

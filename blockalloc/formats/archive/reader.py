@@ -10,11 +10,12 @@ from blockalloc.core.errors import BlockallocError, FormatError, printable
 from blockalloc.core.spans import END, member_at, member_start
 from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout, move_batch
-from blockalloc.io.archives.archive import Archive
+from blockalloc.io.archives.archive import MOST_DEPTH, Archive
 from blockalloc.io.archives.member import Member, temporary_copy
+from blockalloc.io.archivesigns import is_zip
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.local import InputFile
-from blockalloc.io.opening import open_content, open_input
+from blockalloc.io.opening import first_bytes, open_content, open_input
 from blockalloc.io.pages import Pages
 from blockalloc.io.parts import DividedPart, Part, SequentialPart, choose_edges
 from blockalloc.io.readers import Reader
@@ -24,7 +25,12 @@ _STRETCH_BYTES = 256 << 10  # at least, as stored
 
 
 def open_archive(format: Format, buffer: ReadBuffer, stored: ByteSource) -> Archive:
-    return Archive(buffer, stored, format.inside.get(stored.name), format.structured, format.opens_archives)
+    inside = format.inside.get(stored.name)
+    if format.opens_archives:
+        return Archive(buffer, stored, inside, format.structured, MOST_DEPTH)
+    # Its members are records or their fields, whatever their names; but WebDataset's shards may come in a zip.
+    holds_shards = format.structured and (inside is not None or is_zip(first_bytes(buffer)))
+    return Archive(buffer, stored, inside, False, int(holds_shards))
 
 
 def part_for(archive: Archive, stored: ByteSource, counts_members: bool) -> Part:

@@ -1,6 +1,7 @@
 """WebDataset: a tar file in which neighbouring members with one stem are a sample."""
 
 import itertools
+import re
 import tarfile
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,7 +14,7 @@ from blockalloc.formats.items import ItemFormat, MalformedItem
 from blockalloc.formats.pieces import Encoder, partition
 from blockalloc.formats.writer import NO_RETURN, HeaderPolicy, SaveOptions, Writer, utf8
 from blockalloc.io.archives.archive import Archive
-from blockalloc.io.archives.member import Member
+from blockalloc.io.archives.member import Member, path_in
 from blockalloc.io.archives.selection import Selection
 from blockalloc.io.archives.tar import RECORD_BYTES
 from blockalloc.io.archivesigns import TAR_BLOCK
@@ -23,7 +24,9 @@ from blockalloc.io.opening import open_content
 KEY = "__key__"
 
 Sample = tuple[int, str, dict[str, Any], str | None]  # its size, its first member's path, itself, a repeated extension
+_Named = tuple[tuple[str, str], str, Member]  # its shard and key, its extension, itself
 
+_ADDED_BY_READERS = (KEY, "__url__", "__local_path__")  # the webdataset library adds all three to each sample
 _REMEMBERED_KEYS = 1 << 18
 _MTIME = 946_684_800  # fixed, so that a shard is the same on every run; GNU tar warns of 0
 
@@ -48,15 +51,15 @@ class WebDatasetFormat(ItemFormat):
 
     def runs(self, stream: Archive, skip: int) -> Iterator[list[Sample]]:
         seen = set[int]()
-        for number, (key, members) in enumerate(_samples(stream)):
-            if hash(key) in seen:
+        for number, ((archive, key), members) in enumerate(_samples(stream)):
+            if (digest := hash((archive, key))) in seen:
                 stream.notices.setdefault(
                     "split sample",
-                    f"{stream.name} has members of {key!r} that lie apart, and so are read as several samples; make "
+                    f"{archive} has members of {key!r} that lie apart, and so are read as several samples; make "
                     "the archive with `tar --sort=name`",
                 )
             elif len(seen) < _REMEMBERED_KEYS:
-                seen.add(hash(key))
+                seen.add(digest)
             if number >= skip:
                 yield [_sample(key, members)]
 
@@ -80,21 +83,21 @@ def _split_name(name: str) -> tuple[str, str]:
     return (name, "") if dot < 0 else (name[:dot], name[dot + 1 :].lower())
 
 
-def _samples(archive: Archive) -> Iterator[tuple[str, Iterator[tuple[str, str, Member]]]]:
+def _samples(archive: Archive) -> Iterator[tuple[tuple[str, str], Iterator[_Named]]]:
     return itertools.groupby(_named(archive), lambda named: named[0])
 
 
-def _named(archive: Archive) -> Iterator[tuple[str, str, Member]]:
+def _named(archive: Archive) -> Iterator[_Named]:
     for member in archive.members():
         key, extension = _split_name(member.name)
         if extension:
-            yield key, extension, member
+            yield (member.path.removesuffix(path_in("", member.name)), key), extension, member
         else:
             complaint = f"{member.path} has no extension, so it is in no sample; read such members with files()"
             archive.notices.setdefault("no extension", complaint)
 
 
-def _sample(key: str, members: Iterator[tuple[str, str, Member]]) -> Sample:
+def _sample(key: str, members: Iterator[_Named]) -> Sample:
     sample: dict[str, Any] = {KEY: key}
     size, path, repeated = len(key), "", None
     for _, extension, member in members:
@@ -128,20 +131,20 @@ class _TarEnding(HeaderPolicy):
 
 class _SampleEncoder(Encoder):
     def __init__(self) -> None:
-        self._selection = Selection(None, WebDatasetFormat.structured)
+        self._selection = Selection(None, structured=False)
 
     def begin(self, record: Any) -> str:
         if not (isinstance(record, Mapping) and isinstance(key := record.get(KEY), str)):
             remedy = NO_RETURN if record is None else "Give a dict with a str as its '__key__', and bytes by extension"
             raise TypeError(f"save() cannot write {record!r:.80} as a WebDataset sample. {remedy}")
-        if len(record) == 1:
+        if all(name in _ADDED_BY_READERS for name in record):
             raise FormatError(f"save() cannot write the sample {key!r:.200}, which has only a key; filter it out")
         return str.__str__(key)
 
     def encode(self, record: Any, heading: str) -> bytes:
         blocks: list[bytes] = []
         for extension, value in record.items():
-            if extension != KEY:
+            if extension not in _ADDED_BY_READERS:
                 member = tarfile.TarInfo(self._name(heading, extension))
                 data = _as_bytes(member.name, value)
                 member.size, member.mtime = len(data), _MTIME
@@ -154,8 +157,8 @@ class _SampleEncoder(Encoder):
             cause = "a key's last name may have no dot, and an extension must be a str in lower case with no slash"
         elif name.startswith("/") or ".." in name.split("/") or "\0" in name:
             cause = "a name may not begin with a slash, or hold `..` or NUL"
-        elif not self._selection.wants(name):
-            cause = "hidden files, a README and the like are not read"
+        elif not self._selection.wants(name) or re.match(r"__[^/]*__(/|\Z)", name):
+            cause = "hidden files, and names such as __meta__, are not read"
         else:
             utf8(name, "surrogateescape")
             return name

@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from blockalloc.core.errors import FormatError
 from blockalloc.core.notices import Warner
 from blockalloc.formats.batch import Batch, notices_of
 from blockalloc.formats.csv.encoder import CsvEncoder, Heading, other_columns
 from blockalloc.formats.csv.format import CsvFormat
-from blockalloc.formats.writer import HeaderPolicy, SaveOptions, Writer
+from blockalloc.formats.writer import HeaderPolicy, SaveOptions, Writer, check_renaming
 
 _NO_HEADER = (
     "save() writes these rows with no header, since a function may have changed the source's columns. Pass their names "
@@ -41,7 +40,7 @@ class CsvWriter(Writer):
         suffix, given = self.options.suffix, self.options.header
         own = batch.header if self._keeps_header else None
         if own and given and not self._reads_dicts:
-            _check_renaming(own, given)
+            check_renaming(own, given)
         sep = batch.sep if suffix is None else "\t" if suffix == ".tsv" else ","
         return Heading(given or (tuple(own) if own else None), sep)
 
@@ -80,15 +79,3 @@ class _CsvHeaderPolicy(HeaderPolicy):
             if (heading := self._writer.heading_of_rows(batch)).names:
                 break
         return tuple(heading)
-
-
-def _check_renaming(own: list[str], given: tuple[str, ...]) -> None:
-    """Raise unless the header only renames the columns of rows. It cannot choose or move them."""
-    plain = [[name.strip().casefold() for name in names] for names in (own, given)]
-    moves = (a != b and b in old for old, new in ((own, given), plain) for a, b in zip(old, new, strict=True))
-    if len(own) != len(given) or any(moves):
-        raise FormatError(
-            f"save() would put the columns {own!r:.200} under the header {list(given)!r:.200}, since rows are written "
-            "as they are. To reorder columns, read with dicts=True and spell them as the file does; to choose some, "
-            "pick them with each(); to replace the header whatever it says, read with header=False, skip=1"
-        )

@@ -73,15 +73,20 @@ class _Text:
         elif self._peek() == b"[" and not self._is_one_of_several():
             yield from self._array()
             if self._peek():
-                raise self._error("more follows its array; put each array in a file of its own")
+                raise self._error("more follows its array; remove that, or put each array in a file of its own")
+        elif self._peek() and not self._begins_value():
+            raise self._unexpected("a value")
         else:
             while self._peek():
                 yield self._run(in_array=False) or [self._value()]
 
+    def _begins_value(self, keeps: bool = False) -> bool:
+        return (first := self._peek(keeps)) != _END and first in b'[{"-0123456789tfnNI'
+
     def _is_one_of_several(self) -> bool:
         start, end = self._at, self._find_end(_LOOK_AHEAD_BYTES, keeps=True, must_end=False)
         self._at = end or start
-        has_more, self._at = end is not None and self._peek(keeps=True) not in b",:]}", start
+        has_more, self._at = end is not None and self._begins_value(keeps=True), start
         return has_more
 
     def _array(self) -> Iterator[list[bytes]]:

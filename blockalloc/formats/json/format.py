@@ -15,6 +15,7 @@ from blockalloc.formats.json.values import NESTING_LIMIT, JsonLines, Values, cou
 from blockalloc.formats.text.base import TextFormat, TextLayout, delimiter_of
 from blockalloc.formats.text.cursor import RECORD_LIMIT, TextCursor, detect_newline
 from blockalloc.formats.text.encodings import Text, check_encoding
+from blockalloc.io.archivesigns import glob_remedy
 from blockalloc.io.buffer import ReadBuffer
 
 if TYPE_CHECKING:
@@ -134,7 +135,8 @@ class JsonlLayout(TextLayout):
             if terse:
                 raise
             problem, remedy = _explain(line, self.encoding, error)
-            raise Fault(path, offset, problem, f"{remedy}, or set it aside with `on_error`").error() from error
+            remedy += f", or set it aside with `on_error`{glob_remedy(path, 'json')}"
+            raise Fault(path, offset, problem, remedy).error() from error
 
 
 class JsonlFormat(TextFormat):

@@ -22,7 +22,7 @@ _TEMPORAL = datetime.datetime, datetime.time, datetime.timedelta
 
 
 def array_of(values: list[Any], wanted: pa.DataType | None, path: Path = ()) -> pa.Array:
-    """Of the type that the values have. `wanted` only says which are maps, and which ints are Decimals."""
+    """Of the type that the values have. `wanted` only settles maps, large ints and mixtures."""
     if len(path) > MOST_DEPTH:
         raise Misfit(path[:1], f"nests more than {MOST_DEPTH} deep, which is the limit", "Store it as JSON text")
     if wanted is not None and pa.types.is_map(wanted):
@@ -102,6 +102,8 @@ def _mixed_array(values: list[Any], wanted: pa.DataType | None, path: Path) -> p
     for index, value in enumerate(values):
         places.setdefault(_kind_of(value), []).append(index)
     arrays = [array_of([values[index] for index in some], wanted, path) for some in places.values()]
+    if wanted is not None and not wanted.num_fields and not pa.types.is_dictionary(wanted):
+        arrays = [conform(array, wanted, path) for array in arrays]
     common, ranges = pa.null(), ranges_of(arrays, path)
     for array in arrays:
         common = common_type(common, array.type, ranges, path)

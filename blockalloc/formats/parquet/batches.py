@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from blockalloc.core.errors import Fault
 from blockalloc.core.notices import Notices
 from blockalloc.formats.batch import Batch, BatchWithoutBytes, Layout, notices_of
+from blockalloc.formats.parquet.casts import is_list, unwrapped
 
 _CONVERTED_ROWS = 256  # at a time, since a slow step leaves most of a batch for later
 _CODED_ROW_BYTES = 32
@@ -24,7 +25,7 @@ class ArrowLayout(Layout):
 
     def __init__(self, table: pa.Table, start: int, row_bytes: float = 1) -> None:
         self._table, self.start, self.row_bytes = table, start, row_bytes
-        self._has_fine_times = _FINE_TIME in table.schema.types
+        self._has_fine_times = any(_holds(kind, _is_fine_time) for kind in table.schema.types)
 
     def batch(self, path: str, notices: Notices) -> Batch[Any]:
         return ArrowBatch(self, path, self.start, self.start + self._table.num_rows, notices)
@@ -83,9 +84,23 @@ class ArrowLayout(Layout):
 def _exact(table: pa.Table) -> pa.Table:
     """It raises for a time of day with nanoseconds, which pyarrow would drop."""
     for column in table.columns:
-        if column.type == _FINE_TIME:
-            column.cast(pa.time64("us"))
+        for leaf in leaves_of(column.combine_chunks()) if _holds(column.type, _is_fine_time) else ():
+            if _is_fine_time(leaf.type):
+                leaf.cast(pa.time64("us"))
     return table
+
+
+def _is_fine_time(kind: pa.DataType) -> bool:
+    return bool(kind == _FINE_TIME)
+
+
+def leaves_of(array: pa.Array) -> Iterator[pa.Array]:
+    """Its values that are neither lists nor structs, at any depth."""
+    if pa.types.is_struct((array := unwrapped(array)).type) or is_list(array.type):
+        for inner in [array.flatten()] if is_list(array.type) else array.flatten():
+            yield from leaves_of(inner)
+    else:
+        yield array
 
 
 def _value_or_type(cell: pa.ChunkedArray) -> Any:
@@ -115,13 +130,14 @@ class ArrowBatch(BatchWithoutBytes):  # type: ignore[misc]
 
 def size_of(table: pa.Table) -> int:
     """About the bytes of its rows, at least one for each. Every slice has all of a dictionary, so that is left out."""
-    sizes = (_CODED_ROW_BYTES * len(each) if _has_dictionary(each.type) else each.nbytes for each in table.columns)
+    is_coded = pa.types.is_dictionary
+    sizes = (_CODED_ROW_BYTES * len(each) if _holds(each.type, is_coded) else each.nbytes for each in table.columns)
     return max(1, sum(sizes), table.num_rows)
 
 
 @functools.lru_cache(1024)
-def _has_dictionary(kind: pa.DataType) -> bool:
-    return pa.types.is_dictionary(kind) or any(_has_dictionary(kind.field(at).type) for at in range(kind.num_fields))
+def _holds(kind: pa.DataType, is_sought: Callable[[pa.DataType], bool]) -> bool:
+    return is_sought(kind) or any(_holds(kind.field(at).type, is_sought) for at in range(kind.num_fields))
 
 
 def serialize(table: pa.Table) -> memoryview:

@@ -13,6 +13,7 @@ from blockalloc.core.errors import FormatError
 Path = tuple[str | None, ...]  # of a column; None stands for a list's items
 
 _ListView = pa.ListViewType | pa.LargeListViewType
+_DEFAULT = " (an unchanged Parquet source has that of its first 100 files)"
 _MEND_OR_SCHEMA = "Convert the values first, or pass a `schema` that fits them"
 _FAMILIES = {
     "number": ("int", "uint", "halffloat", "float", "double", "decimal"),
@@ -89,6 +90,9 @@ def table_of(rows: pa.Array, schema: pa.Schema) -> pa.Table:
 def conform(array: pa.Array, wanted: pa.DataType, path: Path) -> pa.Array:
     if array.type == wanted:
         return array
+    if array.null_count and pa.types.is_fixed_size_list(wanted):
+        problem = "is None or missing in a list of fixed size, which pyarrow cannot read back"
+        raise Misfit(path, problem, "Filter it out, or give the list no size in `schema`")
     if array.null_count == len(array) and pa.types.is_struct(wanted):
         return _conform_struct(pa.nulls(len(array), pa.struct([])), wanted, path)
     if array.null_count == len(array):
@@ -118,7 +122,7 @@ def _conform_struct(array: pa.Array, wanted: pa.StructType, path: Path) -> pa.Ar
     if len(given) < array.type.num_fields:
         raise Misfit(path, "has two fields with one name", "Rename one")
     for name in given.keys() - {field.name for field in wanted}:
-        raise Misfit((*path, name), "is not in the schema", "Drop it first, or pass a `schema` that has it")
+        raise Misfit((*path, name), "is not in the schema", f"Drop it first, or pass a `schema` that has it{_DEFAULT}")
     mask = array.is_null() if array.null_count else None
     fields = [
         _conform_field(given.get(field.name, pa.nulls(len(array))), field, array.null_count, (*path, field.name))

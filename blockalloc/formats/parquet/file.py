@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from blockalloc.core.errors import BlockallocError, FormatError, shown
-from blockalloc.formats.parquet.batches import size_of
+from blockalloc.core.notices import Notices
+from blockalloc.formats.parquet.batches import leaves_of, size_of
 from blockalloc.formats.signatures import refuse_failed_download
 from blockalloc.io.buffer import ByteSource
 from blockalloc.io.opening import HEAD_BYTES
@@ -22,6 +23,7 @@ SMALL_GROUP_BYTES = 64 << 20  # a row group of up to this size may be held whole
 
 _FIRST_ROWS, _MOST_ROWS = 64, 1 << 17
 _LOCAL_READ_BYTES, _REQUEST_BYTES = 1 << 20, 8 << 20
+_CHECKED_CHUNKS = 500  # at least the first row group's
 _GAP_BYTES = 1024  # columns that lie this close are fetched together
 
 
@@ -33,7 +35,8 @@ class Decoded(NamedTuple):
 class ParquetFile:
     """`columns` may name some that it does not have. None is all."""
 
-    def __init__(self, source: ByteSource, columns: Sequence[str] | None) -> None:
+    def __init__(self, source: ByteSource, columns: Sequence[str] | None, notices: Notices) -> None:
+        self._notices = notices
         self._source, self._is_remote = source, source.file.remote is not None  # type: ignore[attr-defined]
         self._fetched: dict[tuple[int, int], Future[bytes]] = {}
         self._metadata: Any = None
@@ -45,12 +48,15 @@ class ParquetFile:
             twice = next(name for name in self.names if self.names.count(name) > 1)
             raise FormatError(f"{source.name} has two columns named {twice!r}, which one dict cannot hold; rename one")
         chosen = self.names if columns is None else [name for name in columns if name in self.names]
-        self.schema = whole if columns is None else pa.schema(map(whole.field, chosen))
+        self.schema = whole if columns is None else pa.schema(map(whole.field, chosen), whole.metadata)
         places, paths = {name: place for place, name in enumerate(chosen)}, opened.reader.column_paths
         leaves = sorted((places[path[0]], leaf) for leaf, path in enumerate(paths) if path[0] in places)
         self._leaves = [leaf for _, leaf in leaves]
         self._groups = [self._metadata.row_group(number) for number in range(self._metadata.num_row_groups)]
         self.edges = list(itertools.accumulate((group.num_rows for group in self._groups), initial=0))
+        with self._explaining():
+            self._check_chunks()
+        self._int96 = [leaf for leaf in self._leaves if self._metadata.schema.column(leaf).physical_type == "INT96"]
 
     def is_small(self, group: int) -> bool:
         chunks = map(self._groups[group].column, self._leaves)
@@ -77,6 +83,7 @@ class ParquetFile:
                 yield Decoded(_rows_of_nothing(min(_MOST_ROWS, left - start)), 1)
             return
         with self._explaining():
+            self._check_int96(group)
             reader = self._open().reader
             for batch in reader.iter_batches(size, [group], self._leaves, use_threads=False):
                 # Only decoding tells a row's size, since a page's dictionary may stand for very long values.
@@ -102,13 +109,35 @@ class ParquetFile:
             start = last
         return b"".join(pieces)
 
-    def _open(self) -> pq.ParquetFile:
+    def _check_chunks(self) -> None:
+        """pyarrow aborts the process if asked about a chunk that is at odds with the schema, but raises if it reads."""
+        reader = pq.ParquetFile(_Unreadable(self, self._source.size), metadata=self._metadata, pre_buffer=False).reader
+        count = min(len(self._groups), max(1, _CHECKED_CHUNKS // max(1, len(self._leaves))))
+        for group, leaf in itertools.product(range(count), self._leaves):
+            with contextlib.suppress(_WouldRead):
+                next(reader.iter_batches(1, [group], [leaf], use_threads=False), None)
+
+    def _check_int96(self, group: int) -> None:
+        """pyarrow reads these timestamps as nanoseconds, which wrap round."""
+        reader = self._open(coerce_int96_timestamp_unit="ms").reader if self._int96 else None
+        for batch in reader.iter_batches(_MOST_ROWS, [group], self._int96, use_threads=False) if reader else ():
+            for name, column in zip(batch.column_names, batch.columns, strict=True):
+                moments = (leaf.drop_null() for leaf in leaves_of(column) if pa.types.is_timestamp(leaf.type))
+                if any((abs(leaf.view(pa.int64()).to_numpy()) > (1 << 63) // 10**6).any() for leaf in moments):
+                    self._notices["int96"] = (
+                        f"{self._source.name} has INT96 timestamps before 1677 or after 2262 in {name!r}, which "
+                        "pyarrow reads as other dates. Leave it out of `columns`, or rewrite the file after "
+                        "pyarrow.parquet.read_table(path, coerce_int96_timestamp_unit='us')"
+                    )
+
+    def _open(self, **options: Any) -> pq.ParquetFile:
         return pq.ParquetFile(
             _Window(self, self._source.size),
             metadata=self._metadata,
             buffer_size=_REQUEST_BYTES if self._is_remote else _LOCAL_READ_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
+            **options,
         )
 
     def _ranges(self, group: int) -> Iterator[tuple[int, int]]:
@@ -168,3 +197,12 @@ class _Window(io.RawIOBase):
     def read(self, size: int = -1) -> Any:
         start, self._offset = self._offset, min(self._size, self._size if size < 0 else self._offset + size)
         return self._file.read(start, self._offset) if start < self._offset else b""
+
+
+class _WouldRead(Exception):
+    pass
+
+
+class _Unreadable(_Window):
+    def read(self, size: int = -1) -> Any:
+        raise _WouldRead

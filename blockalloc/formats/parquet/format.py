@@ -22,6 +22,11 @@ from blockalloc.io.staging.keys import EMPTY_KEY
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
+def partition_value(text: str) -> str | None:
+    """What follows the = in a folder's name stands for."""
+    return {NULL_PARTITION: None, EMPTY_KEY: ""}.get(text, unquote(text))
+
+
 def _size_of_batch(batch: Batch[Any]) -> int:
     return int(batch.count() * _row_bytes(batch))
 
@@ -70,7 +75,7 @@ class ParquetFormat(Format):
         """The file, the names of a batch's columns, and the values of those that its folders give."""
         path, columns = buffer.source.name, self._columns
         try:
-            file = ParquetFile(buffer.source, [] if self._only_counts else columns)
+            file = ParquetFile(buffer.source, [] if self._only_counts else columns, buffer.notices)
         except FormatError:
             open_records(buffer, whole=True)  # only now, since the head of a remote file costs a request
             raise
@@ -85,8 +90,7 @@ class ParquetFormat(Format):
     def _partitions(self, path: str) -> dict[str, str | None]:
         below = next((path.removeprefix(root) for root in self._roots if path.startswith(root)), "")
         pairs = (folder.partition("=") for folder in below.split("/")[:-1])
-        special = {NULL_PARTITION: None, EMPTY_KEY: ""}
-        return {unquote(name): special.get(value, unquote(value)) for name, is_pair, value in pairs if is_pair and name}
+        return {unquote(name): partition_value(value) for name, is_pair, value in pairs if is_pair and name}
 
 
 class _RowsPart(DividedPart):

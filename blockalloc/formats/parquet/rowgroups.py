@@ -33,7 +33,8 @@ def encode_stretch(schema: pa.Schema, left_out: str | None, streams: Any) -> tup
 
 def _write_group(out: pq.ParquetWriter, tables: list[pa.Table]) -> None:
     table = pa.concat_tables(tables).unify_dictionaries()
-    out.write_table(table, -(table.num_rows // -max(1, table.num_rows // GROUP_ROWS)))
+    if table.num_rows:
+        out.write_table(table, -(table.num_rows // -max(1, table.num_rows // GROUP_ROWS)))
 
 
 def _tables_in(source: pa.NativeFile, schema: pa.Schema, left_out: str | None) -> Iterator[pa.Table]:

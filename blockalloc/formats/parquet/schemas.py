@@ -97,10 +97,23 @@ def for_other_rows(schema: pa.Schema, loses_order: bool, joins_files: bool) -> p
             index = pa.int32() if joins_files and kind.index_type.bit_width < 32 else kind.index_type
             is_ordered = kind.ordered and not loses_order
             schema = schema.set(place, field.with_type(pa.dictionary(index, kind.value_type, is_ordered)))
+        else:
+            schema = schema.set(place, _unordered(field))
     if pandas := schema.pandas_metadata:  # a RangeIndex is stored only here
         pandas["index_columns"] = [index for index in pandas.get("index_columns", ()) if isinstance(index, str)]
         schema = schema.with_metadata(schema.metadata | {b"pandas": json.dumps(pandas)})
     return schema
+
+
+def _unordered(field: pa.Field) -> pa.Field:
+    """Records do not know the order of a nested dictionary's values."""
+    if pa.types.is_dictionary(kind := field.type):
+        kind = pa.dictionary(kind.index_type, kind.value_type)
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_unordered, kind))
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(_unordered(kind.value_field))
+    return field.with_type(kind)
 
 
 def decimal_type(digits: int, scale: int, path: Path) -> pa.DataType:

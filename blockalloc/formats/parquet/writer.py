@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,11 +13,11 @@ from blockalloc.formats.parquet.arrays import array_of, plain
 from blockalloc.formats.parquet.batches import serialize, size_of
 from blockalloc.formats.parquet.casts import Misfit, explaining, family_of, rows_of, table_of
 from blockalloc.formats.parquet.cells import snapshot, types_of
-from blockalloc.formats.parquet.format import NULL_PARTITION
+from blockalloc.formats.parquet.format import NULL_PARTITION, partition_value
 from blockalloc.formats.parquet.rowgroups import GROUP_BYTES
 from blockalloc.formats.parquet.schemas import Ranges, ranges_of
 from blockalloc.formats.pieces import Whole, name_of_key
-from blockalloc.formats.writer import NO_RETURN, HeaderPolicy, SaveOptions, Writer
+from blockalloc.formats.writer import NO_RETURN, HeaderPolicy, SaveOptions, Writer, check_renaming
 
 
 class Findings(NamedTuple):
@@ -31,7 +30,7 @@ class Findings(NamedTuple):
 
 class ParquetWriter(Writer):
     has_columns = is_columnar = True
-    key_for_none = NULL_PARTITION
+    key_for_none, reserved_in_keys = NULL_PARTITION, "="
 
     def __init__(self, options: SaveOptions) -> None:
         if options.excel or options.header == ():
@@ -60,7 +59,9 @@ class ParquetWriter(Writer):
             table = self._conformed(table) if is_table else self._table_of_records(self._as_dicts(kept, read))
             if self.keeps_categories and not is_table and table.num_rows:
                 table = _with_categories(table, read.arrow)
-            return self._pieces_of(table, keys, limit) if table.num_rows else []
+            return (
+                self._pieces_of(table, keys, limit) if table.num_rows or (is_table and table.schema and not by) else []
+            )
 
     def _pieces_of(self, table: pa.Table, keys: list[str], limit: int) -> list[Any]:
         if len(set(table.column_names)) < table.num_columns:
@@ -81,7 +82,7 @@ class ParquetWriter(Writer):
     def _repeats_key(self, name: str, table: pa.Table) -> bool:
         column = table[self.partition]
         is_text = pa.types.is_null(column.type) or family_of(column.type) == "text"
-        return is_text and column.unique().to_pylist() == [None if name == NULL_PARTITION else unquote(name)]
+        return is_text and column.unique().to_pylist() == [partition_value(name)]
 
     def _conformed(self, table: pa.Table) -> pa.Table:
         def conform(count: int) -> pa.Table:
@@ -99,9 +100,12 @@ class ParquetWriter(Writer):
         return naming_the_record(convert, len(dicts), dicts.__getitem__) if dicts else pa.table({})
 
     def _as_dicts(self, records: list[Any], read: Batch[Any]) -> list[dict[str, Any]]:
-        if types_of(records) <= {dict}:
+        if types_of(records) <= {dict} and not self.options.header:
             return records
-        header = self.options.header or (getattr(read, "header", None) if self.options.unchanged else None)
+        own = getattr(read, "header", None) if self.options.unchanged else None
+        if own and self.options.header and list in types_of(records):
+            check_renaming(own, self.options.header)
+        header = self.options.header or own
         if header and len(set(header)) < len(header):
             raise FormatError(
                 f"save() cannot write Parquet under {list(header)!r:.200}; pass a `header` with no repeat"
@@ -128,7 +132,9 @@ def naming_the_record(attempt: Callable[[int], Any], count: int, record_at: Call
 
 def _as_dict(record: Any, header: Any) -> dict[str, Any]:
     if type(record) is dict:
-        return record
+        for name in record.keys() - set(header) if header else ():
+            raise FormatError(f"save() cannot write the key {name!r:.80}, which `header` lacks; add it, or drop it")
+        return dict.fromkeys(header or ()) | record
     if type(record) is list and header:
         if len(record) == len(header):
             return dict(zip(header, record, strict=True))

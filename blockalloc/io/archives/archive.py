@@ -23,11 +23,12 @@ class Archive:
     """`buffer` is attached to the content of what is `stored`. Whoever opened that closes it."""
 
     def __init__(
-        self, buffer: ReadBuffer, stored: ByteSource, inside: Inside | None, structured: bool, opens_nested: bool
+        self, buffer: ReadBuffer, stored: ByteSource, inside: Inside | None, structured: bool, opened_depth: int
     ) -> None:
+        """An archive that lies in up to `opened_depth` others is opened too."""
         self.name = stored.name.removesuffix(f"/{inside.pattern}") if inside else stored.name
         self.notices, self._source, self._inside = buffer.notices, buffer.source, inside
-        self._selection, self._opens_nested = Selection(inside and inside.pattern, structured), opens_nested
+        self._selection, self._opened_depth = Selection(inside and inside.pattern, structured), opened_depth
         self._cleanup = contextlib.ExitStack()
         file = getattr(stored, "file", None)
         reopen = functools.partial(_reopened, file, self.name) if file else None
@@ -56,12 +57,15 @@ class Archive:
         self._cleanup.close()
 
     def _has_nested(self, zip: Zip) -> bool:
-        return self._opens_nested and any(has_archive_suffix(member.name) for member in zip.members())
+        return self._opened_depth > 0 and any(has_archive_suffix(member.name) for member in zip.members())
 
     def _wanted(self) -> Iterator[Member]:
         left_out: list[str] = []
-        if self._opens_nested and isinstance(self._contents, Zip) and self._contents.is_document and not self._inside:
-            raise FormatError(f"{self.name} is a zip archive that holds a document, as .xlsx is; export it as CSV")
+        if self._opened_depth and isinstance(self._contents, Zip) and self._contents.is_document and not self._inside:
+            raise FormatError(
+                f"{self.name} is a zip archive that holds a document, as .xlsx is; export it as CSV, "
+                "or name its members with a glob"
+            )
         found = False
         for member in self._walk(self._contents, self.name, 1, left_out):
             found = True
@@ -78,7 +82,8 @@ class Archive:
         for member in contents.members():
             member.path = path = path_in(name, member.name)
             is_wanted = selection.wants(path[top:])
-            if self._opens_nested and has_archive_suffix(path) and (is_wanted or selection.may_want_inside(path[top:])):
+            is_opened = depth <= self._opened_depth and has_archive_suffix(path)
+            if is_opened and (is_wanted or selection.may_want_inside(path[top:])):
                 yield from self._walk_nested(member, depth + 1, left_out)
             elif is_wanted:
                 yield member

@@ -226,7 +226,9 @@ def _past_the_end(window: Window, start: int) -> int:
             return at
         if not window.view(start + _END_BYTES + -(start + _END_BYTES) % RECORD_BYTES, 1) and _is_junk(window, at):
             return 0  # some old programs pad with whatever is in their buffer
-    raise _damaged(window, start, "it has zeros where a header should be, and then goes on")
+    raise _damaged(
+        window, start, "it has zeros where a header should be, and then goes on, as archives joined by `cat` do"
+    )
 
 
 def _is_junk(window: Window, at: int) -> bool:

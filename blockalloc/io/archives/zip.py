@@ -100,7 +100,9 @@ class Zip:
         self.source, self.offset = source, 0
         try:
             with zipfile.ZipFile(file := io.BufferedReader(SourceFile(source))) as archive:
-                infos, stated = archive.infolist(), _stated_count(file)
+                infos, (stated, start) = archive.infolist(), _stated_directory(file)
+                if start != archive.start_dir and bytes(source.read(0, 4)) == b"PK\x03\x04":
+                    raise zipfile.BadZipFile("it is that of another zip, which is inside it or was joined to it")
                 if len(infos) != stated and len(infos) % 2**16 != stated:
                     raise zipfile.BadZipFile(f"it lists {len(infos)} of its {stated} members")
         except BlockallocError:
@@ -123,14 +125,16 @@ class Zip:
         pass
 
 
-def _stated_count(file: IO[bytes]) -> int:
-    """zipfile stops quietly where a damaged entry seems to reach the directory's end."""
-    return int(zipfile._EndRecData(file)[zipfile._ECD_ENTRIES_TOTAL])  # type: ignore[attr-defined]
+def _stated_directory(file: IO[bytes]) -> tuple[int, int]:
+    """Its number of entries and its offset. zipfile quietly takes fewer, and whatever directory comes last."""
+    record = zipfile._EndRecData(file)  # type: ignore[attr-defined]
+    return record[zipfile._ECD_ENTRIES_TOTAL], record[zipfile._ECD_OFFSET]  # type: ignore[attr-defined]
 
 
 def _is_regular(info: zipfile.ZipInfo) -> bool:
-    is_special = info.create_system == _UNIX and stat.S_IFMT(info.external_attr >> 16) in (stat.S_IFLNK, stat.S_IFDIR)
-    return not (is_special or (info.filename.endswith(("/", "\\")) and not info.file_size))
+    mode = info.external_attr >> 16 if info.create_system == _UNIX else 0
+    is_folder = stat.S_ISDIR(mode) or info.filename.endswith(("/", "\\"))
+    return not (stat.S_ISLNK(mode) or (is_folder and not info.file_size))
 
 
 def _name_of(info: zipfile.ZipInfo) -> str:

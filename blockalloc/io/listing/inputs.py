@@ -137,7 +137,7 @@ class Inputs:
         path = str.__str__(os.fsdecode(given))  # exactly a str
         try:
             self._add_path(path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             if not any(self._add_inside(*way) for way in ways_into_archives(path)):
                 raise
 
@@ -180,7 +180,8 @@ class Inputs:
             files, left_out = list_files(path, mode is not None, self._structured)
             self._listings.append((range(len(self.paths), len(self.paths) + len(files)), left_out))
             self.paths += files
-            self.roots.append(path.rstrip("/") + "/" if mode else fixed_folder(path))
+            root = path.rstrip("/") + "/" if mode else fixed_folder(path)
+            self.roots += [root, root.rstrip("/") + "/"] if root.endswith("//") else [root]  # as glob spells it
         else:
             self.paths.append(path)
             if has_archive_suffix(path):

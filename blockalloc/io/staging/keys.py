@@ -19,18 +19,18 @@ _PRINTED = (int, float, type(None), datetime.date, datetime.time, decimal.Decima
 class KeyNames(dict[Any, str]):
     """A cache of keys' names: the escaped text and, unless the key is a str, a slash and its type, as 1 is not "1"."""
 
-    def __init__(self, key_for_none: str | None = None) -> None:
-        self._key_for_none = key_for_none
+    def __init__(self, key_for_none: str | None = None, reserved: str = "") -> None:
+        self._key_for_none, self._reserved = key_for_none, _RESERVED.union(reserved)
 
     def __missing__(self, key: str) -> str:
-        return self._remember(key, _escape(key))
+        return self._remember(key, _escape(key, self._reserved))
 
     def of(self, key: Any) -> str:
         known = (type(key), key) if key is None or type(key) in (int, bool) else None
         if name := self.get(known):
             return name
         text, kind = _describe(self._key_for_none if key is None else key)
-        name = _escape(text) + (kind and f"/{kind}")
+        name = _escape(text, self._reserved) + (kind and f"/{kind}")
         return self._remember(known, name) if known else name
 
     def _remember(self, key: Any, name: str) -> str:
@@ -68,11 +68,11 @@ def _describe(key: Any) -> tuple[str, str]:
     )
 
 
-def _escape(text: str) -> str:
+def _escape(text: str, reserved: frozenset[str]) -> str:
     last = len(text) - 1
     pieces = [
         "".join(f"%{byte:02X}" for byte in character.encode(errors="surrogatepass"))
-        if character in _RESERVED
+        if character in reserved
         or not character.isprintable()
         or (character == "." and index in (0, last))
         or (character == " " and index == last)

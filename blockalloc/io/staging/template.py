@@ -12,7 +12,7 @@ from typing import NamedTuple
 from blockalloc.io.archivesigns import has_archive_suffix, without_archive_suffix
 from blockalloc.io.codecs import codec_for_name
 from blockalloc.io.folders import is_data
-from blockalloc.io.staging.keys import set_apart, text_of
+from blockalloc.io.staging.keys import EMPTY_KEY, set_apart, text_of
 
 _FIELDS = ("shard", "key", "input")
 _RISKY = ("", r"(?<![^/])[._]", r"(?<![^/])[._]|[$_](?![^/])")  # nothing; a name's first character; its last too
@@ -30,6 +30,7 @@ class Template:
     """An output path with fields. Names are relative to `root`, the real path of the deepest folder without one."""
 
     url: str | None = None  # of that folder, if it is remote
+    names_column = False  # its key is a folder such as year={key}, where an empty one needs no word
 
     def __init__(self, path: str, literal: bool = False, follows_links: bool = True) -> None:
         pieces: list[tuple[str, str | None, str | None]] = [(path, None, None)] if literal else list(_parse(path))
@@ -61,6 +62,8 @@ class Template:
     def name(self, place: Place, key_text: str | None = None) -> str:
         """Fill in the fields, escaping more of any that would give a name that readers leave out, such as _SUCCESS."""
         texts = {"input": place.input, "key": key_text or text_of(place.key)}
+        if self.names_column and texts["key"] == EMPTY_KEY:
+            texts["key"] = ""
         for risky in _RISKY:
             name = self._fill({field: _escaped(risky, text) for field, text in texts.items()} | {"shard": place.shard})
             if all(is_data(part, structured=False) for part in name.split("/")):
@@ -95,7 +98,7 @@ class Template:
 
     def pattern(self) -> re.Pattern[str]:
         """A regular expression that matches every name that it can give."""
-        patterns = {"key": r"[^/.][^/]*", "input": r"[^/].*", None: ""}
+        patterns = {"key": r"(?:[^/.][^/]*)" + "?" * self.names_column, "input": r"[^/].*", None: ""}
         return re.compile(
             "".join(
                 re.escape(text) + (_shard_pattern(spec or "") if field == "shard" else patterns[field])

@@ -10,6 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from blockalloc.core.errors import FormatWarning
+from blockalloc.core.notices import warn_user
 from blockalloc.core.spans import Location
 from blockalloc.formats.parquet.arrays import array_of
 from blockalloc.formats.parquet.batches import deserialize
@@ -40,6 +42,7 @@ class ParquetSink(FileSink):
         self._codec = "zstd" if self._staging.files.is_remote else None
         folder = re.search(r"(?:^|/)(\w+)=\{key\}/", self._template.path)
         writer.partition, self._repeats_key = folder and folder[1], True
+        self._template.names_column = bool(folder)
 
     def restore(self, state: dict[str, Any], complete: bool) -> None:
         super().restore(state, complete)
@@ -101,6 +104,12 @@ class ParquetSink(FileSink):
         names_are_keys = not any("~" in name for name in names)
         if self._repeats_key and names_are_keys and partition in schema.names and len(schema) > 1:
             schema, left_out = schema.remove(schema.get_field_index(partition)), partition
+        if partition and not names_are_keys:
+            warn_user(
+                f"a key is too long for its folder's name, or shares that with another, so other programs will read a "
+                f"wrong {partition!r} from {next(name for name in names if '~' in name)}; give `by` shorter keys",
+                FormatWarning,
+            )
         if not files:
             return
         contents, settings, staging = self._manifest.contents, self._settings, self._staging

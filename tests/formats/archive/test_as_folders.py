@@ -218,3 +218,29 @@ def test_an_empty_archive_has_no_records(make):
 def test_positions(number):
     assert member_at(member_start(number) + 2**32 - 1) == (number, 2**32 - 1)
     assert member_start(number) + 2**32 <= member_start(number + 1) < END
+
+
+def test_another_zips_directory_is_not_taken_for_its_own(make):
+    inner = zipped({"in.txt": b"inner\n"})
+    outer = zipped({"a.txt": b"a\n", "in.zip": inner, "z.txt": b"z\n" * 500}, compression=0)
+    for data in (outer[: outer.index(inner) + len(inner) + 100], outer + inner):
+        with pytest.raises(ba.FormatError, match="another zip"):
+            ba.lines(make(data, "a.zip")).count()
+
+
+@pytest.mark.parametrize("size", [0, 3, 200])
+@pytest.mark.parametrize(("name", "write"), [("a.zip", zipped), ("a.tar", tarred)])
+def test_a_download_that_barely_began(make, name, write, size):
+    with pytest.raises(ba.FormatError, match="truncated"):
+        ba.lines(make(write({"a.txt": os.urandom(300)})[:size], name)).count()
+
+
+def test_a_glob_that_ends_with_two_stars(make):
+    path = make(zipped({"d/e/a": b"a\n", "b": b"b\n"}), "a.zip")
+    assert (ba.lines(f"{path}/**").count(), ba.lines(f"{path}/d/**").count()) == (2, 1)
+
+
+def test_the_glob_is_named_for_a_member_of_another_kind(make):
+    path = make(zipped({"a.jsonl": b"1\n", "b.csv": b"x,y\n"}), "a.zip")
+    with pytest.raises(ba.FormatError, match="use a glob"):
+        ba.jsonl(path).count()

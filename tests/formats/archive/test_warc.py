@@ -159,3 +159,11 @@ def test_damage_is_never_fewer_records(data):
     damaged[at : at + data.draw(st.integers(0, 3))] = data.draw(st.binary(max_size=3))
     with contextlib.suppress(ba.FormatError):
         assert ba.warc(io.BytesIO(damaged)).count(on_error=bad.append, workers=0) + len(bad) == 3
+
+
+@pytest.mark.parametrize("header", ["Content-Encoding: deflate", "Content-Encoding: br", "Transfer-Encoding: chunked"])
+@pytest.mark.parametrize("body", [b"<html>hello</html>", b"0\n1\n2\n", b"2024\nreport\n"])
+@pytest.mark.parametrize("others", [{}, {"WARC-Truncated": "length"}])
+def test_text_under_the_header_of_an_encoding_with_no_signature(make, header, body, others):
+    pytest.importorskip("brotli")
+    assert ba.warc(make(response(body, f"{header}\r\n", **others))).head()[0].content == body

@@ -149,7 +149,7 @@ def test_text_long_names_and_nothing(tmp_path):
         ([{"__key__": "a", "cls": 1}], "int as the member 'a.cls'"),
         *(
             ([{"__key__": key, "txt": b""}], "would not read back")
-            for key in ["a.b", "", "/a", "../a", ".d/a", "README"]
+            for key in ["a.b", "", "/a", "../a", ".d/a", "__meta__/a"]
         ),
         *(([{"__key__": "a", name: b""}], "would not read back") for name in ["JPG", "a/b", "", 1]),
         ([{"__key__": "a", "jpg": b""}, {"__key__": "a", "txt": b""}], "two samples in a row"),
@@ -159,3 +159,11 @@ def test_what_would_not_read_back_is_refused(tmp_path, records, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ba.items(records).save(tmp_path / "a.tar", workers=0, batch_bytes=1)
     assert not os.listdir(tmp_path)
+
+
+def test_samples_of_any_name_and_shards_in_a_zip(make, tmp_path):
+    samples = [{"__key__": "license", "txt": b"a", "zip": b"b"}]
+    ba.items([samples[0] | {"__url__": "x"}]).save(tmp_path / "0.tar", workers=0)
+    assert ba.webdataset(tmp_path / "0.tar").head() == samples
+    path = make(zipped(dict.fromkeys(["0.tar", "1.tar"], (tmp_path / "0.tar").read_bytes())), "all.zip")
+    assert (list(ba.webdataset(path)), ba.webdataset(f"{path}/1.tar").head()) == (samples * 2, samples)

@@ -229,3 +229,31 @@ def test_pyarrow_is_imported_only_for_parquet(tmp_path):
                 print(error)
     """
     assert run_python(code, cwd=tmp_path).count("pip install 'blockalloc[parquet]'") == 2
+
+
+def test_a_chunk_that_is_at_odds_with_the_schema(tmp_path):
+    pq.write_table(pa.table({"a": [1, 2]}), path := tmp_path / "a.parquet", row_group_size=1)
+    path.write_bytes(path.read_bytes().replace(b"\x25\x02\x18\x01a", b"\x25\x00\x18\x01a"))
+    with pytest.raises(ba.FormatError, match=r"a\.parquet .* damaged"):
+        ba.parquet(path).head()
+
+
+def test_int96_timestamps_that_wrap_round(tmp_path):
+    for name, year in {"near": 2020, "far": 9999}.items():
+        table = pa.table({"t": [[datetime.datetime(year, 1, 1), None]]})
+        pq.write_table(table, tmp_path / name, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert ba.parquet(tmp_path / "near").head() == [{"t": [datetime.datetime(2020, 1, 1), None]}]
+    with pytest.warns(ba.FormatWarning, match="INT96"):
+        list(ba.parquet(tmp_path / "far"))
+
+
+def test_nanoseconds_in_a_nested_time(tmp_path):
+    pq.write_table(pa.table({"x": pa.array([[1000], [1001]], pa.list_(pa.time64("ns")))}), tmp_path / "a")
+    bad = []
+    assert ba.parquet(tmp_path / "a").count(on_error=bad.append) == 1
+    assert [record.offset for record in bad] == [1]
+
+
+def test_folders_behind_a_doubled_slash(tmp_path):
+    ba.items([{"k": "a", "n": 1}]).save(tmp_path / "k={key}/0.parquet", by=lambda row: row["k"], workers=0)
+    assert ba.parquet(f"{tmp_path}//*/*.parquet").head() == [{"k": "a", "n": 1}]

@@ -181,11 +181,12 @@ def test_other_programs_read_it(tmp_path):
 
 
 @pytest.mark.parametrize("value", [1, "other", "x" * 300, "", None, "a/b"])
+@pytest.mark.filterwarnings("ignore:a key is too long")
 def test_a_column_is_left_to_its_folder_only_if_that_says_the_same(tmp_path, value):
     records, by = [{"n": 1, "k": value}], lambda _: "key" if value == "other" else value
     (path,) = ba.items(records).save(tmp_path / "k={key}/0.parquet", by=by, workers=0)
     assert ba.parquet(tmp_path).head() == records
-    assert pq.read_schema(path).names == ["n", "k"][: 1 + (value not in (None, "a/b"))]
+    assert pq.read_schema(path).names == ["n", "k"][: 1 + (value not in (None, "", "a/b"))]
 
 
 @pytest.mark.parametrize(
@@ -295,3 +296,44 @@ def test_the_schema_survives_deaths_and_a_resume(tmp_path, out):
 def test_misuse(tmp_path, name, records, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ba.items(records).save(tmp_path / name, workers=0, **options)
+
+
+def test_a_header_renames_rows_and_orders_dicts(make, out):
+    with pytest.raises(ba.FormatError, match="reorder"):
+        ba.csv(make(b"a,b\n1,2\n")).save(out, header=["b", "a"], workers=0)
+    with pytest.raises(ba.FormatError, match="`header` lacks"):
+        ba.items([{"a": 1}]).save(out, header=["b"], workers=0)
+    ba.items([{"a": 1}]).save(out, header=["b", "a"], workers=0)
+    assert list(pq.read_table(out).to_pydict().items()) == [("b", [None]), ("a", [1])]
+
+
+def test_awkward_keys_as_other_programs_read_them(tmp_path):
+    rows = [{"n": n, "k": key} for n, key in enumerate(["", "en", "x=y"])]
+    ba.items(rows).save(tmp_path / "a/k={key}/0.parquet", by=operator.itemgetter("k"), workers=0)
+    assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["k=", "k=en", "k=x%3Dy"]
+    assert pq.read_table(tmp_path / "a").to_pylist() == ba.parquet(tmp_path / "a").head() == rows
+    with pytest.warns(ba.FormatWarning, match="too long"):
+        ba.items([{"k": "x" * 200}]).save(tmp_path / "b/k={key}/0.parquet", by=operator.itemgetter("k"), workers=0)
+
+
+@IN_ANY_BATCHES
+def test_a_mixture_that_the_schema_holds(out, batch_bytes):
+    rows = [{"v": Decimal("1.5")}, {"v": 2}] * 20
+    ba.items(rows).save(out, schema=pa.schema({"v": pa.decimal128(9, 2)}), batch_bytes=batch_bytes, workers=0)
+    assert pq.read_table(out).to_pylist() == rows
+
+
+def test_a_missing_list_of_fixed_size_is_refused(out):
+    with pytest.raises(ba.FormatError, match=r"'v' is None .* fixed size"):
+        ba.items([{"v": [1, 2]}, {}]).save(out, schema=pa.schema({"v": pa.list_(pa.float32(), 2)}), workers=0)
+
+
+def test_what_is_known_of_a_source_is_kept_and_no_more(tmp_path, out):
+    ranks = pa.DictionaryArray.from_arrays([1, 0], ["low", "high"], ordered=True)
+    table = pa.table({"s": pa.StructArray.from_arrays([ranks], ["c"]), "n": [1, 2]}, metadata={"a": "b"})
+    pq.write_table(table, path := tmp_path / "in.parquet")
+    ba.parquet(path, columns=["s"]).filter(bool).save(out, workers=0)
+    assert pq.read_schema(out).metadata[b"a"] == b"b"
+    assert not pq.read_schema(out).field("s").type[0].type.ordered
+    assert ba.parquet(path).save(out, lambda batch: batch.arrow[:0], workers=0) == {str(out): 0}
+    assert pq.read_schema(out).names == ["s", "n"]
