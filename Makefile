@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 COMPILED := $(shell find blockalloc -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 COMPILED += $(wildcard $(patsubst %.pxd,%.py,$(filter %.pxd,$(COMPILED))))
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test lint docs bench flagship clean
 
 # The name goes through the environment, so that neither make nor the shell expands it.
 unexport FILE
@@ -25,6 +25,9 @@ docs: $(VENV)/has-dev $(VENV)/built
 
 bench: $(VENV)/has-bench $(VENV)/built
 	$(BIN)/python -m pytest bench $(ARGS)
+
+flagship: $(VENV)/has-bench $(VENV)/built
+	$(BIN)/python -m pytest bench/test_flagship.py
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info blockalloc/.built-*

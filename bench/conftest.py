@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 import s3fs
 
+import page
 from harness import WORKERS
 from inputs import FOLDER, documents
 from servers import HAS_S3, WebServer, s3_server
@@ -21,23 +22,37 @@ def report(line):
 
 
 class Figures:
+    """All but `seconds` go into the manual too, if the benchmark passes and has a row there."""
+
+    def __init__(self, name):
+        self.name, self.texts = name, []
+
     def note(self, text):
         report(f"         {text}")
+        self.texts.append(text)
 
     def seconds(self, seconds):
-        self.note("; ".join(f"{name} {value:.3f} s" for name, value in seconds.items()))
+        report("         " + "; ".join(f"{name} {value:.3f} s" for name, value in seconds.items()))
 
     def at_least(self, what, value, target):
-        report(f"{'met   ' if value >= target else 'MISSED'}   {what}: {value:.3f} (at least {target})")
+        self._judge(what, value, value >= target, f"at least {target}")
 
     def at_most(self, what, value, target):
-        report(f"{'met   ' if value <= target else 'MISSED'}   {what}: {value:.3f} (at most {target})")
+        self._judge(what, value, value <= target, f"at most {target}")
+
+    def _judge(self, what, value, is_met, target):
+        report(f"{'met   ' if is_met else 'MISSED'}   {what}: {value:.3f} ({target})")
+        self.texts.append(f"{what}: **{page.rounded(value)}**" + f" (we aim for {target})" * (not is_met))
 
 
 @pytest.fixture
 def figures(request):
-    report(f"\n{request.node.name}")
-    return Figures()
+    name = f"{request.path.stem}.{request.node.name}".replace("test_", "")
+    report(f"\n{name}")
+    failures = request.session.testsfailed
+    yield (found := Figures(name))
+    if found.texts and request.session.testsfailed == failures:
+        page.write_cell(name, "<br>".join(found.texts))
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,8 @@ from harness import fastest, usage_of
 
 SCRATCH = inputs.FOLDER / "scratch"
 ROUNDS = int(os.environ.get("BLOCKALLOC_BENCH_ROUNDS", 3))
+OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+OFFLINE["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # which on any system keeps Ray to the loopback address
 
 
 class Results(NamedTuple):

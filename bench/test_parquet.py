@@ -1,7 +1,6 @@
 """Reading and writing Parquet."""
 
 import operator
-import os
 import time
 
 import pyarrow.compute as pc
@@ -11,7 +10,7 @@ import blockalloc as ba
 
 import inputs
 from harness import WORKERS, race
-from programs import SCRATCH, run_all
+from programs import OFFLINE, SCRATCH, run_all
 
 FUNCTION = "def annotate(row): return row | {'words': row['text'].count(' ') + 1}\n"
 POOL = """
@@ -57,7 +56,6 @@ def convert(share):
             writer.write_table(pa.Table.from_pylist(rows, schema))
 multiprocessing.get_context("fork").Pool({workers}).map(convert, range({workers}), 1)
 """
-OFFLINE = os.environ | dict.fromkeys(["HF_HUB_OFFLINE", "DO_NOT_TRACK"], "1") | {"RAY_USAGE_STATS_ENABLED": "0"}
 LOOP = """
 import itertools, msgspec, pyarrow as pa, pyarrow.parquet as pq
 schema = pa.schema(dict(id=pa.int64(), url=pa.string(), score=pa.float64(), text=pa.string()))

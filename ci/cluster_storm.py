@@ -71,9 +71,22 @@ def check(number: int, fs: Any, options: dict[str, str]) -> None:
 
 
 class Storm:
-    def __init__(self, client: Any, options: dict[str, str], kills: int, client_kills: int, seed: int) -> None:
+    def __init__(
+        self, client: Any, options: dict[str, str], scratch: Path, kills: int, client_kills: int, seed: int
+    ) -> None:
+        self.scratch = scratch
         self.client, self.options, self.choose = client, options, random.Random(seed)
         self.kills, self.client_kills = kills, client_kills
+        self.workers = [self.start_worker() for _ in range(3)]
+
+    def start_worker(self) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", self.client.scheduler.address, "--no-nanny"]
+        command += ["--host=127.0.0.1", "--no-dashboard", "--nthreads=1", "--memory-limit=4GB", "--local-directory=."]
+        return subprocess.Popen(command, cwd=tempfile.mkdtemp(dir=self.scratch), stderr=subprocess.DEVNULL)
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.kill()
 
     def attempt(self, number: int) -> bool:
         """Whether the job was finished."""
@@ -95,25 +108,30 @@ class Storm:
                     caller.kill()
                     self.client_kills -= 1
                     return False
-                nannies = self.client.cluster.workers.values()
-                if self.kills and (pids := [nanny.pid for nanny in nannies if nanny.pid]):
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(self.choose.choice(pids), 9)
-                        self.kills -= 1
+                if self.kills:
+                    (worker := self.workers.pop(self.choose.randrange(3))).kill()
+                    worker.wait()
+                    self.workers.append(self.start_worker())
+                    self.kills -= 1
             caller.kill()
         raise SystemExit(f"cluster storm: job {number} hung")
 
 
 def main(scratch: Path, kills: int, client_kills: int, seed: int) -> None:
     (scratch / "s3").mkdir()
-    with s3_server(scratch / "s3") as options, dask_cluster(scratch, 3, allowed_failures=1000) as client:
-        fs, storm = s3fs.S3FileSystem(**options), Storm(client, options, kills, client_kills, seed)
+    with (
+        s3_server(scratch / "s3") as options,
+        dask_cluster(scratch, workers=0, allowed_failures=1000) as client,
+        contextlib.closing(Storm(client, options, scratch, kills, client_kills, seed)) as storm,
+    ):
+        fs = s3fs.S3FileSystem(**options)
         for start in range(0, COUNT, 6000):
             fs.pipe(f"data/in/{start:06}", "\n".join(map(json.dumps, DOCUMENTS[start : start + 6000])).encode())
         for number in itertools.count(seed):
             while not storm.attempt(number):
                 pass
             check(number, fs, options)
+            print(f"job {number} is right; {storm.kills} and {storm.client_kills} kills are left", flush=True)
             if not storm.kills + storm.client_kills:
                 break
     jobs = number - seed + 1

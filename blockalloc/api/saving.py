@@ -55,7 +55,8 @@ def save(
     suffix = None if path == "-" else os.path.splitext(os.path.splitext(path)[0] if codec else path)[1].lower()
     unchanged = fn is None and not any(step.changes for step in pipeline.steps)
     rearranged = bool(pipeline.steps) and all(step.ends_stage for step in pipeline.steps)
-    writer = writer_for(SaveOptions(suffix, pipeline.format, unchanged, names, excel, rearranged, schema))
+    is_spilled = fn is None and any(step.ends_stage for step in pipeline.steps[-1:])
+    writer = writer_for(SaveOptions(suffix, pipeline.format, unchanged, names, excel, rearranged, schema, is_spilled))
     if writer.is_columnar and codec:
         raise ValueError(f"a Parquet file is compressed inside, with zstd; end {template.path!r} with .parquet")
     key_names = KeyNames(writer.key_for_none, writer.reserved_in_keys)

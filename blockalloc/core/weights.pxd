@@ -8,5 +8,6 @@ cdef class Scale:
     cdef object bases
 
     cpdef long long weigh(self, value, long long limit=*) except -1
+    cdef long long weigh_flat(self, dict record) except -2
     cdef tuple inspect(self, value)
     cdef long long weigh_base(self, base) except -1

@@ -16,6 +16,8 @@ from weakref import WeakValueDictionary
 
 cdef enum:
     NUMBER_BYTES = 32
+    FLAT_KEYS = 8  # so that what such a record holds twice is not counted much too often
+    FLAT_NUMBERS = 4096
     REMEMBERED_BYTES = 1024  # a shorter str or bytes is counted each time it is met
 
 cdef tuple SHARED_KINDS = (type, ModuleType, CodeType, FrameType, Enum)  # no value has its own
@@ -37,6 +39,16 @@ cdef inline long long simple_size(value) except -2:
     return -1
 
 
+cdef inline bint are_numbers(list items) except -1:
+    cdef int overflow = 0
+    for item in items:
+        if type(item) is int:
+            PyLong_AsLongLongAndOverflow(item, &overflow)
+        if overflow or not (type(item) is int or type(item) is float):
+            return False
+    return True
+
+
 @cython.final
 cdef class Scale:
     def __cinit__(self):
@@ -51,6 +63,8 @@ cdef class Scale:
         self.objects += 1
         if total >= 0:
             return total
+        if type(value) is dict and (total := self.weigh_flat(value)) >= 0:
+            return total
         total, pending, root = 0, [value], value
         while pending and total <= limit:
             value = pending.pop()
@@ -58,7 +72,11 @@ cdef class Scale:
             if kind is tuple:
                 total, members = total + 48 + 8 * len(<tuple>value), value
             elif kind is list:
-                total, members = total + 64 + 9 * len(<list>value), tuple(<list>value)
+                size = len(<list>value)
+                if are_numbers(<list>value):
+                    total, self.objects = total + 64 + (9 + NUMBER_BYTES) * size, self.objects + size
+                    continue
+                total, members = total + 64 + 9 * size, tuple(<list>value)
             elif kind is dict:
                 total, members = total + getsizeof(value), (*<dict>value, *(<dict>value).values())
             else:
@@ -80,6 +98,22 @@ cdef class Scale:
                 else:
                     total += size
         return max(total, pickled_size(root)) if opaque and total <= limit else total
+
+    cdef long long weigh_flat(self, dict record) except -2:
+        # The usual record, quickly: -1 unless it is small, and holds only simple values and short lists of numbers.
+        cdef long long total = 160 + 32 * len(record), objects = 0, key_size, size
+        if len(record) > FLAT_KEYS:
+            return -1
+        for key, value in record.items():
+            if (key_size := simple_size(key)) < 0:
+                return -1
+            if (size := simple_size(value)) < 0:
+                if type(value) is not list or len(<list>value) > FLAT_NUMBERS or not are_numbers(<list>value):
+                    return -1
+                size, objects = 64 + (9 + NUMBER_BYTES) * len(<list>value), objects + len(<list>value)
+            total += key_size + size
+        self.objects += objects + 2 * len(record)
+        return total
 
     cdef tuple inspect(self, value):
         # Its own size, and what it holds; None if only pickling its holder can tell.

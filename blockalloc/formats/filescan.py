@@ -120,8 +120,8 @@ class FileScan(Scan):
         self._conclude()
         if (lump := inputs.lump) and self._is_undivided(lump):
             self._notices["shard"] = (
-                f"shard() cannot divide {lump}, which can only be read from its start: one shard has all of it, "
-                "and others little or nothing. Save it as several files first, or as plain lines"
+                f"shard() cannot divide {lump}, which is compressed or must otherwise be read from its start: one "
+                "shard has all of it, and others little or nothing. Save it as several files first, or as plain lines"
             )
 
     def gaps(self) -> list[Gap]:

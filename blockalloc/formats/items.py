@@ -146,7 +146,7 @@ class _ItemLayout(Layout):
             return self._format.parse(self._items[offset - self.start])
         except MalformedItem as error:
             problem, rest = error.args
-            rest += glob_remedy(self.path, suffix) if (suffix := self._format.member_suffix()) else ""
+            rest += glob_remedy(self.path, self._format.member_suffix()) if self._format.opens_archives else ""
             raise Fault(self.path_of(None, offset), offset, problem, rest, "item").error() from error.__cause__
 
 

@@ -22,6 +22,7 @@ class SaveOptions(NamedTuple):
     excel: bool
     rearranged: bool = False  # they have been through exchanges, and through no other step
     schema: Any = None
+    is_spilled: bool = False  # they come straight from an exchange, so nothing else refers to them
 
 
 class HeaderPolicy:

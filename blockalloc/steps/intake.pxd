@@ -2,6 +2,7 @@ cimport cython
 
 from blockalloc.steps.cells cimport Cell
 from blockalloc.steps.contents cimport Contents
+from blockalloc.steps.runner cimport Account, Runner
 
 
 @cython.final
@@ -11,7 +12,7 @@ cdef class Intake:
     cdef object _dispatcher, _station
     cdef dict _open
 
-    @cython.locals(cell=Cell, count="long long", excess="long long")
+    @cython.locals(cell=Cell, count="long long", excess="long long", backlog="long long", steps=Runner, account=Account)
     cpdef feed(self, object slice, start, seconds, long long most=*)
 
     @cython.locals(cell=Cell)

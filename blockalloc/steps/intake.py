@@ -6,6 +6,7 @@ from typing import Any
 from blockalloc.core.spans import Position
 from blockalloc.formats.batch import Batch, layout_of, lines_at, notices_of
 from blockalloc.steps import runner
+from blockalloc.steps.base import Path
 from blockalloc.steps.cells import (
     DROPS,
     RECORD,
@@ -48,39 +49,46 @@ class Intake:
     def feed(self, slice: Slice, start: int, seconds: float | None, most: int = sys.maxsize) -> int:
         """Take records from the slice while there is room, and return how many. Its span begins at `start`."""
         loop, source, station, history = slice.loop, slice.source, self._station, slice.history
+        steps, account, waiting, backlog, index = (
+            loop.runner,
+            loop.account,
+            station.waiting,
+            station.backlog,
+            station.index,
+        )
+        pull, part, ended = loop.pull, slice.part, runner.ENDED
         new: list[Cell] = []
-        cell, count, has_prefix = self._open.pop((slice.part, source.start), None), 0, station.index > 0
+        path: Path
+        cell, count = self._open.pop((part, source.start), None), 0
         if seconds:
             loop.limit_time(seconds)
         fatal, self._latest = self._contents.fatal, cell
         while self._contents.fatal is fatal:
-            excess = max(len(station.waiting) - station.backlog - (_OVERSHOOT if cell else 0), count - most)
+            excess = max(len(waiting) - backlog - (_OVERSHOOT if cell else 0), count - most)
             if excess >= 0 or (cell is None and count and self._dispatcher.careful):
                 loop.pause()
-            error, path = None, tuple[int, ...]()
+            error, path = None, ()
             try:
-                record = loop.pull(cell is not None)
+                record = pull(cell is not None)
             except (Exception, SystemExit) as raised:
-                record, error, path = None, raised, loop.runner.failed_path if loop.step >= 0 else ()
+                record, error, path = None, raised, steps.failed_path if loop.step >= 0 else ()
             if cell is None:
-                if record is runner.ENDED and not loop.runner.stack:
+                if record is ended and not steps.stack:
                     break
-                new.append(cell := Cell(slice.part, source, start, loop.offset, loop.record_stop, loop.following))
+                new.append(cell := Cell(part, source, start, loop.offset, loop.record_stop, loop.following))
                 cell.progress, cell.poison = history.begun.get(loop.offset, ()), history.poison.get(loop.offset)
                 if cell.poison and _has_suspect(cell.poison):
                     self._dispatcher.be_careful()
-            if has_prefix and any(drops := loop.account.take_ended()):
-                cell.append(DROPS, 0, (), drops)
+            if index and account.has_ended():
+                cell.append(DROPS, 0, (), account.take_ended())
             if error is not None:
-                self._contents.fail(
-                    cell.append(RECORD, loop.step, path, None), loop.step, error, loop.runner.met_poison
-                )
-            elif record is not runner.ENDED:
-                station.waiting.append(cell.append(RECORD, station.index, loop.runner.path(), record))
+                self._contents.fail(cell.append(RECORD, loop.step, path, None), loop.step, error, steps.met_poison)
+            elif record is not ended:
+                waiting.append(cell.append(RECORD, index, steps.path(), record))
                 count += 1
-            if not loop.runner.stack:
+            if not steps.stack:
                 cell.open_at, start, cell = None, cell.stop, None
-            elif record is runner.ENDED:
+            elif record is ended:
                 cell.open_at, self._open[cell.part, cell.offset] = loop.progress, cell
                 break
         if self._contents.fatal is not fatal:
@@ -88,9 +96,9 @@ class Intake:
             if cell is not None:
                 cell.open_at = loop.progress
         slice.keep_paused()
-        self._contents.add_seconds(loop.runner.take_seconds())
+        self._contents.add_seconds(steps.take_seconds())
         if cell is None and start < loop.stop:  # what was dropped after the last record
-            new.append(Cell(slice.part, source, start, start, start, loop.stop))
+            new.append(Cell(part, source, start, start, start, loop.stop))
             new[-1].append(DROPS, 0, (), loop.account.take_ended())
         self._detach(new, source)
         self._contents.cells += new

@@ -57,4 +57,5 @@ cdef class Account:
     cdef Py_ssize_t to_explain
 
     cpdef int end(self, long long offset, Py_ssize_t step, long long count) except -1
+    cpdef bint has_ended(self) noexcept
     cpdef reject(self, place, Py_ssize_t step, error, bint urgent)

@@ -241,6 +241,8 @@ cdef class Runner:
         """Of the latest item."""
         if not self.stack:
             return self.base
+        if len(self.stack) == 1 and not self.base:
+            return ((<Expansion>self.stack[0]).index,)
         return self.base + tuple([(<Expansion>expansion).index for expansion in self.stack])
 
     cpdef tuple next_path(self):
@@ -332,6 +334,13 @@ cdef class Account:
         is_first_there = depth and depth >= len(self.first_good) and self.leading[depth] == 1
         if len(self.explained) < self.to_explain or urgent or is_first_there:
             self.explained.append((place, depth, step, error))
+
+    cpdef bint has_ended(self) noexcept:
+        cdef Py_ssize_t step
+        for step in range(self.steps):
+            if self.ended[step]:
+                return True
+        return False
 
     def take_ended(self):
         """By step: how many items have ended there since the last call."""

@@ -164,14 +164,9 @@ def test_the_manual_shows_these_toys():
 
 LAYERS = ["api", "plan", "sinks", "checkpoint", "runtime", "steps", "formats", "io", "allocator", "core"]
 INTERFACES = {  # a lower layer may call these on what it was given
-    *(
-        "encode",
-        "_convert_all",
-        "ChainBatch.__iter__",
-        "Packer.__init__",
-        "Packer.add",
-        "Packer.take",
-    ),  # a Sink's function and its SinkWriter
+    *("encode", "_carry_out", "ChainBatch.__iter__"),  # a Sink's function
+    *("Packer.__init__", "Packer.add", "Packer.take"),  # its SinkWriter
+    *("in_long_members.<locals>.<genexpr>", "compressor.<locals>.compress"),  # the buffers that a Draft is given
     *("_Parts.__getitem__", "_TaskScan.open", "_TaskReader.read"),  # a Scan and its Reader
     "FileSink.snapshot",  # what a checkpoint asks of a Sink
     "run_alone",  # as Sink.finish is given it

@@ -10,7 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from blockalloc.formats.parquet.casts import Misfit, Path, conform, is_list
-from blockalloc.formats.parquet.cells import buffers_of, columns_of, items_of, offsets_of, types_of, validity_of
+from blockalloc.formats.parquet.cells import (
+    buffers_of,
+    columns_of,
+    integers_in,
+    items_of,
+    offsets_of,
+    types_of,
+    validity_of,
+)
 from blockalloc.formats.parquet.schemas import MOST_COLUMNS, common_type, decimal_type, ranges_of
 from blockalloc.formats.writer import fields_of
 
@@ -126,6 +134,8 @@ def _array(values: list[Any], kind: Any, wanted: pa.DataType | None, path: Path)
         return _assembled(_SIMPLE[kind], values, buffers)
     if kind is dict:
         return _struct_array(values, wanted, path)
+    if kind is list and len(path) < MOST_DEPTH and (data := integers_in(values)):  # in one pass, for tokens
+        return _list_array(values, pa.Array.from_buffers(pa.int64(), len(data) // 8, [None, pa.py_buffer(data)]))
     if kind is list:
         inner = wanted.value_type if wanted is not None and is_list(wanted) else None
         return _list_array(values, array_of(items_of(values), inner, (*path, None)))

@@ -111,6 +111,30 @@ def items_of(list lists not None):
     return items
 
 
+def integers_in(list lists not None):
+    """The buffer of all the items of these lists and Nones, if there are any and int64 holds each; else None."""
+    cdef Py_ssize_t count = 0
+    cdef int overflow = 0
+    for one in lists:
+        if one is not None:
+            if not count and len(<list?>one) and type((<list>one)[0]) is not int:
+                return None
+            count += len(<list?>one)
+    data = PyBytes_FromStringAndSize(NULL, 8 * count)
+    cdef int64_t *out = <int64_t *>PyBytes_AS_STRING(data)
+    for one in lists:
+        if one is None:
+            continue
+        for item in <list>one:
+            if type(item) is not int:
+                return None
+            out[0] = PyLong_AsLongLongAndOverflow(item, &overflow)
+            if overflow:
+                return None
+            out += 1
+    return data or None
+
+
 def buffers_of(list values not None, kind):
     """Arrow's buffers, after the bitmap, for Nones and values of one `kind`. None for ints that int64 cannot hold."""
     cdef Py_ssize_t row, size, count = len(values)

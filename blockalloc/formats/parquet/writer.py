@@ -50,11 +50,11 @@ class ParquetWriter(Writer):
         if is_table := hasattr(records, "schema"):
             table = records if isinstance(records, pa.Table) else pa.table(records)
             records = table.to_pylist() if by else ()
-        keys, kept = list[str](), []
+        keys, kept, may_change = list[str](), [], not (is_table or self.options.unchanged or self.options.is_spilled)
         for record in records:
             if by:
                 keys.append(name_of_key(record, by, names))
-            kept.append(record if is_table or self.options.unchanged else snapshot(record, plain))
+            kept.append(snapshot(record, plain) if may_change else record)
         with explaining():
             table = self._conformed(table) if is_table else self._table_of_records(self._as_dicts(kept, read))
             if self.keeps_categories and not is_table and table.num_rows:

@@ -105,5 +105,5 @@ def open_text(buffer: ReadBuffer, options: TextOptions, whole: bool) -> Text:
 def _refuse_unmarked_utf16(path: str, head: bytes) -> None:
     for name, high, low in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
         if len(high) >= 4 and high.count(0) >= 0.9 * len(high) and low.count(0) <= 0.02 * len(low):
-            remedy = f"pass `encoding={name!r}`, or for json() convert it to UTF-8"
+            remedy = f"convert it to UTF-8 or, for lines, CSV or JSONL, pass `encoding={name!r}`"
             raise FormatError(f"{path} looks like UTF-16 with no byte-order mark; {remedy}")

@@ -129,10 +129,10 @@ class StoreFolder(Folder):
         if self.is_s3:
             return {name.partition("/")[0] for name in self.listing(stem) if "/" in name}
         try:
-            found = self.store.call(functools.partial(self._fresh, "ls", self.key, detail=False), self.path)
+            found = self.store.call(functools.partial(self._fresh, "ls", self.key, detail=True), self.path)
         except FileNotFoundError:
             return set()
-        return {name for key in found if (name := key.rstrip("/").rpartition("/")[2]).startswith(stem)}
+        return {name for entry in found if (name := entry["name"].rstrip("/").rpartition("/")[2]).startswith(stem)}
 
     def get(self, name: str) -> bytes | None:
         try:

@@ -13,6 +13,7 @@ cdef enum:  # the kinds of value
     MARKER  # it cancels the entries that have its key
     BYTES_LINE, TEXT_LINE, JSON_TEXT  # the line that the record was read from, and which gives it again
     BYTES, TEXT, INTEGER, REAL, PICKLE
+    PLAIN_DATA  # as plaindata.pxd describes
 
 cdef packed struct Header:
     uint32_t size  # of the whole entry

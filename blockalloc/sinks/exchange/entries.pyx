@@ -12,6 +12,7 @@ from blockalloc.core.weights cimport Scale
 from blockalloc.formats.pieces cimport JSON_LINE, NO_LINE, PLAIN_LINE, Line, LineFinder
 from blockalloc.formats.text.splitter cimport Records
 from blockalloc.sinks.exchange.growable cimport Growable, byte_ptr, extend, put, take_natural
+from blockalloc.sinks.exchange.plaindata cimport load_plain, put_plain
 
 import json
 import pickle
@@ -58,7 +59,7 @@ cdef class ValueWriter:
             if not overflow:
                 put(out, &integer, 8)
                 return INTEGER
-        return self.put_pickle(out, value)
+        return PLAIN_DATA if put_plain(out, value) else self.put_pickle(out, value)
 
     cdef int put_extra(self, Growable *out, value) except -1:
         cdef Py_ssize_t start = out.size
@@ -106,6 +107,8 @@ cdef object load(int kind, Field field):
     cdef double real
     if kind == TEXT or kind == TEXT_LINE:
         return PyUnicode_DecodeUTF8(<char *>field.data, field.size, "surrogatepass")
+    if kind == PLAIN_DATA:
+        return load_plain(field.data)
     if kind == INTEGER:
         memcpy(&integer, field.data, 8)
         return integer

@@ -1,6 +1,7 @@
 """The life of a worker process: one job after another, each of one or more rounds."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -134,11 +135,13 @@ def _serve(channel: Channel, start: StartJob, forwarder: Forwarder, leaks: LeakC
                     channel.send(Imported(files))
                 leaks.note_loaded()
             scanner, used_init = Scanner(job, start.worker, pickles=True), job.init is not None
+            gc.freeze()  # or each full collection would go through all that has been imported
         for message in scanner.run_round(round):
             if isinstance(message, RoundOver) and message.outgrown:
                 _flush_streams()
             channel.send(to_wire(message))
             del message
+    gc.unfreeze()
     if scanner is not None:
         scanner.close()
     return used_init
