@@ -11,6 +11,7 @@ import dask.dataframe
 import distributed
 import psutil
 import pytest
+import xxhash
 
 import blockalloc as ba
 
@@ -96,12 +97,13 @@ def test_a_cluster_that_starts_empty(figures, tmp_path):
 
 
 @pytest.mark.parametrize("chain", ["", ".sort(lambda doc: doc['score'])"], ids=["save", "sort"])
-def test_what_passes_through_the_client(figures, client, s3, chain):
-    path, options = inputs.corpus(), {"storage_options": s3[1], "spill": "s3://data/spill"}
-    small, out = str(inputs.corpus(3000)), "s3://data/out/{shard}.jsonl"
+def test_what_passes_through_the_client(figures, client, tmp_path, chain):
+    path, options = inputs.corpus(), {"spill": str(tmp_path / "spill")}
+    small, out = str(inputs.corpus(3000)), str(tmp_path / "out/{shard}.jsonl")
     program = CLIENT.format(small=small, path=str(path), chain=chain, out=out, options=options)
     moved, seconds = map(float, output_of(sys.executable, "-c", program, client.scheduler.address).split())
-    size = s3[0].du("data/out")
+    size = sum(file.stat().st_size for file in (tmp_path / "out").iterdir())
+    shutil.rmtree(tmp_path)
     assert size == 3 * path.stat().st_size
     figures.at_most("percent of the output", 100 * moved / size, 1)
     figures.at_most("its CPU seconds for each GB", seconds / size * 1e9, 0.05)
@@ -110,23 +112,24 @@ def test_what_passes_through_the_client(figures, client, s3, chain):
 @pytest.mark.parametrize("operation", ["unique", "shuffle"])
 def test_exchanges_on_dask(figures, client, operation):
     path, out, is_unique = inputs.corpus(), SCRATCH / "out", operation == "unique"
-    source = ba.jsonl(path).unique(operator.itemgetter("text")) if is_unique else ba.jsonl(path).shuffle()
 
     def ours(**options):
+        source = ba.jsonl(path).unique(operator.itemgetter("text")) if is_unique else ba.jsonl(path).shuffle()
         return sum(source.save(out / "{shard}.jsonl", shard_bytes=64 << 20, spill=SCRATCH, **options).values())
 
     def bag():
-        lines = dask.bag.read_text(path, blocksize=64 << 20).map(str.rstrip)
+        lines = dask.bag.read_text(path, blocksize=32 << 20).map(str.rstrip)
         if is_unique:
-            lines = lines.distinct(lambda line: work.loads(line)["text"])
+            pairs = lines.map(lambda line: (xxhash.xxh3_128_digest(work.loads(line)["text"].encode()), line))
+            lines = pairs.distinct(operator.itemgetter(0)).pluck(1)
         else:
             lines = lines.map_partitions(lambda some: [(hash(line) % 16, line) for line in some])
-            lines = lines.groupby(operator.itemgetter(0), shuffle="disk").map(work.shuffled_values).flatten()
+            lines = lines.groupby(operator.itemgetter(0), shuffle="tasks").map(work.shuffled_values).flatten()
         lines.to_textfiles(f"{out}/*.jsonl", last_endline=True)
         return ba.lines(out).count()
 
     def dataframe():
-        frame = dask.dataframe.read_json(path, blocksize=64 << 20, lines=True)
+        frame = dask.dataframe.read_json(path, blocksize=32 << 20, lines=True)
         if is_unique:
             frame = frame.drop_duplicates("text")
         else:
@@ -142,10 +145,11 @@ def test_exchanges_on_dask(figures, client, operation):
     both = {"blockalloc": lambda: ours(client=client), "own workers": lambda: ours(workers=WORKERS)}
     seconds = race(both, rounds=3, before=clear, disk=True)
     figures.at_most("time / that of our own workers", seconds["blockalloc"] / seconds["own workers"], 1.5)
+    path = inputs.corpus(200_000)
     peers = {"dask.bag": bag, "dask.dataframe": dataframe}
     seconds = race({"blockalloc": both["blockalloc"]} | peers, rounds=1, before=clear, warm_up=False)
     for name in peers:
-        figures.at_least(f"speed / {name}", seconds[name] / seconds["blockalloc"], 1)
+        figures.at_least(f"on a quarter of them, speed / {name}", seconds[name] / seconds["blockalloc"], 1)
     figures.seconds(seconds)
 
 

@@ -17,7 +17,7 @@ from blockalloc.core.errors import WorkerLostError
 from blockalloc.core.spans import Gap, Location, Position, SeekPoints, Span
 from blockalloc.io.scan import Scan
 from blockalloc.runtime.executors import dask_tasks as tasks
-from blockalloc.runtime.executors.base import TICK_SECONDS, Executor
+from blockalloc.runtime.executors.base import Executor
 from blockalloc.runtime.executors.cluster import run_everywhere, threads_to_plan_for
 from blockalloc.runtime.executors.transport import dump_job, from_wire
 from blockalloc.runtime.job import Job, Round
@@ -32,12 +32,14 @@ _FOLDING_TASKS_PER_THREAD, _MAPPING_TASKS_PER_THREAD = 12, 3
 _LEAST_THREADS = 8  # that tasks are cut for, since more may come
 _TASK_SECONDS = 1.0  # about what a death or a restart costs
 _TASKS_PER_SECOND = 100  # on a larger cluster tasks are longer, or the scheduler and the client would hold it back
-_RECOUNT_SECONDS = 0.5
+_TICK_SECONDS = 0.5  # longer than with our own workers, which the caller must watch
+_RECOUNT_SECONDS = 0.5, 5.0  # at first, and at most
 _FORGET_SECONDS = 0.5
 _MIN_SHARED_BYTES = 16 << 10
 _MAX_INLINE_JOB_BYTES = 1 << 20
-_MIN_TASK_BYTES = 2 << 20  # a task costs milliseconds, so the shrinking stops here, unless the input is small
-_MAX_FOLDED_BYTES = 128 << 20  # of input for one task
+# Folding, and mapping. A task costs milliseconds, so the shrinking stops here, unless the input is small.
+_MIN_TASK_BYTES = 16 << 20, 2 << 20
+_MAX_FOLDED_BYTES = 256 << 20  # of input for one task
 _MAX_MAPPED_BYTES = 8 << 20  # a mapping task's results arrive together
 
 
@@ -65,7 +67,7 @@ class DaskExecutor(Executor):
         self._streams = job.flow.ordered and job.flow.backpressure  # then results wait on the cluster for their turn
         self._queued: list[tuple[list[Span], int, Any]] = []  # a heap of what is pending, if so
         self._done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._cluster_threads, self._counted = size, time.monotonic()
+        self._cluster_threads, self._began, self._counted = size, time.monotonic(), time.monotonic()
         self._expected_threads = max(threads_to_plan_for(client), _LEAST_THREADS)
         self._threads: dict[tuple[str, int], int] = {}  # rows of the statistics
 
@@ -74,7 +76,9 @@ class DaskExecutor(Executor):
         largest = _MAX_MAPPED_BYTES if self.job.flow.backpressure else int(_MAX_FOLDED_BYTES * self._task_seconds())
         largest = max(largest, settings.batch_bytes or 0)
         max_size = min(max(1, largest // self._scan.block_bytes), MAX_BLOCKS)
-        schedule = settings.schedule or Schedule.guided(4 * self._expected_threads, max_size)
+        # A folding task that is too long is divided after a second, so those can begin larger.
+        shares = 4 * self._expected_threads if self.job.flow.backpressure else 2 * threads_to_plan_for(self._client)
+        schedule = settings.schedule or Schedule.guided(shares, max_size)
         settings = settings._replace(schedule=schedule, steal=False, sync=False)
         flow = self.job.flow._replace(ordered=False)  # here the order is that of collecting
         return BlockMap(self._scan, gaps, settings, self.size, flow)
@@ -87,7 +91,7 @@ class DaskExecutor(Executor):
             least = sum(self._scan.parts[part].likely_bytes(start, stop) for part, start, stop in left) // self.size
         try:
             yield from self._run_prepasses(self._gaps)
-            for spans in _task_spans(self._scan, round.blocks, min(least, _MIN_TASK_BYTES)):
+            for spans in _task_spans(self._scan, round.blocks, min(least, _MIN_TASK_BYTES[self.job.flow.backpressure])):
                 while self._room() <= 0:
                     yield from self._collect()
                 self._submit_scan(spans)
@@ -109,7 +113,8 @@ class DaskExecutor(Executor):
 
     def _room(self) -> int:
         """For more tasks, by the threads that the cluster has now."""
-        if time.monotonic() - self._counted > _RECOUNT_SECONDS:
+        least, most = _RECOUNT_SECONDS
+        if time.monotonic() - self._counted > min(max(least, (self._counted - self._began) / 4), most):
             self._cluster_threads, self._counted = sum(self._client.nthreads().values()), time.monotonic()
         each = _MAPPING_TASKS_PER_THREAD if self.job.flow.backpressure else _FOLDING_TASKS_PER_THREAD
         return min(each * max(self._cluster_threads, 3), self._most_tasks) - len(self._pending)
@@ -164,7 +169,7 @@ class DaskExecutor(Executor):
     def _next_done(self) -> Any:
         with contextlib.suppress(queue.Empty):
             while not (self._streams and self._queued[0][2].done()):
-                if future := self._done.get(timeout=TICK_SECONDS):
+                if future := self._done.get(timeout=_TICK_SECONDS):
                     return future
             return heapq.heappop(self._queued)[2]
         return None

@@ -10,12 +10,14 @@ from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import SequentialPart
 from blockalloc.io.readers import Reader
 from blockalloc.io.scan import Scan, Sparse
+from blockalloc.runtime.executors.cluster import threads_to_plan_for
 from blockalloc.runtime.settings import Settings
 from blockalloc.sinks.base import RunStage, Sink, Stage
 
 Item = TypeVar("Item")
 
 _TASK_BYTES = 1 << 20  # smaller items share a task
+_TASKS_PER_THREAD = 4
 _INLINE_BYTES = 2 << 20  # less than this is not worth waking workers for
 
 
@@ -25,19 +27,24 @@ def run_tasks(
     make_sink: Callable[[], Sink],
     settings: Settings,
     checkpoint: str | None = None,
+    most_bytes: int = 0,
 ) -> list[Any]:
-    """What a sink gives for items, which come with their sizes. Its function gets a Task. The `checkpoint` is kept."""
+    """What a sink gives for items, which come with their sizes. Its function gets a Task. The `checkpoint` is kept.
+
+    On a cluster, where each task costs the client milliseconds, one may have up to `most_bytes`.
+    """
     tasks: list[list[Item]] = []
-    total, size = 0, _TASK_BYTES
+    client, sized = settings.client, list(sized)
+    total, size = sum(nbytes for _, nbytes in sized), 0
+    share = min(total // (_TASKS_PER_THREAD * threads_to_plan_for(client)), most_bytes) if client else 0
     for item, nbytes in sized:
-        if size >= _TASK_BYTES:
+        if not tasks or size >= max(share, _TASK_BYTES):
             tasks.append([])
             size = 0
         tasks[-1].append(item)
-        total, size = total + nbytes, size + nbytes
+        size += nbytes
     if not tasks:
         return []
-    client = settings.client
     workers = 0 if len(tasks) == 1 or total < _INLINE_BYTES else settings.workers
     settings = Settings(workers, settings.threads, sync=False, checkpoint=checkpoint, checkpoint_key="tasks")
     settings = settings._replace(keep_checkpoint=bool(checkpoint), client=client)

@@ -16,6 +16,7 @@ Convert = Callable[[Iterable[Any]], Iterable[Any]]  # from a file's buffers to t
 
 _SMALL_BYTES = 1 << 20  # smaller shares are fetched together, since they lie side by side
 _BUNDLE_BYTES, _CONVERTED_BUNDLE_BYTES = 16 << 20, 1 << 20
+_TASK_BYTES = 256 << 20
 _REQUEST_BYTES = 32 << 10  # what a small share counts as
 _WAITING_THREADS = 4
 
@@ -44,7 +45,7 @@ def assemble(run: RunStage, staging: Staging, settings: Settings, files: list[Un
     if staging.files.is_remote and settings.client is None and not any(file.convert for file in files):
         settings = settings._replace(workers=_WAITING_THREADS)
     carry_out = functools.partial(_carry_out, staging.files)
-    for results in run_tasks(run, bundles, lambda: Sink(carry_out, Flow()), settings):
+    for results in run_tasks(run, bundles, lambda: Sink(carry_out, Flow()), settings, most_bytes=_TASK_BYTES):
         for index, written in results:
             drafts[index].add(written)
     staging.sync([draft.number for draft in drafts])
