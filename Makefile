@@ -10,7 +10,7 @@ COMPILED += $(wildcard $(patsubst %.pxd,%.py,$(filter %.pxd,$(COMPILED))))
 # The name goes through the environment, so that neither make nor the shell expands it.
 unexport FILE
 demo: export DEMO_FILE := $(value FILE)
-demo: $(VENV)/has-base $(VENV)/built
+demo: $(VENV)/has-parquet $(VENV)/built
 	@$(BIN)/python examples/demo.py $${DEMO_FILE:+"$$DEMO_FILE"}
 
 test: $(VENV)/has-test $(VENV)/built
@@ -40,7 +40,7 @@ $(BIN)/python:
 $(VENV)/has-%: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
 	@$(BIN)/python -m compileall -q blockalloc tests
-	@touch $@ $(VENV)/built $(VENV)/has-base $(if $(filter dev bench,$*),$(VENV)/has-test)
+	@touch $@ $(VENV)/built $(VENV)/has-base $(if $(filter dev bench,$*),$(VENV)/has-test) $(if $(filter dev bench test,$*),$(VENV)/has-parquet)
 
 $(VENV)/built: $(COMPILED) | $(BIN)/python
 	@[ -e $@ ] && [ -z "$$(find $(COMPILED) -newer $@)" ] || $(BIN)/python -m pip install --quiet --editable .

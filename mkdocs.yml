@@ -1,5 +1,5 @@
 site_name: blockalloc
-site_description: PostgreSQL's block allocation, for Python
+site_description: "blockalloc runs your own Python functions over huge files of records, and deduplicates, shuffles, sorts and saves the results: on every core, in bounded memory, and resumable after any kill."
 site_dir: build/site
 strict: true
 theme:
@@ -18,24 +18,30 @@ nav:
   - Learn:
       - tutorial.md
       - recipes.md
-  - Topics:
-      - scanning.md
-      - records.md
-      - steps.md
+      - other-tools.md
+  - Tasks:
+      - reading.md
+      - transforming.md
       - sorting.md
-      - formats.md
+      - saving.md
+      - bad-records.md
+      - resuming.md
+      - clusters.md
+      - tuning.md
+  - In detail:
+      - text-formats.md
       - parquet.md
       - archives.md
-      - streams.md
-      - saving.md
+      - compression.md
       - remote.md
-      - clusters.md
       - workers.md
-      - failures.md
-      - writing.md
-      - allocator.md
       - cli.md
+      - allocator.md
+      - writer-and-tapes.md
   - Look up:
+      - options.md
+      - errors.md
       - reference.md
       - benchmarks.md
       - architecture.md
+      - stored-formats.md

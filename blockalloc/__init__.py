@@ -1,4 +1,5 @@
-"""PostgreSQL's block allocation, for Python: exact and fast parallel scans of large files.
+"""blockalloc runs your own Python functions over huge files of records, and deduplicates, shuffles, sorts and saves the
+results: on every core, in bounded memory, and resumable after any kill.
 
 The names listed here, `blockalloc.reference` and `blockalloc/handle.pxd` are public. Everything else is private.
 """

@@ -22,3 +22,17 @@ assert_type(next(iter(ba.lines("a").each(len).filter(bool))), int)
 assert_type(ba.lines("a").each(bytes.decode).head(), list[str])
 assert_type(ba.lines("a").each(len).reduce(sum, operator.add, timeout=1, on_error=lambda bad: bad.line), int)
 ba.lines("a").count(on_error="ignore")  # type: ignore[arg-type]
+
+
+async def label(words: list[str]) -> float:
+    return 0.5
+
+
+words = ba.lines("a", encoding="utf-8").unique().flat_map(lambda line: line.split())
+assert_type(words.each_batch(lambda some: [len(word) for word in some]).shuffle().sort().head(), list[int])
+assert_type(words.group_by(len).head(), list[tuple[int, list[str]]])
+assert_type(words.group_by(len).each(lambda group: group[1]).each(label, concurrency=2).head(), list[float])
+assert_type(ba.warc("a").each(lambda record: record.content).head(), list[bytes])
+assert_type(ba.files("a").filter(lambda file: file.data).shard(0, 2).head(), list[ba.File])
+assert_type(ba.items(range(3)).each(str).head(), list[str])
+words.each(lambda word: word.decode())  # type: ignore[attr-defined]

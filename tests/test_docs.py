@@ -1,22 +1,36 @@
 """Each page's examples run, in order; each recipe by itself."""
 
+import ast
 import gzip
 import importlib.util
+import io
 import json
 import os
 import re
 import subprocess
 import sys
+import tomllib
+import warnings
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+
+import blockalloc as ba
+from blockalloc.api.options import ReduceOptions
 
 from archives import zipped
 from packings import zstd
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = ("distributed", "torch", "pandas", "polars", "tenacity", "rensa", "pyarrow")
+OPTIONAL = ("distributed", "torch", "pandas", "polars", "tenacity", "rensa", "pyarrow", "PIL", "resiliparse")
+README_FUNCTIONS = """
+import blockalloc as ba
+ba.items([{"url": "a", "text": "b c"}]).save("crawl/a.parquet")
+is_prose, split_into_chunks, tokenize = bool, lambda doc: [doc], list
+"""
 
 
 def examples(text):
@@ -40,7 +54,12 @@ def test_examples_run(make, tmp_path, request, blocks):
         name for name in OPTIONAL if re.search(rf"(from|import) {name}", text) and not importlib.util.find_spec(name)
     ]:
         pytest.skip(f"needs {missing[0]}")
-    events = ({"level": ["info", "error"][n % 2], "user": f"u{n % 7}", "bytes": n} for n in range(2000))
+    if "parquet" in text:
+        pytest.importorskip("pyarrow")
+    levels, pause = ["info", "error"], 3600
+    events = (
+        {"level": levels[n % 2], "user": f"u{n % 7}", "time": n + pause * (n > 999), "bytes": n} for n in range(2000)
+    )
     lines = "".join(json.dumps(event) + "\n" for event in events).encode()
     make(lines, "logs/a.jsonl")
     make(lines, "logs/b.jsonl")
@@ -54,7 +73,10 @@ def test_examples_run(make, tmp_path, request, blocks):
     head = b"WARC/1.0\r\nWARC-Type: response\r\nWARC-Target-URI: https://example.org/\r\nContent-Length: %d" % len(page)
     make(gzip.compress(b"\r\n\r\n".join([head, page, b""])), "crawl.warc.gz")
     np.save(tmp_path / "points.npy", np.arange(12.0).reshape(4, 3))
-    program, script = "", ""
+    if "PIL" in text:
+        importlib.import_module("PIL.Image").new("L", (300, 300)).save(picture := io.BytesIO(), "png")
+        make(zipped({"1.png": picture.getvalue(), "1.txt": b"a square"}), "images.zip")
+    program, script = README_FUNCTIONS * ("is_prose" in text), ""
     if "s3://" in text:
         fs, options = request.getfixturevalue("s3")
         fs.pipe("data/logs/a.jsonl", lines)
@@ -86,3 +108,56 @@ def test_links_lead_somewhere(page):
 def test_the_reference_is_up_to_date():
     made = subprocess.check_output([sys.executable, ROOT / "docs/make_reference.py"], text=True)
     assert made == (ROOT / "docs/reference.md").read_text(), "run `make docs`"
+
+
+def test_one_sentence_says_what_it_is_for():
+    sentence = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["description"]
+    usage = subprocess.check_output([sys.executable, "-m", "blockalloc", "--help"], text=True)
+    pages = [
+        path.read_text() for name in ("README.md", "docs/index.md", "mkdocs.yml") if (path := ROOT / name).exists()
+    ]
+    assert all(sentence in " ".join(text.split()) for text in [ba.__doc__, usage, *pages])
+
+
+def test_the_table_of_options(tmp_path):
+    values = dict.fromkeys(["progress", "threads", "steal", "sync", "keep_checkpoint"], True) | {"ordered": False}
+    values |= dict.fromkeys(["workers", "max_bad", "timeout", "retries", "memory", "checkpoint_key"], 5)
+    values |= {"worker_memory": 1 << 40, "batch_bytes": 5, "stats": ba.ScanStats(), "init": dict, "on_error": "skip"}
+    values |= {"checkpoint": tmp_path / "job", "spill": tmp_path, "schedule": ba.Schedule.fixed(1)}
+    values |= {"storage_options": {"a": 1}, "client": mock.Mock(asynchronous=False)}
+    arguments = {"save": [tmp_path / "a"], "write": [tmp_path / "a", str], "reduce": [len, max], "map": [len]}
+    arguments["aggregate"] = [dict, max]
+
+    def takes(method, option, **others):
+        """It is stopped before it would scan."""
+        others |= {"checkpoint": values["checkpoint"]} if "checkpoint" in option else {}
+        others |= {"ordered": False} if option == "sync" and method in ("save", "write", "iter", "map") else {}
+        with (
+            mock.patch("blockalloc.api.source.with_urls_opened", side_effect=InterruptedError),
+            pytest.raises((InterruptedError, TypeError, ValueError, RuntimeWarning)) as caught,
+            warnings.catch_warnings(action="error"),
+        ):
+            getattr(ba.items([1]), method)(*arguments.get(method, ()), **{option: values[option]} | others)
+        return caught.type is InterruptedError
+
+    table = (ROOT / "docs/options.md").read_text().split("\n\n")[2].replace("`", "").splitlines()
+    header, _, *rows = ([cell.strip() for cell in line[1:-1].split("|")] for line in table)
+    assert {row[0] for row in rows} == ReduceOptions.__optional_keys__ | {"ordered"}
+    for option, _, *marks, on_dask in rows:
+        for methods, mark in zip(header[2:-1], marks, strict=True):
+            assert {takes(method, option) for method in methods.split(", ")} == {mark == "yes"}, (option, methods)
+        assert takes("save", option, client=values["client"]) == (on_dask == "yes"), option
+
+
+def test_the_error_messages_exist():
+    package, texts = Path(ba.__file__).parent, []
+    for path in package.rglob("*.py"):
+        texts += [str(node.value) for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)]
+    if not (compiled := [path.read_text() for path in package.rglob("*.pyx")]):
+        pytest.skip("needs the checkout")
+    cells, said = (
+        re.findall(r'^\| (".*?") \|', (ROOT / "docs/errors.md").read_text(), re.M),
+        "\n".join(texts + compiled),
+    )
+    assert len(cells) > 30
+    assert [words for cell in cells for words in re.findall('"(.*?)"', cell) if words not in said] == []

@@ -45,16 +45,17 @@ def test_heap_count_refuses_other_files(make):
 
 
 def test_demo(make, monkeypatch):
+    pytest.importorskip("pyarrow")
     monkeypatch.setenv("DOCUMENTS", "6000")
     out = example("demo.py").stdout
-    assert all(words in out for words in ("out/ja/00000.jsonl.gz", "line 5,001: b'{", "times as fast"))
+    assert all(words in out for words in ("Killed", "split_into_chunks", "train/00000.parquet", "exactly the loop's"))
     assert "3 lines, 4 words, 1 times ERROR" in example("demo.py", make(b"ERROR x\nb\nc")).stdout
 
 
 @pytest.mark.skipif(not (ROOT / "Makefile").exists() or not shutil.which("make"), reason="needs the checkout and make")
 def test_make_demo_takes_any_name(make):
     path, venv = make(b"a b\n", "$x $(shell false) \"'`.log"), sys.prefix
-    command = ["make", "demo", f"VENV={venv}", "-o", f"{venv}/has-base", "-o", f"{venv}/built", f"FILE={path}"]
+    command = ["make", "demo", f"VENV={venv}", "-o", f"{venv}/has-parquet", "-o", f"{venv}/built", f"FILE={path}"]
     assert f"{path}: 1 lines, 2 words" in subprocess.check_output(command, cwd=ROOT, text=True)
 
 

@@ -323,7 +323,7 @@ class Source(Generic[Record_co]):
     def __repr__(self) -> str:
         inputs, format, steps = self._pipeline
         others = f" and {len(inputs.paths) - 1} more" if len(inputs.paths) > 1 else ""
-        calls = [*(f".{step.method}(...)" for step in steps), *(f".shard{shard}" for shard in inputs.shards)]
+        calls = [*(f".shard{shard}" for shard in inputs.shards), *(f".{step}" for step in steps)]
         return f"<Source {format.options}{''.join(calls)} of {inputs.paths[0]!r}{others}>"
 
     def _then(self, step: Step) -> "Source[Any]":

@@ -1,4 +1,4 @@
-"""A checkpoint's bytes, as docs/failures.md describes them."""
+"""A checkpoint's bytes, as docs/stored-formats.md describes them."""
 
 import hashlib
 import json

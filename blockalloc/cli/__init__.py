@@ -53,7 +53,7 @@ def _show_warning(message: Warning | str, *details: object, **more: object) -> N
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = _Parser(prog="blockalloc", description="PostgreSQL's block allocation, for files.")
+    parser = _Parser(prog="blockalloc", description=(ba.__doc__ or "").partition("\n\n")[0])
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     count.configure(commands.add_parser("count", help="count records in parallel"))
     head.configure(commands.add_parser("head", help="print the first records"))

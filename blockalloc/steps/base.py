@@ -37,14 +37,20 @@ class Step:
             raise TypeError(f"fn must be callable, not {type(function).__name__}")
         if not isinstance(name, str | None):
             raise TypeError(f"name must be a str, not {name!r}")
-        self.function, inner = function, function
-        while isinstance(inner, functools.partial):
-            inner = inner.func
-        self.name = str(getattr(inner, "__name__", type(inner).__name__)) if name is None else name
+        self.function, inner = function, _unwrapped(function)
+        self.name = name_of(function) if name is None else name
         self.concurrency = None if concurrency is None else check_int("concurrency", concurrency, 1, 1 << 20)
         self.is_async = is_async(inner) or is_async(type(inner).__call__)
         if not self.expands and is_lazy(inner, _ASYNC_GENERATOR):
             raise TypeError(f"{self.method}() needs one result, but {self.name} is an async generator; use flat_map()")
+
+    def __str__(self) -> str:
+        """As it was called for, with each function's name."""
+        options = {"size": self.size, "concurrency": self.concurrency} | self.arguments()
+        options = {key: value for key, value in options.items() if value is not None and value is not False}
+        given = [f"{key}={name_of(value) if callable(value) else value}" for key, value in options.items()]
+        first = [] if self.function is None else [name_of(self.function) if self.ends_stage else self.name]
+        return f"{self.method}({', '.join(first + given)})"
 
     def arguments(self) -> dict[str, Any]:
         """Whatever else decides its results, for a checkpoint: the attributes that a subclass adds."""
@@ -111,6 +117,14 @@ class EachBatch(Step):
             problem_text = f"the `each_batch` function gave {len(results)} results for {count} records"
             raise NeverSkipped(ValueError(f"{problem_text}; {_ONE_FOR_EACH}. {remedy}"))
         return results
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(inner := _unwrapped(function), "__name__", type(inner).__name__))
+
+
+def _unwrapped(function: Any) -> Any:
+    return _unwrapped(function.func) if isinstance(function, functools.partial) else function
 
 
 _BOOL = "return True or False"

@@ -213,3 +213,9 @@ def test_count_notices_what_iterating_would(make):
     with pytest.raises(ba.FormatError, match="line 2"):
         ba.jsonl(make(b"1\n{\n")).count()
     assert ba.jsonl(make(json.dumps(None).encode())).count() == 1
+
+
+def test_a_repr_shows_the_chain():
+    source = ba.items([1]).shard(0, 2).filter(bool).unique(keys=str).each_batch(list, 8, name="copy", concurrency=2)
+    chain = ".shard(0, 2).filter(bool).unique(keys=str).each_batch(copy, size=8, concurrency=2)"
+    assert f"{chain}.sort(<lambda>).shuffle(seed=0) of" in repr(source.sort(lambda n: n).shuffle())
