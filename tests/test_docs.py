@@ -22,6 +22,7 @@ from blockalloc.api.options import ReduceOptions
 
 from archives import zipped
 from packings import zstd
+from servers import WebServer
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,10 +57,8 @@ def test_examples_run(make, tmp_path, request, blocks):
         pytest.skip(f"needs {missing[0]}")
     if "parquet" in text:
         pytest.importorskip("pyarrow")
-    levels, pause = ["info", "error"], 3600
-    events = (
-        {"level": levels[n % 2], "user": f"u{n % 7}", "time": n + pause * (n > 999), "bytes": n} for n in range(2000)
-    )
+    levels, times = ["info", "error"], ["2024-01-02T03:04:05", "2024-01-02T04:04:05"]
+    events = ({"level": levels[n % 2], "user": f"u{n % 7}", "time": times[n > 999], "bytes": n} for n in range(2000))
     lines = "".join(json.dumps(event) + "\n" for event in events).encode()
     make(lines, "logs/a.jsonl")
     make(lines, "logs/b.jsonl")
@@ -77,6 +76,9 @@ def test_examples_run(make, tmp_path, request, blocks):
         importlib.import_module("PIL.Image").new("L", (300, 300)).save(picture := io.BytesIO(), "png")
         make(zipped({"1.png": picture.getvalue(), "1.txt": b"a square"}), "images.zip")
     program, script = README_FUNCTIONS * ("is_prose" in text), ""
+    if "session.get(URL" in text:
+        request.addfinalizer((web := WebServer()).__exit__)
+        program = f"URL = {web.put('/label', json.dumps({'label': 'ok'}).encode())!r}\n"
     if "s3://" in text:
         fs, options = request.getfixturevalue("s3")
         fs.pipe("data/logs/a.jsonl", lines)

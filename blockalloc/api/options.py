@@ -11,7 +11,7 @@ from blockalloc.api.stats import ScanStats, StatsRecorder
 from blockalloc.core.errors import check_callable, check_int, is_lazy
 from blockalloc.core.notices import warn_user
 from blockalloc.io.listing.inputs import Inputs, output_path
-from blockalloc.io.urls import Secret, is_url, redact
+from blockalloc.io.urls import Secret, is_url
 from blockalloc.runtime.settings import Settings
 from blockalloc.steps.badrecords import BadRecord
 
@@ -76,6 +76,10 @@ class ReduceOptions(MapOptions, total=False):
 
 
 _DEFAULTS = Settings()
+_OWN_ARGUMENTS = {
+    "save": ("by", "excel", "header", "ordered", "schema", "shard_bytes"),
+    "write": ("compression", "ordered", "shard_bytes"),
+}
 _LOCAL_ONLY = ("workers", "threads", "steal", "sync", "retries")
 
 
@@ -87,7 +91,8 @@ def check_options(
         if name == "concurrency":
             raise TypeError(f"`concurrency` is for a step, not {method}(): write .each(fn, concurrency={value!r})")
         if name not in Settings._fields:
-            raise TypeError(f"{method}() has no option {name!r}; its options are {', '.join(sorted(allowed))}")
+            names = sorted(allowed.union(_OWN_ARGUMENTS.get(method, ())))
+            raise TypeError(f"{method}() has no option {name!r}; its options are {', '.join(names)}")
         if name not in allowed and value is not getattr(_DEFAULTS, name):
             raise ValueError(f"{method}() cannot use `{name}`; its options are {', '.join(sorted(allowed))}")
     given = {name: _check_value(name, value) for name, value in options.items() if value is not None}
@@ -120,20 +125,13 @@ def check_options(
     return settings
 
 
-def storage_options_for(url: str, inputs: Inputs, settings: Settings) -> Secret:
-    """The source's are never sent to a store of another kind."""
-    scheme = redact(url).partition("://")[0]
-    own = inputs.storage_options if all(name.startswith(scheme) for name in inputs.remote) else Secret()
-    return Secret(settings.storage_options or own)
-
-
 def with_urls_opened(settings: Settings, inputs: Inputs) -> Settings:
     places: dict[str, Any] = {}
     for name in ("checkpoint", "spill"):
         if (place := getattr(settings, name)) and is_url(place):
             from blockalloc.io.storage.places import Url
 
-            places[name] = Url.parse(name, place, storage_options_for(place, inputs, settings))
+            places[name] = Url.parse(name, place, inputs.options_for(place, settings.storage_options))
     return settings._replace(**places)
 
 

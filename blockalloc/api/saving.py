@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from blockalloc.api.options import storage_options_for
 from blockalloc.core.errors import FormatWarning, check_callable, check_int
 from blockalloc.core.notices import warn_user
 from blockalloc.formats.writer import HeaderPolicy, SaveOptions, Writer
@@ -131,7 +130,7 @@ def _template_for(path: str, literal: bool, inputs: Inputs, settings: Settings) 
 
     checkpoint = settings.checkpoint
     folder = os.path.dirname(checkpoint) if checkpoint and not is_url(checkpoint) else None
-    return RemoteTemplate(path, literal, storage_options_for(path, inputs, settings), folder)
+    return RemoteTemplate(path, literal, inputs.options_for(path, settings.storage_options), folder)
 
 
 def _check_input_field(template: Template, pipeline: Pipeline) -> None:

@@ -27,7 +27,8 @@ def check_arguments(path: str, stored: Header, ours: Header) -> None:
     if stored["exchanges"] != ours["exchanges"]:
         raise CheckpointRefusedError(
             f"the checkpoint {path} is for a chain with {stored['exchanges'] or 'no exchange'}, but this one has "
-            f"{ours['exchanges'] or 'none'}; pass the same arguments, or delete it to start again"
+            f"{ours['exchanges'] or 'none'}, and so spills other records; pass the same arguments, or delete "
+            "it to start again"
         )
     inputs = stored["inputs"]
     if inputs != ours["inputs"]:

@@ -38,7 +38,11 @@ class CheckpointObject:
 
     def remove(self) -> None:
         self._holds_only_claim = False
-        self._object.remove()
+        try:
+            self._object.remove()
+        except PermissionError as error:
+            error.add_note("The job is finished, but has no right to delete its checkpoint")
+            raise
 
     def close(self) -> None:
         if self._holds_only_claim and self._pid == os.getpid():

@@ -26,7 +26,7 @@ def head(pipeline: Pipeline, count: int, settings: Settings) -> list[Any]:
     from blockalloc.plan.stages import Plan, last_stage
 
     most = 0 if any(step.drops for step in steps[cuts[-1] :]) else count
-    plan = Plan(scan, pipeline.format, steps, Sink(list, Flow()), settings, most, ends_in_caller=True)
+    plan = Plan(scan, pipeline.format, steps, Sink(list, Flow()), settings, pipeline.inputs, most, ends_in_caller=True)
     with last_stage(plan) as (stage, _):
         return _first_records(stage.scan, stage.chain or Chain(), count)
 

@@ -30,7 +30,7 @@ class Pipeline(NamedTuple):
 
             ordered = sink.flow.ordered and all(exchange.deduplicates for exchange in exchanges)
             return run_stages(
-                Plan(self.scan(settings, ordered, sink.by_input), self.format, self.steps, sink, settings)
+                Plan(self.scan(settings, ordered, sink.by_input), self.format, self.steps, sink, settings, self.inputs)
             )
         from blockalloc.plan.run import run_alone
         from blockalloc.sinks.base import Stage

@@ -13,6 +13,7 @@ from blockalloc.checkpoint.file import names_spill
 from blockalloc.checkpoint.saving import Checkpoint
 from blockalloc.core.tracebacks import BriefTraceback
 from blockalloc.formats.base import Format
+from blockalloc.io.listing.inputs import Inputs
 from blockalloc.io.scan import Scan
 from blockalloc.io.spill.folder import SpillFolders
 from blockalloc.io.spill.runs import check_runs
@@ -44,6 +45,7 @@ class Plan(NamedTuple):
     steps: tuple[Step, ...]
     sink: Sink
     settings: Settings
+    inputs: Inputs
     most: int = 0  # of the last exchange's records, only so many are wanted; 0 is all
     ends_in_caller: bool = False  # its last stage has no workers
 
@@ -93,7 +95,8 @@ def run_stages(plan: Plan) -> Generator[Any, None, None]:
 def last_stage(plan: Plan) -> Iterator[tuple[Stage, JobState]]:
     """Run every stage but the last, and keep their runs while the block reads them."""
     settings = plan.settings
-    folders, finished = SpillFolders(settings.spill, settings.checkpoint, names_spill), False
+    options_for = functools.partial(plan.inputs.options_for, given=settings.storage_options)
+    folders, finished = SpillFolders(settings.spill, settings.checkpoint, names_spill, options_for), False
     with BriefTraceback(), contextlib.closing(plan.first), contextlib.ExitStack() as cleanup:
         cleanup.callback(lambda: folders.close(finished))  # after the checkpoint has gone, which counts on them
         try:

@@ -121,6 +121,8 @@ class BadRecordPolicy:
         """Say what the job has skipped, if anything."""
         count, first, timed_out = self.skipped()
         if first and not callable(self._on_error):
+            if (hopeless := self._tally.first_of_hopeless_depth()) and hopeless.cause() not in first:
+                first += f". No record got through the last steps, where the first error was {hopeless.cause()}"
             warn_user(
                 f"skipped {count} bad record{'s' * (count > 1)}. {first}. Pass a function as `on_error` to get each"
                 + f". {SLOW_START_REMEDY}" * timed_out,

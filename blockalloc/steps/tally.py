@@ -113,6 +113,10 @@ class BadTally:
     def first(self) -> Rejected | None:
         return self._depths[0].first_bad
 
+    def first_of_hopeless_depth(self) -> Rejected | None:
+        """Of the greatest depth that bad records have reached, and no good one."""
+        return next((at.first_bad for at in reversed(self._depths) if at.first_bad and at.first_good == ANYWHERE), None)
+
     def deepest_good(self) -> int:
         """The greatest depth that a good record has reached; -1 if there is none."""
         return max((depth for depth, at in enumerate(self._depths) if at.first_good != ANYWHERE), default=-1)

@@ -127,3 +127,21 @@ def test_a_spill_that_was_deleted_is_an_error(store):
     store.fs.rm([f"{store.key}/{name}" for name in store.objects() if name != "job"])
     with pytest.raises(ba.BlockallocError, match="delete the checkpoint"):
         run(-1)
+
+
+def test_resuming_with_another_spill(store, tmp_path):
+    def run(last, spill):
+        source = ba.items(range(2000)).each(stopping_at(None, tmp_path / "calls")).sort()
+        source = source.each(stopping_at(last, tmp_path / "later"))
+        return source.count(checkpoint=tmp_path / "job", checkpoint_key=1, spill=spill, workers=0, **store.options)
+
+    with pytest.raises(InterruptedError):
+        run(1000, store.url)
+    assert run(None, tmp_path) == len((tmp_path / "calls").read_text()) == 2000
+    assert store.objects() == {}
+
+
+def test_a_spill_that_cannot_be_deleted_gets_a_warning(store):
+    store.proxy.fault = lambda method, path: 403 if "?delete" in path else None
+    with pytest.warns(RuntimeWarning, match=f"{store.url}/.* could not be removed"):
+        assert ba.items([2, 1]).sort().count(spill=store.url, workers=0, **store.options) == 2

@@ -115,6 +115,7 @@ def test_namesakes_that_differ_in_their_queries(web):
     assert read([f"{web.url}/get?id={number}" for number in range(9)]) == [b"%d" % number for number in range(9)]
 
 
+@pytest.mark.filterwarnings("ignore:.*could not be removed")  # this one cannot delete
 def test_a_file_system_is_used_by_one_thread(make, users):
     make(data := numbered(100_000), "one/in/a"), make(data, "one/in/b")
     fsspec.filesystem("hosted", host="one").ls("/in")  # the user's own

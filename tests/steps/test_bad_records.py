@@ -334,3 +334,9 @@ def test_a_limit_that_no_worker_meets_is_only_slow(make):
 def test_bad_options(make, options, kind, words):
     with warnings.catch_warnings(action="error"), pytest.raises(kind, match=words):
         ba.lines(make(b"a\n")).count(**options)
+
+
+def test_the_warning_names_a_later_step_that_nothing_got_through():
+    groups = ba.items(["x", "1", "2"]).each(int).group_by(abs).each(lambda group: group + 1)
+    with pytest.warns(ba.FormatWarning, match="skipped 3 .*ValueError.*No record got through.*TypeError"):
+        assert groups.count(on_error="skip", workers=0) == 0

@@ -161,11 +161,12 @@ class CsvFormat(TextFormat):
         if names:
             first_path, first = self._first_header = self._first_header or (path, names)
             if sorted(first) != sorted(names) if self.dicts else first != names:
+                remedy = "Use `dicts`=True or batch.header to find columns by name"
+                remedy = "Each dict has only its own file's keys, so use row.get()" if self.dicts else remedy
                 notices.setdefault(
                     "header",
-                    f"the headers of {first_path} and {path} differ: {first!r:.200} and {names!r:.200}. Use "
-                    "`dicts`=True or batch.header to find columns by name. If a file has no header, its first row has "
-                    "been taken for one: read it with `header`=False",
+                    f"the headers of {first_path} and {path} differ: {first!r:.200} and {names!r:.200}. {remedy}. "
+                    "If a file has no header, its first row has been taken for one: read it with `header`=False",
                 )
 
 

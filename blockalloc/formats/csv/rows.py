@@ -52,6 +52,9 @@ class CsvLayout(TextLayout):
         return functools.partial(_complain, notices_of(batch), batch.path, batch.start, self.width)
 
 
+_OTHER_WIDTH = ". Set it aside with `on_error`. Leave out `dicts` to get rows of any width, as lists"
+
+
 def _complain(notices: Notices, path: str, base: int, width: int, flaws: int, offset: int, fields: int) -> None:
     fault = functools.partial(Fault, path, base + offset)
     comments = ". If it is a comment, pass `comment`='#'"
@@ -63,7 +66,7 @@ def _complain(notices: Notices, path: str, base: int, width: int, flaws: int, of
             "`comment` if one is in a comment, or `quote`='\"' to accept the row as it is",
         ).error()
     if flaws & OTHER_WIDTH:
-        remedy = comments if flaws & LIKE_COMMENT else ". Leave out `dicts` to get rows of any width, as lists"
+        remedy = comments if flaws & LIKE_COMMENT else _OTHER_WIDTH
         raise fault(f"has {fields} field(s), but the header has {width}", remedy).error()
     if flaws & STRAY_QUOTE and "stray quote" not in notices:
         problem = "has text after a closing quote, and that field's quotes are dropped"

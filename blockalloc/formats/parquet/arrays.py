@@ -45,7 +45,10 @@ def array_of(values: list[Any], wanted: pa.DataType | None, path: Path = ()) -> 
         return _mixed_array(values, wanted, path)
     try:
         return _array(values, kinds.pop(), wanted, path) if kinds else pa.nulls(len(values))
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeError) as error:
+    except UnicodeError:
+        remedy = "Replace it in a last each(), with text.encode(errors='replace').decode()"
+        raise Misfit(path, "has text with a lone surrogate, which Parquet cannot hold", remedy) from None
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError) as error:
         raise Misfit(path, f"has a value that Parquet cannot hold ({error})", "Convert it first") from None
 
 

@@ -40,7 +40,7 @@ class LineEncoder(Encoder):
         if not isinstance(record, str):
             raise TypeError(
                 f"save() cannot write {type(record).__name__} as a line; make it a str or bytes, end the path with "
-                ".jsonl or .csv, or use write() for binary data"
+                ".jsonl, .csv or .parquet, or use write() for binary data"
             )
         data = terminated(utf8(record, self._errors), terminator)
         if not self._multiline and data.find(terminator) < len(data) - len(terminator):

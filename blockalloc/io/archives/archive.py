@@ -107,7 +107,8 @@ def _open(buffer: ReadBuffer, name: str, reopen: Reopen | None, cleanup: context
         if not is_archive(name, head):
             beginning = f"it begins with {shown(head[:16])}" if head else "it is empty"
             raise FormatError(
-                f"{name} is not a tar or zip archive: {beginning}. Fetch it again, or leave it out with a glob"
+                f"{name} is not a tar or zip archive: {beginning}. Fetch it again, leave it out with a glob, or "
+                "read loose files with files()"
             )
         return cleanup.enter_context(contextlib.closing(Tar(Window(buffer, name), reopen)))
     if source.live or not source.size:

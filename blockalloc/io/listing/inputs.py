@@ -86,6 +86,12 @@ class Inputs:
         inputs._pinned = self.pin_remote()
         return inputs
 
+    def options_for(self, url: str, given: StorageOptions) -> Secret:
+        """For another URL of the job. The source's own are never sent to a store of another kind."""
+        scheme = redact(url).partition("://")[0]
+        own = self.storage_options if all(name.startswith(scheme) for name in self.remote) else Secret()
+        return Secret(given or own)
+
     def sizes(self) -> list[int]:
         remote = self.pin_remote()
         return [remote[path].size if path in remote else os.stat(self.location(path)).st_size for path in self.paths]

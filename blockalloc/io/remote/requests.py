@@ -33,7 +33,7 @@ _PASSING_ERRORS = frozenset(
 )
 _LASTING_ERRORS = frozenset(["ClientSSLError", "SSLError"])
 _REMEDIES = {
-    errno.ENOENT: "No such object",
+    errno.ENOENT: "No such object or bucket",
     errno.EACCES: "Access is denied; check the credentials, in `storage_options` or the environment",
 }
 _ARCHIVED = "The object is archived, as in Glacier; restore it first, as with `aws s3api restore-object`"

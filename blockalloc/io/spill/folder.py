@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from blockalloc.io.spill.locks import LockedFolder
 from blockalloc.io.storage.folder import MARKER, Folder
 from blockalloc.io.storage.places import Url, child_of, folder_at, parent_of
+from blockalloc.io.urls import Secret, is_url
 
 if TYPE_CHECKING:
     from blockalloc.io.spill.leases import LeasedFolder
@@ -35,8 +36,11 @@ def explaining_spill(folder: str) -> Iterator[None]:
 class SpillFolders:
     """The folder that a job spills into, and those that it used before it was resumed with another `spill`."""
 
-    def __init__(self, parent: str | None, checkpoint: str | None, is_named: IsNamed) -> None:
-        self._checkpoint, self._is_named = checkpoint, is_named
+    def __init__(
+        self, parent: str | None, checkpoint: str | None, is_named: IsNamed, options_for: Callable[[str], Secret]
+    ) -> None:
+        """`options_for` gives the storage options for a URL that an earlier run spilled to."""
+        self._checkpoint, self._is_named, self._options_for = checkpoint, is_named, options_for
         self._beside = parent_of(checkpoint) if checkpoint else ""
         self.parent = parent or self._beside or os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
         self.folders: list[Folder] = []
@@ -55,6 +59,8 @@ class SpillFolders:
             for path in stored:
                 place = path if "/" in path else child_of(self._beside, path)
                 moved = child_of(self.parent, os.path.basename(path))
+                if place != moved and is_url(place) and not isinstance(place, Url):
+                    place = Url.parse("spill", place, self._options_for(place))
                 if place == moved or (kind.exists(moved) and not _kind_of(place).exists(place)):
                     place = moved
                 self._hold(_kind_of(place)(place))
@@ -92,7 +98,6 @@ class SpillFolders:
 
 
 def _kind_of(place: str) -> "type[LockedFolder | LeasedFolder]":
-    """A stored URL that is neither `spill` nor beside the checkpoint comes without credentials, and so is missing."""
     if not isinstance(place, Url):
         return LockedFolder
     from blockalloc.io.spill.leases import LeasedFolder

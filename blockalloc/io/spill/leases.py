@@ -60,8 +60,7 @@ class LeasedFolder:
         if self._renewing:
             self._renewing.join()
         if not keep:
-            with contextlib.suppress(OSError):
-                self.place.folder.delete_all()
+            self.place.folder.discard()
 
     def _renew(self, checkpoint: str | None) -> None:
         lease = {"checkpoint": checkpoint, "machine": _machine(), "pid": os.getpid(), "time": time.time()}

@@ -127,7 +127,8 @@ class Staging:
 
     def _not_ours(self) -> Exception:
         return FileChangedError(
-            f"the unfinished output in {self.folder} is not the checkpoint's; delete the checkpoint to start again"
+            f"the unfinished output in {self.folder} is not the checkpoint's; save to the same place as before, or "
+            "delete the checkpoint to start again"
         )
 
 

@@ -14,6 +14,7 @@ from blockalloc.io.staging.urltemplate import RemoteTemplate
 from blockalloc.io.storage.claimed import ClaimedObject
 from blockalloc.io.storage.folder import MARKER
 from blockalloc.io.storage.remote import StoreFolder, for_each
+from blockalloc.io.urls import is_url
 
 _KEPT, _FRESH = ".partial", ".tmp"
 
@@ -28,7 +29,10 @@ class RemoteStaging(Staging):
         """`shards` sets apart the jobs that may write to one template together."""
         self.template, self._root, self._shards = template, template.folder, shards
         self._prefix = f".blockalloc-{digest(template.relative, shards)[:16]}"
-        own = digest(os.path.basename(checkpoint))[:16] + _KEPT if checkpoint else os.urandom(8).hex() + _FRESH
+        checkpoint = checkpoint and (
+            checkpoint if is_url(checkpoint) else os.path.basename(checkpoint)
+        )  # that may move
+        own = digest(checkpoint)[:16] + _KEPT if checkpoint else os.urandom(8).hex() + _FRESH
         self._name = name or self._prefix + own
         self.files, self.takes_parts = self._root.child(self._name), self._root.is_s3
         self.folder, self._kind = self.files.path, Upload if self.takes_parts else HiddenObject
@@ -127,7 +131,7 @@ class RemoteStaging(Staging):
             self.check_claim()
             for_each(lambda draft: draft.abort(), list(self._drafts.values()))
             if self._marker is not None or self._is_found:
-                self.files.delete_all()
+                self.files.discard()
 
     def _sweep(self, published: set[str]) -> None:
         """Remove what earlier runs left. Other shards of the source may be running, with names of their own."""

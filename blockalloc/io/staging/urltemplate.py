@@ -23,6 +23,8 @@ class RemoteTemplate(Template):
         self.url, slash, rest = url[:fixed].rpartition("/")
         if self.url.endswith(":/") and (rest or fixed < len(url)) and "memory" not in self.url:
             raise ValueError(f"the output {redact(url)} must name a bucket or host, and a file in it")
+        if url.endswith("/"):
+            raise ValueError(f"the output path must name a file, not {redact(url)!r}")
         super().__init__(rest + url[fixed:], literal, follows_links=False)
         self.store, self.shown_root = Store(self.url + slash, options), name_of(self.url)
         endpoints = [options.get("endpoint_url"), (options.get("client_kwargs") or {}).get("endpoint_url")]

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
+from blockalloc.core.notices import warn_user
 from blockalloc.io.remote.requests import GENERIC_MOVE, Store, wait
 from blockalloc.io.storage.folder import MARKER, Extent, Folder
 from blockalloc.io.storage.stretches import cut_evenly
@@ -173,6 +174,13 @@ class StoreFolder(Folder):
         if not self.store.fs.async_impl:
             with contextlib.suppress(OSError):
                 self.store.call(lambda: self.store.fs.rmdir(self.key), self.path)
+
+    def discard(self) -> None:
+        """Like `delete_all`, at a job's end. What is left is billed, so that gets a warning."""
+        try:
+            self.delete_all()
+        except OSError as error:
+            warn_user(f"{self.path} could not be removed ({error.strerror}); delete it yourself", RuntimeWarning)
 
     def make_folder_for(self, name: str) -> None:
         """Use it inside a call to the store. An object store has no folders, and would make a bucket."""

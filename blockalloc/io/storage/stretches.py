@@ -68,6 +68,6 @@ def stream(folder: Folder, stretches: Iterable[Stretch]) -> Iterator[Any]:
 
 def lost_output(path: str) -> FileChangedError:
     return FileChangedError(
-        f"some of the unfinished output in {path} is missing, as when another job has saved to the same path; delete "
-        "the checkpoint, if there is one, and run the job again"
+        f"some of the unfinished output in {path} is missing, as when another job has saved to the same path, or an "
+        "upload has expired; delete the checkpoint, if there is one, and run the job again"
     )

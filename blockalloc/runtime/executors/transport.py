@@ -21,7 +21,7 @@ def dump_job(job: object) -> bytes:
             raise
         error.add_note(
             "The scan's functions cannot be sent to other processes. Create connections, locks and open files in "
-            "`init` and use them as batch.state, or pass threads=True."
+            "a function with functools.cache, or in `init` to use as batch.state; or pass threads=True."
         )
         raise
 

@@ -29,7 +29,7 @@ def open_destination(template: Template, inputs: Inputs, settings: Settings, sav
         raise ValueError("{input} stands for a file's name, and items() reads none; use {shard}, or {key} and `by`")
     checkpoint, root = settings.checkpoint, (template.shown_root if template.url else template.root).rstrip("/") + "/"
     if checkpoint and checkpoint.startswith(root) and template.pattern().fullmatch(checkpoint.removeprefix(root)):
-        raise ValueError(f"the checkpoint and the output are both {template.path}; give the checkpoint its own path")
+        raise ValueError(f"the checkpoint could be an output of {template.path}; give the checkpoint its own path")
     if not (template.fields or template.url):
         mode_to_keep(template.path)
     makes_folders = (saves or template.fields) and not template.url
@@ -42,7 +42,7 @@ def open_destination(template: Template, inputs: Inputs, settings: Settings, sav
             yield Destination(template, staging, inputs, finished, saves, settings)
             may_resume = False
         except BaseException as error:
-            if staging.half_published:
+            if staging.half_published and not isinstance(error, FileChangedError):
                 error.add_note(
                     f"Only some of {printable(template.path)} is published. Run the same call again to finish, "
                     f"or delete {printable(staging.folder)} to give up the rest"
