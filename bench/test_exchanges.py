@@ -81,14 +81,14 @@ def test_reorder_documents(figures, operation, limited, unlimited):
         "blockalloc": ours(path, chain),
         "with a checkpoint": ours(path, chain, options=OPTIONS + ", checkpoint='job'"),
         "plain scan": ours(path, ".filter(bool)"),
-        "DuckDB in 600 MB": peers.duckdb(query, limit="600MB", keeps_order=False),
+        "DuckDB in 800 MB": peers.duckdb(query, limit="800MB", keeps_order=False),
         "unlimited DuckDB": peers.duckdb(query),
     }
     programs |= {"Polars": peers.polars(str(path), "sort('score')")} if sorts else {}
     programs |= {} if sorts else {"datasets": peers.datasets_shuffle(path)}
     field = "score" if sorts else "id"
     results = run_all(figures, programs, checker(field, np.sort(column(path, field)), sorts))
-    figures.at_most("time / DuckDB's in 600 MB", results.against("DuckDB in"), limited)
+    figures.at_most("time / DuckDB's in 800 MB", results.against("DuckDB in"), limited)
     figures.at_most("time / unlimited DuckDB's", results.against("unlimited"), unlimited)
     if not sorts:
         figures.at_least("speed / datasets'", 1 / results.against("datasets"), 8)
