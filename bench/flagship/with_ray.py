@@ -1,4 +1,4 @@
-"""Its own grouping by text is slower than a digest of each, with the first ones chosen in the driver."""
+"""The driver chooses the first document of each digest, so that the texts need no shuffle of their own."""
 
 import glob
 import os
