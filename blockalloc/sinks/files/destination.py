@@ -29,7 +29,9 @@ def open_destination(template: Template, inputs: Inputs, settings: Settings, sav
         raise ValueError("{input} stands for a file's name, and items() reads none; use {shard}, or {key} and `by`")
     checkpoint, root = settings.checkpoint, (template.shown_root if template.url else template.root).rstrip("/") + "/"
     if checkpoint and checkpoint.startswith(root) and template.pattern().fullmatch(checkpoint.removeprefix(root)):
-        raise ValueError(f"the checkpoint could be an output of {template.path}; give the checkpoint its own path")
+        raise ValueError(
+            f"the checkpoint and the output {template.path} could be one file; give the checkpoint its own path"
+        )
     if not (template.fields or template.url):
         mode_to_keep(template.path)
     makes_folders = (saves or template.fields) and not template.url
