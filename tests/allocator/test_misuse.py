@@ -177,10 +177,11 @@ def test_handle_keeps_its_worker_alive_and_shares_its_place():
 @pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs a free-threaded Python")
 def test_no_module_turns_the_gil_back_on():
     code = """
-        import importlib, pkgutil
+        import contextlib, importlib, pkgutil
         for module in pkgutil.walk_packages(ba.__path__, "blockalloc."):
-            if not any(optional in module.name for optional in ("dask", "parquet", "plot", "remote", "uploads")):
-                importlib.import_module(module.name)
+            if not any(optional in module.name for optional in ("dask", "parquet", "plot", "remote")):
+                with contextlib.suppress(ImportError):  # it needs an extra
+                    importlib.import_module(module.name)
         print(sys._is_gil_enabled())
     """
     assert run_python(code) == "False"
