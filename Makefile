@@ -38,9 +38,9 @@ $(BIN)/python:
 
 # has-test installs the `test` extra, and so on. Installing also compiles.
 $(VENV)/has-%: pyproject.toml setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@$(BIN)/python -m compileall -q blockalloc tests
-	@touch $@ $(VENV)/built $(VENV)/has-base $(if $(filter dev bench,$*),$(VENV)/has-test) $(if $(filter dev bench test,$*),$(VENV)/has-parquet)
+	@touch $@ $(VENV)/built $(if $(filter dev bench,$*),$(VENV)/has-test) $(if $(filter dev bench test,$*),$(VENV)/has-parquet)
 
 $(VENV)/built: $(COMPILED) | $(BIN)/python
 	@[ -e $@ ] && [ -z "$$(find $(COMPILED) -newer $@)" ] || $(BIN)/python -m pip install --quiet --editable .

@@ -20,6 +20,8 @@ DECLARATIONS = list(PACKAGE.rglob("*.pxd"))
 PYTHON = [path.with_suffix(".py") for path in DECLARATIONS if path.with_suffix(".py").exists()]
 STALE_BUILD = runpy.run_path(str(PACKAGE / "core" / "stalebuild.py"))  # the package cannot be imported yet
 
+# Cython's support code, such as memoryviews, is compiled once, here. A copy in each module doubles the build's time.
+SUPPORT_MODULE = "blockalloc.core._cyutility"
 DIRECTIVES = {
     "language_level": 3,
     "binding": False,  # lets CPython specialise method calls
@@ -37,19 +39,28 @@ C_SEMANTICS = {
 PYTHON_SEMANTICS = {"annotation_typing": False, "infer_types": True, "nonecheck": True}
 
 
-def extensions(sources: list[Path], directives: dict[str, object], optimisation: str) -> list[Extension]:
-    modules = [
-        Extension(
-            ".".join(source.with_suffix("").parts),
-            [str(source)],
-            include_dirs=sorted({str(header.parent) for header in HEADERS}),
-            depends=[str(header) for header in HEADERS],
-            extra_compile_args=[] if CHECKED else [optimisation, "-g0"],
-        )
-        for source in sorted(sources)
-    ]
-    build_dir = "build/checked" if CHECKED else "build/cython"
-    return cythonize(modules, build_dir=build_dir, compiler_directives=DIRECTIVES | directives)
+def extension(name: str, sources: list[str], optimisation: str) -> Extension:
+    return Extension(
+        name,
+        sources,
+        include_dirs=sorted({str(header.parent) for header in HEADERS}),
+        depends=[str(header) for header in HEADERS],
+        extra_compile_args=[] if CHECKED else [optimisation, "-g0"],
+    )
+
+
+def extensions(sources: list[Path], optimisation: str) -> list[Extension]:
+    return [extension(".".join(path.with_suffix("").parts), [str(path)], optimisation) for path in sorted(sources)]
+
+
+def translated(modules: list[Extension], directives: dict[str, object]) -> list[Extension]:
+    return cythonize(
+        modules,
+        build_dir="build/checked" if CHECKED else "build/cython",
+        compiler_directives=DIRECTIVES | directives,
+        shared_utility_qualified_name=SUPPORT_MODULE,
+        nthreads=os.cpu_count(),
+    )
 
 
 def describe_sources() -> dict[str, object]:
@@ -68,16 +79,17 @@ class BuildAndRecord(build_ext):
         super().run()
         if self.inplace:
             suffix = self.get_ext_filename("module").removeprefix("module")
-            wanted = {source.with_suffix(suffix) for source in CYTHON + PYTHON}
+            wanted = {Path(self.get_ext_filename(module.name)) for module in self.extensions}
             for module in set(PACKAGE.rglob(f"*{suffix}")) - wanted:
                 module.unlink()  # it would hide a .py that is no longer compiled
             STALE_BUILD["write_manifest"](MANIFEST)
 
 
-MANIFEST = describe_sources()
-
-setup(
-    ext_modules=extensions(CYTHON, C_SEMANTICS, "-O3") + extensions(PYTHON, PYTHON_SEMANTICS, "-O1"),
-    cmdclass={"build_ext": BuildAndRecord},
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+if __name__ == "__main__":  # Cython's own workers may import this file
+    MANIFEST = describe_sources()
+    setup(
+        ext_modules=translated([extension(SUPPORT_MODULE, [], "-O2"), *extensions(CYTHON, "-O3")], C_SEMANTICS)
+        + translated(extensions(PYTHON, "-O1"), PYTHON_SEMANTICS),
+        cmdclass={"build_ext": BuildAndRecord},
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )
