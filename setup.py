@@ -76,6 +76,7 @@ class BuildAndRecord(build_ext):
     """After a build in place, which an editable install is too, writes the manifest."""
 
     def run(self) -> None:
+        self.parallel = self.parallel or os.cpu_count()  # an editable install drops the options given to setup()
         super().run()
         if self.inplace:
             suffix = self.get_ext_filename("module").removeprefix("module")
@@ -91,5 +92,4 @@ if __name__ == "__main__":  # Cython's own workers may import this file
         ext_modules=translated([extension(SUPPORT_MODULE, [], "-O2"), *extensions(CYTHON, "-O3")], C_SEMANTICS)
         + translated(extensions(PYTHON, "-O1"), PYTHON_SEMANTICS),
         cmdclass={"build_ext": BuildAndRecord},
-        options={"build_ext": {"parallel": os.cpu_count()}},
     )
