@@ -2,9 +2,11 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_GET_SIZE
-from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_GET_LENGTH, PyUnicode_KIND
 from libc.limits cimport LLONG_MAX
+
+from blockalloc.core.integers cimport as_int64
 
 from contextlib import suppress
 from enum import Enum
@@ -19,19 +21,20 @@ cdef enum:
     FLAT_KEYS = 8  # so that what such a record holds twice is not counted much too often
     FLAT_NUMBERS = 4096
     REMEMBERED_BYTES = 1024  # a shorter str or bytes is counted each time it is met
+    SAMPLE_BYTES = 64 << 10  # about this much passes between two of a series that are weighed
+    MOST_UNWEIGHED = 64
 
 cdef tuple SHARED_KINDS = (type, ModuleType, CodeType, FrameType, Enum)  # no value has its own
 
 
 cdef inline long long simple_size(value) except -2:
     # -1 unless it can hold nothing else.
-    cdef int overflow = 0
+    cdef long long number
     kind = type(value)
     if kind is str:
         return 64 + PyUnicode_GET_LENGTH(value) * PyUnicode_KIND(value)
     if kind is int:
-        PyLong_AsLongLongAndOverflow(value, &overflow)
-        return getsizeof(value) if overflow else <long long>NUMBER_BYTES
+        return <long long>NUMBER_BYTES if as_int64(<PyObject *>value, &number) else getsizeof(value)
     if kind is float or kind is bool or value is None:
         return NUMBER_BYTES
     if kind is bytes:
@@ -40,11 +43,9 @@ cdef inline long long simple_size(value) except -2:
 
 
 cdef inline bint are_numbers(list items) except -1:
-    cdef int overflow = 0
+    cdef long long number
     for item in items:
-        if type(item) is int:
-            PyLong_AsLongLongAndOverflow(item, &overflow)
-        if overflow or not (type(item) is int or type(item) is float):
+        if not (as_int64(<PyObject *>item, &number) or type(item) is float):
             return False
     return True
 
@@ -98,6 +99,14 @@ cdef class Scale:
                 else:
                     total += size
         return max(total, pickled_size(root)) if opaque and total <= limit else total
+
+    cpdef long long estimate(self, value, long long limit) except -1:
+        """The weight of the next of a series, of which it weighs only a sample while they are small."""
+        if self.unweighed <= 0 or type(value) is bytes or type(value) is str:  # those cost nothing to weigh
+            self.sample = self.weigh(value, limit)
+            self.unweighed = min(SAMPLE_BYTES // (self.sample + 1), <long long>MOST_UNWEIGHED)
+        self.unweighed -= 1
+        return self.sample
 
     cdef long long weigh_flat(self, dict record) except -2:
         # The usual record, quickly: -1 unless it is small, and holds only simple values and short lists of numbers.

@@ -1,13 +1,14 @@
 """Compiled: the records that are in a Window, in input order, and the batches made of those that are finished."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from blockalloc.formats.batch import Batch, layout_of
 from blockalloc.formats.pieces import RecordCursor
 from blockalloc.steps.base import Path
 from blockalloc.steps.chain import Chain, outcome_of
 from blockalloc.steps.chainbatch import ChainBatch, ChainLayout
+from blockalloc.steps.runner import Account
 from blockalloc.steps.tally import Outcome, Poison, Rejected
 
 RUN_BYTES = 2 << 20  # of output, about, for one call of the sink's function
@@ -19,15 +20,18 @@ RECORD, STACK, GENERATOR, FATAL, OUTPUT, ENDED, BAD, DROPS = range(8)
 class Item:
     """One link of a cell's chain. When an item expands, what comes of it is put in just before it."""
 
-    def __init__(self, cell: "Cell", kind: int, step: int, path: Path, value: Any) -> None:
-        self.cell, self.kind, self.step, self.path, self.value = cell, kind, step, path, value
-        self.next: Item | None = None
-        self.base: Path = path  # of the record that a STACK or a GENERATOR came of; `path` is that of its next item
-        self.weight = 0
+    cell: "Cell"
+    next: "Item | None"
+    kind: int
+    step: int
+    path: Path
+    base: Path  # of the record that a STACK or a GENERATOR came of; `path` is that of its next item
+    value: Any
+    weight: int
 
     def split(self) -> "Item":
         """Make room for an item that comes of this one: this link is to be that item, and the new one carries on."""
-        rest = Item(self.cell, self.kind, self.step, self.path, self.value)
+        rest = _new_item(self.cell, self.kind, self.step, self.path, self.value)
         rest.base, rest.next, self.next = self.base, self.next, rest
         self.cell.unfinished += 1
         if self.cell.last is self:
@@ -36,6 +40,14 @@ class Item:
 
     def position(self) -> tuple[int, int, Path]:
         return self.cell.part, self.cell.offset, self.path
+
+
+def _new_item(cell: "Cell", kind: int, step: int, path: Path, value: Any) -> Item:
+    """Cython would call an __init__ the slow way."""
+    item = Item.__new__(Item)
+    item.cell, item.kind, item.step, item.value, item.weight = cell, kind, step, value, 0
+    item.next, item.path, item.base = None, path, path
+    return item
 
 
 class Cell:
@@ -56,7 +68,7 @@ class Cell:
         self.seen = False  # it was there, and finished or with a finished front, when the cells were last gone through
 
     def append(self, kind: int, step: int, path: Path, value: Any) -> Item:
-        item = Item(self, kind, step, path, value)
+        item = _new_item(self, kind, step, path, value)
         if self.last is None:
             self.first = item
         else:
@@ -71,6 +83,26 @@ class Cell:
     def has_finished_front(self) -> bool:
         return self.first is not None and self.first.kind >= OUTPUT
 
+    def take_front(self, account: Account, steps: int, items: list[Item], outputs: list[Any]) -> None:
+        """Remove and count the finished items that nothing unfinished precedes. Those that came out join the lists."""
+        item = self.first
+        while item is not None and item.kind >= OUTPUT:
+            if item.kind == OUTPUT:
+                outputs.append(item.value)
+                items.append(item)
+                self.weight -= item.weight
+                account.end(self.offset, steps, 1)
+            elif item.kind == ENDED:
+                account.end(self.offset, item.step, 1)
+            elif item.kind == BAD:
+                account.reject(self, item.step, item.value[0], item.value[1])
+            else:
+                for step, count in enumerate(item.value):
+                    if count:
+                        account.end(self.start, step, count)
+            item = item.next
+        self.first, self.last, self.seen = item, None if item is None else self.last, False
+
     def rejected(self, error: BaseException, depth: int, step: int) -> Rejected:
         layout = layout_of(self.source)
         data = layout.data_of(self.source, self.offset, self.record_stop) if self.data is None else self.data
@@ -84,31 +116,18 @@ class Finished(ChainLayout):
     def __init__(self, chain: Chain, cells: list[Cell], seconds: list[float]) -> None:
         self.source = next((cell.source for cell in cells if cell.source is not None), cells[0].source)
         self.part, self.start = cells[0].part, cells[0].start
-        self.receipts = [receipt for cell in cells if cell.is_finished() for receipt in cell.receipts or ()]
-        self.records_fed = sum(cell.offset < cell.record_stop for cell in cells)
+        self.receipts: list[Any] = []
         self.outputs: list[Any] = []
         self._items: list[Item] = []  # one for each of the outputs
         self._cursor: _ItemCursor | None = None
-        account, last = chain.account(), len(chain.steps)
-        for cell in cells:
-            item, offset = cell.first, cell.offset
-            while item is not None and (kind := item.kind) >= OUTPUT:
-                if kind == OUTPUT:
-                    self.outputs.append(item.value)
-                    self._items.append(item)
-                    cell.weight -= item.weight
-                    account.end(offset, last, 1)
-                elif kind == ENDED:
-                    account.end(offset, item.step, 1)
-                elif kind == BAD:
-                    account.reject(cell, item.step, *item.value)
-                else:
-                    for step, count in enumerate(item.value):
-                        if count:
-                            account.end(cell.start, step, count)
-                item = item.next
-            cell.first, cell.last, cell.seen = item, item and cell.last, False
-        stop = cell.stop
+        account, fed = chain.account(), 0
+        for each in cells:
+            cell: Cell = each
+            fed += cell.offset < cell.record_stop
+            if cell.receipts and cell.is_finished():
+                self.receipts += cell.receipts
+            cell.take_front(account, len(chain.steps), self._items, self.outputs)
+        self.records_fed, stop, item = fed, cell.stop, cell.first
         if not cell.is_finished():
             stop = cell.start = cell.offset
             cell.progress = max(cell.progress, item.path if item else cell.open_at or ())
@@ -123,7 +142,7 @@ class Finished(ChainLayout):
         return self.outcome.stop
 
     def records(self, batch: Batch[Any]) -> Iterator[Any]:
-        return iter(self.outputs) if self._cursor is None else self._cursor.follow(self._items)
+        return iter(self.outputs) if self._cursor is None else self._cursor
 
     def count(self, batch: Batch[Any]) -> int:
         return len(self.outputs)
@@ -132,20 +151,38 @@ class Finished(ChainLayout):
         return len(self.outputs)
 
     def lines(self) -> tuple[RecordCursor, memoryview, int]:
-        self._cursor = _ItemCursor()
-        cells = dict.fromkeys([item.cell for item in self._items])
-        return self._cursor, memoryview(b"".join([cell.data or b"" for cell in cells])), 0
+        self._cursor = _ItemCursor(self._items)
+        return self._cursor, memoryview(self._cursor.data()), 0
 
 
 class _ItemCursor(RecordCursor):
-    def place(self) -> tuple[int, ...]:
-        return (self._latest.cell.offset, *self._latest.path)
+    """An iterator of the items' values. Its offsets are within `data`."""
 
-    def follow(self, items: list[Item]) -> Iterator[Any]:
-        self.following, cell = 0, None
-        for item in items:
+    def __init__(self, items: list[Item]) -> None:
+        self._items, self._index = items, 0
+        self._latest: Item | None = None
+
+    def data(self) -> bytes:
+        """Of the items' records."""
+        pieces, cell = [], None
+        for item in self._items:
             if item.cell is not cell:
                 cell = item.cell
-                self.offset, self.following = self.following, self.following + len(cell.data or b"")
-            self._latest = item
-            yield item.value
+                pieces.append(cell.data or b"")
+        return b"".join(pieces)
+
+    def place(self) -> tuple[int, ...]:
+        assert self._latest is not None
+        return (self._latest.cell.offset,) + self._latest.path  # noqa: RUF005, which would make a list first
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._index == len(self._items):
+            raise StopIteration
+        previous, self._latest = self._latest, self._items[self._index]
+        if previous is None or previous.cell is not self._latest.cell:
+            self.offset, self.following = self.following, self.following + len(self._latest.cell.data or b"")
+        self._index += 1
+        return self._latest.value

@@ -40,7 +40,7 @@ class Contents:
 
     def output(self, item: Item) -> None:
         """Finish an item that has come out of the last step."""
-        item.weight = self._scale.weigh(item.value, CELL_BYTES) + 200  # with what is kept for it here
+        item.weight = self._scale.estimate(item.value, CELL_BYTES) + 200  # with what is kept for it here
         item.cell.weight += item.weight
         self.fresh_bytes += item.weight
         self.finish(item, OUTPUT, 0, item.value)

@@ -162,10 +162,8 @@ class Dispatcher:
 
     def _is_poison(self, station: Station, items: list[Item]) -> bool:
         """Fail the items that hung or crashed in this step before. If there were any, the others go back."""
-        errors = [station.poison_error(item) for item in items if item.cell.poison]
-        if not any(errors):
+        if not (station.may_have_poison(items) and any(errors := list(map(station.poison_error, items)))):
             return False
-        errors = list(map(station.poison_error, items))
         for item, error in zip(items, errors, strict=True):
             if error:
                 self._contents.fail(item, station.index, error, urgent=True)
@@ -207,6 +205,4 @@ class Dispatcher:
         elif isinstance(station.step, Filter):
             station.results.append(item)
         else:
-            for item, result in zip(items, call.result if station.step.size else [call.result], strict=True):
-                item.value = result
-            station.results += items
+            station.take_results(items, call.result if station.step.size else [call.result])

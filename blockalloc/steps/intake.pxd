@@ -2,6 +2,7 @@ cimport cython
 
 from blockalloc.steps.cells cimport Cell
 from blockalloc.steps.contents cimport Contents
+from blockalloc.steps.loop cimport RecordLoop
 from blockalloc.steps.runner cimport Account, Runner
 
 
@@ -12,7 +13,10 @@ cdef class Intake:
     cdef object _dispatcher, _station
     cdef dict _open
 
-    @cython.locals(cell=Cell, count="long long", excess="long long", backlog="long long", steps=Runner, account=Account)
+    @cython.locals(
+        cell=Cell, loop=RecordLoop, steps=Runner, account=Account, begun=dict, poison=dict, count="long long",
+        excess="long long", backlog="long long", index="long long",
+    )
     cpdef feed(self, object slice, start, seconds, long long most=*)
 
     @cython.locals(cell=Cell)

@@ -49,14 +49,9 @@ class Intake:
     def feed(self, slice: Slice, start: int, seconds: float | None, most: int = sys.maxsize) -> int:
         """Take records from the slice while there is room, and return how many. Its span begins at `start`."""
         loop, source, station, history = slice.loop, slice.source, self._station, slice.history
-        steps, account, waiting, backlog, index = (
-            loop.runner,
-            loop.account,
-            station.waiting,
-            station.backlog,
-            station.index,
-        )
-        pull, part, ended = loop.pull, slice.part, runner.ENDED
+        steps, account, part, ended = loop.runner, loop.account, slice.part, runner.ENDED
+        waiting, backlog, index = station.waiting, station.backlog, station.index
+        begun, poison, is_careful = history.begun, history.poison, self._dispatcher.careful
         new: list[Cell] = []
         path: Path
         cell, count = self._open.pop((part, source.start), None), 0
@@ -65,20 +60,22 @@ class Intake:
         fatal, self._latest = self._contents.fatal, cell
         while self._contents.fatal is fatal:
             excess = max(len(waiting) - backlog - (_OVERSHOOT if cell else 0), count - most)
-            if excess >= 0 or (cell is None and count and self._dispatcher.careful):
+            if excess >= 0 or (cell is None and count and is_careful):
                 loop.pause()
             error, path = None, ()
             try:
-                record = pull(cell is not None)
+                record = loop.pull(cell is not None)
             except (Exception, SystemExit) as raised:
                 record, error, path = None, raised, steps.failed_path if loop.step >= 0 else ()
             if cell is None:
                 if record is ended and not steps.stack:
                     break
                 new.append(cell := Cell(part, source, start, loop.offset, loop.record_stop, loop.following))
-                cell.progress, cell.poison = history.begun.get(loop.offset, ()), history.poison.get(loop.offset)
+                if begun or poison:
+                    cell.progress, cell.poison = begun.get(loop.offset, ()), poison.get(loop.offset)
                 if cell.poison and _has_suspect(cell.poison):
                     self._dispatcher.be_careful()
+                    is_careful = True
             if index and account.has_ended():
                 cell.append(DROPS, 0, (), account.take_ended())
             if error is not None:

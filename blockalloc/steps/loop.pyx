@@ -34,8 +34,6 @@ ctypedef PyObject *(*UncheckedPull)(PyObject *loop) noexcept  # so that a good r
 cdef enum:
     SLICE_BYTES = 16 << 20  # that expansions give, after which the loop ends
     MOST_BYTES = 4 << 20    # that one record gives, after which it ends in the middle of that
-    SAMPLE_BYTES = 64 << 10  # about this much passes between two items that are weighed
-    MOST_UNWEIGHED = 64
 
 cdef long long PAUSE_NANOSECONDS = 1_000_000_000  # in one record's expansion, with the steps behind it
 cdef object ended = ENDED, more = MORE
@@ -55,28 +53,6 @@ cdef class RecordLoop(RecordCursor):
     early, by lowering `stop`: once its time is up, or it has given enough, or before a bad record that is not to be
     skipped. If that is in the middle of the record at `stop`, `progress` says how far it came.
     """
-
-    cdef object records
-    cdef Records text                # the same, if they are text
-    cdef readonly Runner runner
-    cdef readonly Account account
-    cdef long long start, record_bytes, deadline, most
-    cdef readonly long long stop
-    cdef long long known_stop        # of the latest record, or -1 if `text` must be asked
-    cdef readonly bint in_hand       # the latest record is in a step, or is the one that was handed out last
-    cdef readonly tuple progress
-    cdef readonly list skipped       # the start and stop of each bad record
-    cdef readonly object error       # of the record at `stop`
-    cdef bint skips, halted
-    cdef dict poison, begun          # by offset
-    cdef set left_out
-    cdef const long long[::1] wanted
-    cdef Py_ssize_t next_wanted
-    cdef bint selects
-    cdef object peeked
-    cdef list settled                # reversed
-    cdef Scale scale                 # only if a step expands
-    cdef long long weight, record_weight, sample_weight, unweighed, pause_at
 
     def __cinit__(
         self, records, long long start, long long stop, long long record_bytes, Runner runner not None,
@@ -274,12 +250,9 @@ cdef class RecordLoop(RecordCursor):
         self.record_weight, self.pause_at = 0, nanoseconds() + PAUSE_NANOSECONDS
 
     cdef inline int weigh(self, record) except -1:
-        if self.unweighed <= 0 or type(record) is bytes or type(record) is str:  # those cost nothing to weigh
-            self.sample_weight = self.scale.weigh(record, MOST_BYTES)
-            self.unweighed = min(SAMPLE_BYTES // (self.sample_weight + 1), <long long>MOST_UNWEIGHED)
-        self.unweighed -= 1
-        self.weight += self.sample_weight
-        self.record_weight += self.sample_weight
+        cdef long long weight = self.scale.estimate(record, MOST_BYTES)
+        self.weight += weight
+        self.record_weight += weight
         return 0
 
     cdef reject(self, raised):

@@ -58,4 +58,5 @@ cdef class Account:
 
     cpdef int end(self, long long offset, Py_ssize_t step, long long count) except -1
     cpdef bint has_ended(self) noexcept
+    cpdef list take_ended(self)
     cpdef reject(self, place, Py_ssize_t step, error, bint urgent)

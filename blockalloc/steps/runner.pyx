@@ -342,7 +342,7 @@ cdef class Account:
                 return True
         return False
 
-    def take_ended(self):
+    cpdef list take_ended(self):
         """By step: how many items have ended there since the last call."""
         counts = [self.ended[step] for step in range(self.steps)]
         for step in range(self.steps):

@@ -1,9 +1,9 @@
-"""A step that reads ahead, with the items that wait for it, are in it, or have come out of it."""
+"""Compiled: a step that reads ahead, with the items that wait for it, are in it, or have come out of it."""
 
 import copy
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from blockalloc.steps.base import Path, Step
@@ -43,16 +43,15 @@ class Station:
 
     def next_call(self, size: int, may_repeat: bool) -> tuple[Call, list[Item]]:
         """If the list `may_repeat`, its items keep copies, since a function may change records and then raise."""
-        items = (
-            self.again.popleft()
-            if self.again
-            else [self.waiting.popleft() for _ in range(min(size, len(self.waiting)))]
-        )
+        take = self.waiting.popleft
+        items = self.again.popleft() if self.again else [take() for _ in range(min(size, len(self.waiting)))]
         first = items[0]
         if self.step.size:
-            records = [item.value for item in items]
-            for item in items if may_repeat and len(items) > 1 else ():
-                item.value = _spare(item.value)
+            records, keeps_copies = [], may_repeat and len(items) > 1
+            for item in items:
+                records.append(item.value)
+                if keeps_copies:
+                    item.value = _spare(item.value)
             return Call(self.step, records), items
         if first.kind == GENERATOR:
             return Call(self.step, None, first.value), items
@@ -60,6 +59,11 @@ class Station:
         if self.step.expands:
             first.base, first.path = first.path, (*first.path, skip)
         return Call(self.step, first.value, skip=skip), items
+
+    def take_results(self, items: list[Item], results: Iterable[Any]) -> None:
+        for item, result in zip(items, results, strict=True):
+            item.value = result
+        self.results += items
 
     def take_items(self, call: Call, item: Item) -> Item:
         """Hand on what a generator has given, and return the item that stands for the rest of it."""
@@ -74,6 +78,12 @@ class Station:
     def path_of(self, item: Item) -> Path:
         """Of the record that a call for this item was given."""
         return item.base if self.step.expands else item.path
+
+    def may_have_poison(self, items: list[Item]) -> bool:
+        for item in items:  # noqa: SIM110, since Cython does not type a generator's variable
+            if item.cell.poison:
+                return True
+        return False
 
     def poison_error(self, item: Item) -> Exception | None:
         return poison_error(item.cell.poison, self.index, self.path_of(item)) if item.cell.poison else None

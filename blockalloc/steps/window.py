@@ -1,4 +1,4 @@
-"""The part of a chain from its first step that reads ahead. It works on the records of many batches at once.
+"""Compiled: the part of a chain from its first step that reads ahead. It works on many batches' records at once.
 
 Records are fed in while there is room, and come out as runs of finished cells, which need not be in order: one slow
 call holds back only its own record.

@@ -2,10 +2,12 @@
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
+from libc.stdint cimport INT32_MAX, int32_t, uint8_t
 from libc.string cimport memcpy, memset
+
+from blockalloc.core.integers cimport as_int64
 
 import numpy as np
 
@@ -114,22 +116,18 @@ def items_of(list lists not None):
 def integers_in(list lists not None):
     """The buffer of all the items of these lists and Nones, if there are any and int64 holds each; else None."""
     cdef Py_ssize_t count = 0
-    cdef int overflow = 0
     for one in lists:
         if one is not None:
             if not count and len(<list?>one) and type((<list>one)[0]) is not int:
                 return None
             count += len(<list?>one)
     data = PyBytes_FromStringAndSize(NULL, 8 * count)
-    cdef int64_t *out = <int64_t *>PyBytes_AS_STRING(data)
+    cdef long long *out = <long long *>PyBytes_AS_STRING(data)
     for one in lists:
         if one is None:
             continue
         for item in <list>one:
-            if type(item) is not int:
-                return None
-            out[0] = PyLong_AsLongLongAndOverflow(item, &overflow)
-            if overflow:
+            if not as_int64(<PyObject *>item, out):
                 return None
             out += 1
     return data or None
@@ -138,7 +136,6 @@ def integers_in(list lists not None):
 def buffers_of(list values not None, kind):
     """Arrow's buffers, after the bitmap, for Nones and values of one `kind`. None for ints that int64 cannot hold."""
     cdef Py_ssize_t row, size, count = len(values)
-    cdef int overflow = 0
     cdef const char *text
     offsets = offsets_of(values) if kind is str or kind is bytes else None
     if offsets is None:
@@ -153,8 +150,7 @@ def buffers_of(list values not None, kind):
         if type(value) is not kind:
             raise TypeError(f"expected {kind}, not {type(value)}")
         if type(value) is int:
-            (<int64_t *>out)[row] = PyLong_AsLongLongAndOverflow(value, &overflow)
-            if overflow:
+            if not as_int64(<PyObject *>value, <long long *>out + row):
                 return None
         elif type(value) is float:
             (<double *>out)[row] = PyFloat_AS_DOUBLE(value)

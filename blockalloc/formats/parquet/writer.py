@@ -50,8 +50,9 @@ class ParquetWriter(Writer):
         if is_table := hasattr(records, "schema"):
             table = records if isinstance(records, pa.Table) else pa.table(records)
             records = table.to_pylist() if by else ()
-        keys, kept, may_change = list[str](), [], not (is_table or self.options.unchanged or self.options.is_spilled)
-        for record in records:
+        keys, may_change = list[str](), not (is_table or self.options.unchanged or self.options.is_spilled)
+        kept = [] if by or may_change else list(records)
+        for record in records if by or may_change else ():
             if by:
                 keys.append(name_of_key(record, by, names))
             kept.append(snapshot(record, plain) if may_change else record)

@@ -6,13 +6,13 @@ It gives back exactly what pickle would, so it declines a subclass, and a record
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.dict cimport PyDict_Next
 from cpython.list cimport PyList_GET_ITEM, PyList_New, PyList_SET_ITEM
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport Py_INCREF, PyObject
 from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_GET_LENGTH
 from libc.stdint cimport INT32_MAX, INT32_MIN, UINT16_MAX, int32_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
+from blockalloc.core.integers cimport as_int64
 from blockalloc.sinks.exchange.growable cimport Growable, byte_ptr, extend, put, put_byte
 
 
@@ -87,8 +87,9 @@ cdef inline int put_head(Growable *out, int tag, uint32_t count) except -1:
 
 
 cdef inline bint put_integer(Growable *out, value) except -1:
-    cdef int overflow = 0
-    cdef long long wide = PyLong_AsLongLongAndOverflow(value, &overflow)
+    cdef long long wide
+    if not as_int64(<PyObject *>value, &wide):
+        return False
     cdef int32_t narrow = <int32_t>wide
     if INT32_MIN <= wide <= INT32_MAX:
         put_byte(out, INT32_TAG)
@@ -96,7 +97,7 @@ cdef inline bint put_integer(Growable *out, value) except -1:
     else:
         put_byte(out, INT64_TAG)
         put(out, &wide, sizeof(wide))
-    return not overflow
+    return True
 
 
 cdef inline bint put_text(Growable *out, value) except -1:
@@ -141,15 +142,11 @@ cdef bint put_uint16s(Growable *out, list items) except -1:
     cdef Py_ssize_t index, start = out.size, count = len(items)
     cdef long long wide
     cdef uint16_t narrow
-    cdef int overflow = 0
-    cdef PyObject *item
     put_head(out, UINT16S_TAG, count)
     extend(out, count * sizeof(narrow))
     cdef unsigned char *first = out.data + out.size - count * sizeof(narrow)
     for index in range(count):
-        item = PyList_GET_ITEM(items, index)
-        wide = PyLong_AsLongLongAndOverflow(<object>item, &overflow) if PyLong_CheckExact(item) else -1
-        if not 0 <= wide <= UINT16_MAX:  # an overflow gives -1
+        if not (as_int64(PyList_GET_ITEM(items, index), &wide) and 0 <= wide <= UINT16_MAX):
             out.size = start
             return False
         narrow = <uint16_t>wide

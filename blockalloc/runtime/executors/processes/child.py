@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from blockalloc.core.sharedfile import SharedFile, supplying
@@ -17,11 +18,14 @@ from blockalloc.runtime.executors.processes.leakcheck import LeakCheck, reseed
 from blockalloc.runtime.executors.processes.settings import apply_settings
 from blockalloc.runtime.executors.processes.watchdog import exit_when_orphaned
 from blockalloc.runtime.executors.transport import load_job, to_wire
+from blockalloc.runtime.job import Job
 from blockalloc.runtime.messages import Failure, RoundOver
 from blockalloc.runtime.worker.scanner import Scanner
 
 loading_job = False  # a module that starts a scan on import would otherwise start workers without end
 _interrupts: list[None] = []
+
+_OBJECTS_PER_RECORD, _MOST_OBJECTS = 10, 50_000  # that the collector counts: a record, its result, and the window's
 
 
 class Welcome(NamedTuple):
@@ -115,7 +119,7 @@ def _serve(channel: Channel, start: StartJob, forwarder: Forwarder, leaks: LeakC
     sys.argv, pickled, scanner, used_init = start.argv, channel.receive_bytes(), None, False
     sys.setrecursionlimit(start.recursion_limit)
     importlib.invalidate_caches()
-    modules = len(sys.modules)
+    modules, collecting = len(sys.modules), contextlib.ExitStack()
     while not isinstance(round := channel.receive(), EndJob):
         if scanner is None:
             loading_job = True
@@ -135,16 +139,29 @@ def _serve(channel: Channel, start: StartJob, forwarder: Forwarder, leaks: LeakC
                     channel.send(Imported(files))
                 leaks.note_loaded()
             scanner, used_init = Scanner(job, start.worker, pickles=True), job.init is not None
-            gc.freeze()  # or each full collection would go through all that has been imported
+            collecting.enter_context(_collecting_less(job))
         for message in scanner.run_round(round):
             if isinstance(message, RoundOver) and message.outgrown:
                 _flush_streams()
             channel.send(to_wire(message))
             del message
-    gc.unfreeze()
+    collecting.close()
     if scanner is not None:
         scanner.close()
     return used_init
+
+
+@contextlib.contextmanager
+def _collecting_less(job: Job) -> Iterator[None]:
+    """Spare the garbage collector all that has been imported, and the live records that wait in lists."""
+    young, *older = gc.get_threshold()
+    listed = sum(step.size or 0 for step in job.chain.steps) if job.chain else 0
+    gc.freeze()
+    gc.set_threshold(*(ours := (young and young + min(_OBJECTS_PER_RECORD * listed, _MOST_OBJECTS), *older)))
+    yield
+    if gc.get_threshold() == ours:  # else a function has set it, which the leak check must see
+        gc.set_threshold(young, *older)
+    gc.unfreeze()
 
 
 def _flush_streams() -> None:
