@@ -6,7 +6,7 @@ import io
 import marshal
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TypeVar, final
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, NoReturn, TypeVar, final
 
 from blockalloc.core.notices import Notices
 from blockalloc.core.spans import Position
@@ -20,6 +20,17 @@ Record_co = TypeVar("Record_co", covariant=True)
 
 _EXCERPT_BYTES = 201  # one more than is shown
 _COMPLAINT = re.compile(r"(?:'|\"|not |type |got )(?:Chain|_?Item|Arrow)?Batch\b")
+
+
+class Column(NamedTuple):
+    """One key of some dicts, laid out as in Arrow, but with a byte where that has a bit."""
+
+    name: str
+    kind: type | None  # bool, int, float, str or bytes; None if there are no values
+    has_lists: bool  # of numbers of that kind
+    present: bytes  # for each dict: whether it has anything but None
+    offsets: bytes  # of lists, text or bytes
+    values: memoryview
 
 
 class Layout:
@@ -83,6 +94,10 @@ class Layout:
     def arrow(self, stretches: Iterable[tuple[int, int]]) -> Any:
         """The rows from each start to each stop."""
         raise AttributeError("only batches of parquet() have .arrow; try pyarrow's readers on batch.open()")
+
+    def take_columns(self, batch: "Batch[Any]", most: int) -> list[Column] | None:
+        """In place of its records: up to `most` columns, if it can give those without making the records."""
+        return None
 
     def header(self) -> list[str] | None:
         raise AttributeError("only batches of csv() have .header")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from blockalloc.core.errors import fault_of, shown
-from blockalloc.formats.batch import Batch, layout_of, lines_at, narrow_batch
+from blockalloc.formats.batch import Batch, Column, layout_of, lines_at, narrow_batch
 from blockalloc.formats.pieces import RecordCursor
 from blockalloc.io.scan import Scan
 from blockalloc.steps.base import Path, Step
@@ -143,6 +143,12 @@ class Slice(ChainLayout):
     def count_without_keeping(self) -> int:
         self.loop.settle(False)
         return self.loop.account.given
+
+    def take_columns(self, batch: Batch[Any], most: int) -> list[Column] | None:
+        if self._chain.steps or not (columns := layout_of(self.source).take_columns(self.source, most)):
+            return None
+        self.loop.give_all(len(columns[0].present))
+        return columns
 
     def end_here(self) -> None:
         self.loop.end_here()

@@ -123,6 +123,10 @@ cdef class RecordLoop(RecordCursor):
         if self.runner.stack:
             self.stop, self.progress = self.offset, self.runner.next_path()
 
+    def give_all(self, long long count):
+        """Count all its records as given, in another form. There are no steps, and nothing has been handed out."""
+        self.account.given, self.following, self.halted, self.peeked = count, self.stop, True, ended
+
     def peek(self):
         """Whether there is a first record."""
         self.peeked = self.compute()

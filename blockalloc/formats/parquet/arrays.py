@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from blockalloc.formats.batch import Column
 from blockalloc.formats.parquet.casts import Misfit, Path, conform, is_list
 from blockalloc.formats.parquet.cells import (
     buffers_of,
@@ -50,6 +51,30 @@ def array_of(values: list[Any], wanted: pa.DataType | None, path: Path = ()) -> 
         raise Misfit(path, "has text with a lone surrogate, which Parquet cannot hold", remedy) from None
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError) as error:
         raise Misfit(path, f"has a value that Parquet cannot hold ({error})", "Convert it first") from None
+
+
+def table_of_columns(columns: list[Column]) -> pa.Table:
+    """The same as `array_of` gives for their dicts."""
+    return pa.Table.from_arrays(list(map(_column_array, columns)), [column.name for column in columns])
+
+
+def _column_array(column: Column) -> pa.Array:
+    _, kind, has_lists, present, offsets, values = column
+    validity = _bitmap(present) if 0 in present else None
+    if has_lists:
+        items = _numpy_array(np.frombuffer(values, "i8" if kind is int else "f8")) if kind else pa.nulls(0)
+        return pa.Array.from_buffers(
+            pa.list_(items.type), len(present), [validity, pa.py_buffer(offsets)], -1, 0, [items]
+        )
+    if kind is None:
+        return pa.nulls(len(present))
+    data = _bitmap(values) if kind is bool else pa.py_buffer(values)
+    buffers = [validity, pa.py_buffer(offsets), data] if kind in (str, bytes) else [validity, data]
+    return pa.Array.from_buffers(_SIMPLE[kind], len(present), buffers)
+
+
+def _bitmap(flags: bytes | memoryview) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(np.frombuffer(flags, np.uint8), bitorder="little"))
 
 
 def plain(value: Any) -> Any:

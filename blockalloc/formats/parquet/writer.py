@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from blockalloc.core.errors import FormatError
-from blockalloc.formats.batch import Batch
-from blockalloc.formats.parquet.arrays import array_of, plain
+from blockalloc.formats.batch import Batch, layout_of
+from blockalloc.formats.parquet.arrays import array_of, plain, table_of_columns
 from blockalloc.formats.parquet.batches import serialize, size_of
 from blockalloc.formats.parquet.casts import Misfit, explaining, family_of, rows_of, table_of
 from blockalloc.formats.parquet.cells import snapshot, types_of
 from blockalloc.formats.parquet.format import NULL_PARTITION, partition_value
 from blockalloc.formats.parquet.rowgroups import GROUP_BYTES
-from blockalloc.formats.parquet.schemas import Ranges, ranges_of
+from blockalloc.formats.parquet.schemas import MOST_COLUMNS, Ranges, ranges_of
 from blockalloc.formats.pieces import Whole, name_of_key
 from blockalloc.formats.writer import NO_RETURN, HeaderPolicy, SaveOptions, Writer, check_renaming
 
@@ -47,6 +47,9 @@ class ParquetWriter(Writer):
 
     def pieces(self, records: Any, read: Batch[Any], by: Any, names: Any, limit: int) -> list[Any]:
         """The first one's heading is the Findings of them all."""
+        if self.options.is_spilled and not (by or self.options.header):
+            columns = layout_of(records).take_columns(records, MOST_COLUMNS)
+            records = table_of_columns(columns) if columns else records
         if is_table := hasattr(records, "schema"):
             table = records if isinstance(records, pa.Table) else pa.table(records)
             records = table.to_pylist() if by else ()

@@ -159,18 +159,11 @@ cdef object load_plain(byte_ptr data):
     return take_any(&data)
 
 
-cdef inline void take(byte_ptr *at, void *target, size_t size) noexcept:
-    memcpy(target, at[0], size)
-    at[0] += size
-
-
 cdef object take_any(byte_ptr *at):
-    cdef unsigned char tag, short_count
+    cdef unsigned char tag = take_tag(at)
     cdef int32_t narrow
     cdef long long wide
     cdef double real
-    cdef uint32_t count
-    take(at, &tag, 1)
     if tag == INT32_TAG:
         take(at, &narrow, sizeof(narrow))
         return narrow
@@ -182,10 +175,7 @@ cdef object take_any(byte_ptr *at):
         return real
     if tag <= TRUE_TAG:
         return None if tag == NONE_TAG else tag == TRUE_TAG
-    take(at, &short_count, 1)
-    count = short_count
-    if count == LONG_COUNT:
-        take(at, &count, sizeof(count))
+    cdef uint32_t count = take_count(at)
     if tag == TEXT_TAG or tag == BYTES_TAG:
         at[0] += count
         if tag == TEXT_TAG:

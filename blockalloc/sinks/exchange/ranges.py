@@ -12,13 +12,14 @@ from blockalloc.core.errors import FormatError, fault_of
 from blockalloc.core.notices import Notices
 from blockalloc.core.pickling import Portable, lend_classes
 from blockalloc.core.spans import Location, Position, Span, traced_location
-from blockalloc.formats.batch import Batch, Layout, bytes_between, explain_misuse, layout_of, record_in_hand
+from blockalloc.formats.batch import Batch, Column, Layout, bytes_between, explain_misuse, layout_of, record_in_hand
 from blockalloc.formats.pieces import LineFinder
 from blockalloc.io.buffer import ReadBuffer
 from blockalloc.io.parts import SequentialPart
 from blockalloc.io.readers import Reader
 from blockalloc.io.scan import Scan, Sparse
 from blockalloc.io.storage.folder import Folder
+from blockalloc.sinks.exchange.columns import columns_in
 from blockalloc.sinks.exchange.entries import Entries, EntryLineFinder, group_too_large, origin_in, shown_in
 from blockalloc.sinks.exchange.keys import TAG_NAMES
 from blockalloc.sinks.exchange.lanes import KeyRange, Lane, Rule, open_merger, within, without_samples
@@ -212,6 +213,9 @@ class EntryLayout(Layout):
 
     def unparsed(self, batch: Batch[Any], checks: bool) -> Iterator[Any]:
         return self.records(batch, parses=False)
+
+    def take_columns(self, batch: Batch[Any], most: int) -> list[Column] | None:
+        return None if self._group_bytes else columns_in(batch.buffer, most)
 
     def line_finder(self) -> LineFinder:
         return EntryLineFinder()

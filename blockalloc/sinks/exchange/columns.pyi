@@ -1,0 +1,3 @@
+from blockalloc.formats.batch import Column
+
+def columns_in(data: memoryview, most: int) -> list[Column] | None: ...
