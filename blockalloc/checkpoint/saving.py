@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from blockalloc.checkpoint.remote import CheckpointObject
     from blockalloc.steps.chain import Chain
 
-_SAVE_SECONDS = 1.0
+_SAVE_SECONDS = 0.5
 _SAVING_SHARE = 0.1  # of the caller's time at most, however large the partial result grows
 
 

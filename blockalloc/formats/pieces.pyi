@@ -7,13 +7,15 @@ from typing_extensions import disjoint_base
 class Piece:
     def __new__(cls, key: str) -> Piece: ...
     key: Final[str]
+    size: Final[int]
     data: Final[bytearray]
     records: int
     heading: Any
 
 @final
 class Whole:
-    def __new__(cls, data: Any, records: int = 0, heading: Any = None, key: str = "") -> Whole: ...
+    def __new__(cls, data: Any, records: int = 0, heading: Any = None, key: str = "", size: int = 0) -> Whole: ...
+    size: Final[int]
     key: Final[str]
     data: Final[Any]
     records: Final[int]

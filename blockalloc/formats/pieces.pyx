@@ -33,6 +33,10 @@ cdef class Piece:
     def __cinit__(self, str key not None):
         self.key, self.data = key, bytearray()
 
+    @property
+    def size(self):
+        return len(self.data)
+
     cdef int add(self, const char *data, Py_ssize_t length) except -1:
         cdef Py_ssize_t size = PyByteArray_GET_SIZE(self.data)
         PyByteArray_Resize(self.data, size + length)
@@ -49,9 +53,10 @@ cdef class Whole:
 
     cdef readonly str key
     cdef readonly object data, records, heading
+    cdef readonly Py_ssize_t size  # what it counts for, which is more than its length if it is in a compact form
 
-    def __cinit__(self, data, records=0, heading=None, str key not None=""):
-        self.key, self.data, self.records, self.heading = key, data, records, heading
+    def __cinit__(self, data, records=0, heading=None, str key not None="", Py_ssize_t size=0):
+        self.key, self.data, self.records, self.heading, self.size = key, data, records, heading, size or len(data)
 
 
 cdef class Encoder:

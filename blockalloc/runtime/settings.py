@@ -1,5 +1,6 @@
 """How a stage is run: what the user chose, and what its sink needs."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -55,3 +56,4 @@ class Flow(NamedTuple):
     report_seconds: float | None = None  # how long a worker may keep results to itself; None: until they are full
     batch_scale: int = 1  # automatic batches may be this many times as large, and as long, as usual
     output_sizes_batches: bool = False  # batches shrink when they give too much, even below a given `batch_bytes`
+    early_seconds: float = math.inf  # a lower `report_seconds`, while the scan is young

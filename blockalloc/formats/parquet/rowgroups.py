@@ -1,5 +1,6 @@
 """From staged Arrow streams to Parquet's row groups."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,25 @@ GROUP_BYTES, GROUP_ROWS = 64 << 20, 1 << 20  # about, before encoding
 
 _JOINED_PIECES = 64  # small pieces are joined so many at a time, since each has its own overhead
 _OPTIONS = {"compression": "zstd", "write_page_checksum": True, "write_page_index": False}  # an index has offsets
+_WIDE_LIST, _NARROW_LISTS = pa.list_(pa.int64()), (pa.list_(pa.uint16()), pa.list_(pa.int32()))
+
+
+def narrowed(table: pa.Table) -> pa.Table:
+    """For staging, where lists of tokens would otherwise take four times the room and time."""
+    for place, field in enumerate(table.schema):
+        for kind in _NARROW_LISTS if field.type == _WIDE_LIST else ():
+            with contextlib.suppress(pa.ArrowInvalid):
+                table = table.set_column(place, field.with_type(kind), table[place].cast(kind))
+                break
+    return table
+
+
+def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """More quickly than by conforming it."""
+    for place, field in enumerate(table.schema):
+        if field.type in _NARROW_LISTS and (wanted := schema.field(field.name)).type == _WIDE_LIST:
+            table = table.set_column(place, wanted, table[place].cast(wanted.type))
+    return table
 
 
 def encode_stretch(schema: pa.Schema, left_out: str | None, streams: Any) -> tuple[memoryview, bytes]:
@@ -44,6 +64,7 @@ def _tables_in(source: pa.NativeFile, schema: pa.Schema, left_out: str | None) -
         table = table.select([name for name in table.column_names if name != left_out])
         if not schema:
             raise FormatError("save() cannot write Parquet with no columns, but the records are empty; pass `schema`")
+        table = _widened(table, schema)
         tables.append(table if table.schema == schema else table_of(rows_of(table), schema))
         if source.tell() - start > GROUP_BYTES >> 10:
             yield from _joined(tables[:-1])

@@ -14,7 +14,7 @@ from blockalloc.formats.parquet.batches import serialize, size_of
 from blockalloc.formats.parquet.casts import Misfit, explaining, family_of, rows_of, table_of
 from blockalloc.formats.parquet.cells import snapshot, types_of
 from blockalloc.formats.parquet.format import NULL_PARTITION, partition_value
-from blockalloc.formats.parquet.rowgroups import GROUP_BYTES
+from blockalloc.formats.parquet.rowgroups import GROUP_BYTES, narrowed
 from blockalloc.formats.parquet.schemas import MOST_COLUMNS, Ranges, ranges_of
 from blockalloc.formats.pieces import Whole, name_of_key
 from blockalloc.formats.writer import NO_RETURN, HeaderPolicy, SaveOptions, Writer, check_renaming
@@ -70,17 +70,19 @@ class ParquetWriter(Writer):
     def _pieces_of(self, table: pa.Table, keys: list[str], limit: int) -> list[Any]:
         if len(set(table.column_names)) < table.num_columns:
             raise FormatError(f"save() cannot write Parquet with one name twice in {table.column_names!r:.200}")
-        keyed = list(_by_key(table, keys)) if keys else [("", table)]
+        staged = narrowed(table)
+        keyed = list(_by_key(staged, keys)) if keys else [("", staged)]
         repeats_key = self.partition in table.column_names and all(self._repeats_key(*each) for each in keyed)
         kind, ranges = None, Ranges()
         if self.schema is None:
             rows = rows_of(table)
             kind, ranges = rows.type, ranges_of([rows], ())
         headings = iter([Findings(kind, ranges, repeats_key)])
+        growth = 1 if staged is table else size_of(table) / size_of(staged)
         return [
-            Whole(serialize(some), some.num_rows, next(headings, None), name)
+            Whole(data := serialize(some), some.num_rows, next(headings, None), name, int(len(data) * growth))
             for name, own in keyed
-            for some in _divided(own, limit)
+            for some in _divided(own, max(1, int(min(limit, GROUP_BYTES // 4) / growth)))
         ]
 
     def _repeats_key(self, name: str, table: pa.Table) -> bool:
@@ -177,7 +179,6 @@ def _by_key(table: pa.Table, keys: list[str]) -> Iterator[tuple[str, pa.Table]]:
 
 
 def _divided(table: pa.Table, limit: int) -> Iterator[pa.Table]:
-    limit = min(limit, GROUP_BYTES // 4)
     if table.get_total_buffer_size() <= limit:  # which is quick to tell
         return iter([table])
     size = max(1, table.num_rows * limit // size_of(table))

@@ -12,7 +12,7 @@ cdef class Reporter:
     cdef dict _seek_points, _begun
     cdef object _job, _seek_point, _scale, _bad, _counts, _first_explained
     cdef long long _index, _start, _stop, _input_bytes, _retained_bytes, _block_bytes, _bad_bytes, _most_bytes
-    cdef double _seconds, _longest_seconds, _packing_seconds, _next_report, _next_heartbeat
+    cdef double _seconds, _longest_seconds, _packing_seconds, _next_report, _next_heartbeat, _born
 
     cpdef collect(self, result)
     cpdef add(self, long long index, long long start, long long stop, long long input_bytes, seek_point)

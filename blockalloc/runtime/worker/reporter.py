@@ -17,6 +17,7 @@ from blockalloc.steps.counts import StepCounts
 from blockalloc.steps.tally import BadTally, Outcome
 
 _FIRST_SECONDS = 0.05  # doubles with each report, so that a worker which dies young has still made progress
+_LOST_SHARE = 0.05  # of its work so far, which a worker may keep to itself beyond the flow's `early_seconds`
 _REPORTING_SHARE = 0.05  # of a worker's time at most, however large its partial result grows
 _HEARTBEAT_SECONDS = 0.1
 _ERROR_BYTES = 4096  # about what an exception and its traceback hold
@@ -50,6 +51,7 @@ class Reporter:
         self._gradual = job.flow.report_seconds is not None
         self._longest_seconds = job.flow.report_seconds or math.inf
         self._seconds = _FIRST_SECONDS if self._gradual else math.inf
+        self._born = perf_counter()
         self._next_report = self._next_heartbeat = self._packing_seconds = 0.0
 
     def renewed(self) -> "Reporter":
@@ -71,7 +73,8 @@ class Reporter:
         spent = self._packing_seconds + sending_seconds
         self._next_report = perf_counter() + max(self._seconds, spent / _REPORTING_SHARE)
         if self._gradual:
-            self._seconds = min(max(2 * self._seconds, 1e-3), self._longest_seconds)
+            bearable = max(self._job.flow.early_seconds, (perf_counter() - self._born) * _LOST_SHARE)
+            self._seconds = min(max(2 * self._seconds, 1e-3), self._longest_seconds, bearable)
 
     def collect(self, result: Any) -> None:
         self._unsound = True

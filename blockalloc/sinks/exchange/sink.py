@@ -15,7 +15,7 @@ from blockalloc.sinks.exchange.ranges import Heading, clash_error, note_records
 from blockalloc.sinks.exchange.room import Room
 from blockalloc.sinks.exchange.writers import Receipt, unchanged
 
-_REPORT_SECONDS = 2.0  # about what a death costs
+_REPORT_SECONDS, _EARLY_SECONDS = 2.0, 0.5  # about what a death costs
 
 
 class RunSink(Sink):
@@ -23,7 +23,8 @@ class RunSink(Sink):
 
     def __init__(self, room: Room, writer: Callable[[RunTarget, int], SinkWriter], by_input: bool = False) -> None:
         """Only `by_input` are the headings of all inputs kept; else the first input that has each."""
-        super().__init__(unchanged, Flow(report_seconds=_REPORT_SECONDS, output_sizes_batches=True))
+        flow = Flow(report_seconds=_REPORT_SECONDS, early_seconds=_EARLY_SECONDS, output_sizes_batches=True)
+        super().__init__(unchanged, flow)
         self._room, self._make_writer, self._by_input = room, writer, by_input
         self.runs: list[tuple[tuple[int, int], Run]] = []
         self.digests: list[Run] = []

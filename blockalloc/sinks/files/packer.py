@@ -58,7 +58,7 @@ class Packer(SinkWriter):
 
     def add(self, result: list[Piece | Whole]) -> None:
         self._pieces = result
-        self.load = sum(len(piece.data) for piece in result) / self._batch_allowance
+        self.load = sum(piece.size for piece in result) / self._batch_allowance
 
     def take(self) -> tuple[Any, ...]:
         pieces, self._pieces, self.held_bytes = self._pieces, [], 0
@@ -67,7 +67,7 @@ class Packer(SinkWriter):
         stored = [self._compress(piece.data) for piece in pieces]
         lengths = list(map(len, stored))
         keys, headings = [piece.key for piece in pieces], [piece.heading for piece in pieces]
-        records, sizes = [piece.records for piece in pieces], [len(piece.data) for piece in pieces]
+        records, sizes = [piece.records for piece in pieces], [piece.size for piece in pieces]
         marked = [piece.data[:3] == BYTE_ORDER_MARK for piece in pieces]
         return (Packed(keys, headings, records, sizes, lengths, marked, self._store(keys, stored, sum(lengths))),)
 

@@ -161,15 +161,15 @@ class ParquetSink(FileSink):
     def _explained(self, misfit: Misfit, packed: Packed) -> Exception:
         """The error, with the first record of the batch that does not fit."""
         stored, records = self._manifest.contents.read(packed.data, packed.lengths), list[Any]()
-        data = decompressed(self._codec, [stored])
+        streams = pa.BufferReader(decompressed(self._codec, [stored]))
 
         def add(count: int) -> None:
             rows = array_of(records[:count], None)
             self._union.with_added(rows.type, ranges_of([rows], ()), (0, 0))
 
         with contextlib.suppress(ValueError, OverflowError):  # a value that Python cannot hold
-            for start in itertools.accumulate(packed.sizes[:-1], initial=0):
-                records += deserialize(memoryview(data)[start:]).to_pylist()
+            for _ in packed.keys:
+                records += deserialize(streams).to_pylist()
         try:
             if records:
                 naming_the_record(add, len(records), records.__getitem__)

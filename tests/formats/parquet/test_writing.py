@@ -337,3 +337,13 @@ def test_what_is_known_of_a_source_is_kept_and_no_more(tmp_path, out):
     assert not pq.read_schema(out).field("s").type[0].type.ordered
     assert ba.parquet(path).save(out, lambda batch: batch.arrow[:0], workers=0) == {str(out): 0}
     assert pq.read_schema(out).names == ["s", "n"]
+
+
+@pytest.mark.parametrize("last", [65535, 65536, -1, 2**31, 0.5])
+def test_lists_of_ints_have_one_type_whatever_each_batch_holds(tmp_path, last):
+    records = [{"tokens": [n, 1] * 20} for n in range(5000)] + [{"tokens": None}, {"tokens": [last]}]
+    counts = ba.items(records).save(tmp_path / "{shard}.parquet", shard_bytes=400_000, workers=0)
+    table = pa.concat_tables(map(pq.read_table, counts))
+    assert table.to_pylist() == records
+    assert table.schema.types[0].value_type == (pa.float64() if last == 0.5 else pa.int64())
+    assert len(counts) == 5  # as for 8 bytes each, however they are staged
