@@ -24,7 +24,7 @@ from harness import usage_of
 from programs import OFFLINE, SCRATCH
 
 FOLDER = Path(__file__).parent / "flagship"
-DOCUMENTS, ROUNDS, KILLED_AT = 400_000, 2, 0.8
+DOCUMENTS, ROUNDS, KILLED_AT = 400_000, 3, 0.8
 PROGRAMS = {
     "blockalloc": "with_blockalloc.py",
     "a hand-written Pool": "with_pool.py",
@@ -79,28 +79,40 @@ def lines_of_code(program):
     return len(lines) - len((ast.get_docstring(ast.parse(text)) or "").splitlines())
 
 
+def seconds_alone():
+    """Those of the functions, with no tool around them."""
+    seen, texts = set(), (pq.read_table(path)["text"].to_pylist() for path in sorted(Path("crawl").glob("*.parquet")))
+    np.save("firsts.npy", [[not (text in seen or seen.add(text)) for text in some] for some in texts])
+    return run("alone.py")[0]
+
+
 def test_flagship(figures):
     work.tokenizer()  # so that its file is there
-    runs, outputs, lost = {name: [] for name in PROGRAMS}, {name: set() for name in PROGRAMS}, {}
+    runs, outputs, losses = ({name: [] for name in PROGRAMS} for _ in range(3))
+    alone, all_tokens = [], set()
     for number in range(ROUNDS):
-        for name in list(PROGRAMS)[:: -1 if number % 2 else 1]:
-            with in_empty_folder():
-                runs[name].append(run(PROGRAMS[name]))
-                outputs[name].add(digests())
-    seconds = {name: statistics.mean(each for each, _ in runs[name]) for name in PROGRAMS}
-    (tokens,) = {in_any_order for found in outputs.values() for in_any_order, _ in found}
-    for name, program in PROGRAMS.items():
         with in_empty_folder():
-            run_and_kill(program, KILLED_AT * seconds[name])
-            lost[name] = max(0, run(program)[0] - (1 - KILLED_AT) * seconds[name])
-            assert digests()[0] == tokens, f"{name} gave other records after a kill"
+            alone.append(seconds_alone())
+        for name, program in list(PROGRAMS.items())[:: -1 if number % 2 else 1]:
+            with in_empty_folder():
+                runs[name].append(run(program))
+                tokens, output = digests()
+                outputs[name].append(output)
+            with in_empty_folder():
+                run_and_kill(program, KILLED_AT * (whole := runs[name][-1][0]))
+                losses[name].append(run(program)[0] - (1 - KILLED_AT) * whole)
+                all_tokens |= {tokens, digests()[0]}
+            assert len(all_tokens) == 1, f"{name} gave other records"
     shutil.rmtree(SCRATCH)
 
+    seconds = {name: statistics.median(each for each, _ in runs[name]) for name in PROGRAMS}
+    lost = {name: max(0, statistics.median(losses[name])) for name in PROGRAMS}
     peaks = {name: max(peak for _, peak in runs[name]) / 1e6 for name in PROGRAMS}
     rows = [["", "Seconds", "Peak MB", "Lines of code", "Seconds lost to a kill at 80%", "Same output twice"]]
     for name, program in PROGRAMS.items():
         numbers = f"{seconds[name]:.1f}", f"{peaks[name]:,.0f}", str(lines_of_code(program)), f"{lost[name]:.1f}"
-        rows.append([name, *numbers, "yes" if len(outputs[name]) == 1 else "no"])
+        rows.append([name, *numbers, "yes" if len(set(outputs[name])) == 1 else "no"])
+    rows.append(["*only reading, and calling the functions*", f"{statistics.median(alone):.1f}", *[""] * 4])
     for row in rows:
         figures.note(" | ".join(row))
     for name in list(PROGRAMS)[1:]:

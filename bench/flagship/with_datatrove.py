@@ -32,7 +32,10 @@ def shuffled(_, rank, world_size):
 
 
 def writer(folder, name):
-    return ParquetWriter(folder, name, "zstd", lambda _, doc: {"url": doc.id, "tokens": doc.metadata["tokens"]})
+    def row(_, doc):
+        return {"url": doc.id, "tokens": doc.metadata["tokens"]}
+
+    return ParquetWriter(folder, name, "zstd", row, max_file_size=-1)
 
 
 config = exact_dedup.ExactDedupConfig(content_getter=lambda doc: doc.text.encode())
