@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
 from blockalloc.allocator.schedule import Schedule, check_schedule, is_static
@@ -76,22 +76,26 @@ class ReduceOptions(MapOptions, total=False):
 
 
 _DEFAULTS = Settings()
-_OWN_ARGUMENTS = {
-    "save": ("by", "excel", "header", "ordered", "schema", "shard_bytes"),
-    "write": ("compression", "ordered", "shard_bytes"),
-}
 _LOCAL_ONLY = ("workers", "threads", "steal", "sync", "retries")
 
 
 def check_options(
-    method: str, allowed: frozenset[str], options: Mapping[str, Any], ordered: bool = False, cancels: bool = False
+    method: str,
+    allowed: frozenset[str],
+    options: Mapping[str, Any],
+    ordered: bool = False,
+    cancels: bool = False,
+    keywords: Iterable[str] = (),
 ) -> Settings:
-    """`cancels` says that every step is an `async def`, whose calls can be stopped in any process."""
+    """`cancels` says that every step is an `async def`, whose calls can be stopped in any process.
+
+    `keywords` are the method's own, which a message lists with its options.
+    """
     for name, value in options.items():
         if name == "concurrency":
             raise TypeError(f"`concurrency` is for a step, not {method}(): write .each(fn, concurrency={value!r})")
         if name not in Settings._fields:
-            names = sorted(allowed.union(_OWN_ARGUMENTS.get(method, ())))
+            names = sorted(allowed.union(keywords))
             raise TypeError(f"{method}() has no option {name!r}; its options are {', '.join(names)}")
         if name not in allowed and value is not getattr(_DEFAULTS, name):
             raise ValueError(f"{method}() cannot use `{name}`; its options are {', '.join(sorted(allowed))}")

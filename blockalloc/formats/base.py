@@ -70,6 +70,10 @@ class Format:
     def check_pipe(self, name: str) -> None:
         """Raise if this format cannot be read from one."""
 
+    def nested_depth(self, buffer: ReadBuffer, inside: Inside | None) -> int:
+        """Unless it `opens_archives`: how deeply the archive in `buffer` may hold others that are to be opened."""
+        return 0
+
     def member_suffix(self) -> str:
         """For a glob that leaves out an archive's other members."""
         return self.suffix

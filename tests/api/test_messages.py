@@ -155,3 +155,8 @@ def test_an_on_error_that_would_never_run_is_refused(make):
     for on_error in (awaited, lambda bad: (yield)):
         with pytest.raises(TypeError, match="on_error must be a plain function"):
             ba.jsonl(make(b"x\n")).count(on_error=on_error)
+
+
+def test_a_misspelt_option_is_shown_the_methods_own_too(tmp_path):
+    with pytest.raises(TypeError, match=r"no option 'shard_size'; its options are .*schema, shard_bytes"):
+        ba.items([1]).save(tmp_path / "out.jsonl", shard_size=1)

@@ -113,7 +113,7 @@ def test_slices_at_any_record(tmp_path_factory, kind, packing, count, slow, bad,
 
 @pytest.mark.parametrize("packing", ["plain", "gzip", "pipe"])
 @pytest.mark.parametrize("ordered", [True, False])
-def test_slow_records_are_shared(make, packing, ordered):
+def test_slow_records_are_shared(make, tmp_path, packing, ordered):
     data = numbered(400_000)
     paths = io.BytesIO(data) if packing == "pipe" else make(gzip.compress(data, 1) if packing == "gzip" else data)
 
@@ -121,8 +121,13 @@ def test_slow_records_are_shared(make, packing, ordered):
         time.sleep(0.03)
         return os.getpid()
 
+    def wait_for_the_others():  # which a busy machine may start late
+        (tmp_path / f"{os.getpid()}.started").touch()
+        while len(list(tmp_path.glob("*.started"))) < 3:
+            time.sleep(0.005)
+
     source = ba.lines(paths).filter(lambda line: b"0200000" <= line < b"0200040").each(fn)
-    pids = list(source.iter(ordered, workers=3))
+    pids = list(source.iter(ordered, workers=3, init=wait_for_the_others))
     assert len(pids) == 40
     assert len(set(pids)) == 3
 

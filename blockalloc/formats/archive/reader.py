@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,10 +11,10 @@ from blockalloc.formats.base import Format
 from blockalloc.formats.batch import Batch, Layout, move_batch
 from blockalloc.io.archives.archive import MOST_DEPTH, Archive
 from blockalloc.io.archives.member import Member, temporary_copy
-from blockalloc.io.archivesigns import is_zip
+from blockalloc.io.archivesigns import glob_remedy
 from blockalloc.io.buffer import ByteSource, ReadBuffer
 from blockalloc.io.local import InputFile
-from blockalloc.io.opening import first_bytes, open_content, open_input
+from blockalloc.io.opening import open_content, open_input
 from blockalloc.io.pages import Pages
 from blockalloc.io.parts import DividedPart, Part, SequentialPart, choose_edges
 from blockalloc.io.readers import Reader
@@ -25,12 +24,9 @@ _STRETCH_BYTES = 256 << 10  # at least, as stored
 
 
 def open_archive(format: Format, buffer: ReadBuffer, stored: ByteSource) -> Archive:
-    inside = format.inside.get(stored.name)
-    if format.opens_archives:
-        return Archive(buffer, stored, inside, format.structured, MOST_DEPTH)
-    # Its members are records or their fields, whatever their names; but WebDataset's shards may come in a zip.
-    holds_shards = format.structured and (inside is not None or is_zip(first_bytes(buffer)))
-    return Archive(buffer, stored, inside, False, int(holds_shards))
+    inside, is_folder = format.inside.get(stored.name), format.opens_archives
+    depth = MOST_DEPTH if is_folder else format.nested_depth(buffer, inside)
+    return Archive(buffer, stored, inside, is_folder and format.structured, depth)
 
 
 def part_for(archive: Archive, stored: ByteSource, counts_members: bool) -> Part:
@@ -134,9 +130,8 @@ class ArchiveReader(StreamReader):
         try:
             return self._open(temporary_copy(source) if self._format.is_columnar else source)
         except FormatError as error:
-            glob = f"{self._archive.name}/**/*{self._format.member_suffix()}*"
-            if self._format.member_suffix() not in os.path.basename(member.path).lower():
-                error.add_note(f"To read only some members, go on into the archive with a glob: {printable(glob)}")
+            if remedy := glob_remedy(member.path, self._format.member_suffix()):
+                error.add_note(printable(remedy.removeprefix(". ")))
             raise
 
     def _open(self, source: ByteSource) -> Reader:

@@ -17,9 +17,9 @@ from blockalloc.io.archives.archive import Archive
 from blockalloc.io.archives.member import Member, path_in
 from blockalloc.io.archives.selection import Selection
 from blockalloc.io.archives.tar import RECORD_BYTES
-from blockalloc.io.archivesigns import TAR_BLOCK
+from blockalloc.io.archivesigns import TAR_BLOCK, Inside, is_zip
 from blockalloc.io.buffer import ReadBuffer
-from blockalloc.io.opening import open_content
+from blockalloc.io.opening import first_bytes, open_content
 
 KEY = "__key__"
 
@@ -42,6 +42,10 @@ class WebDatasetFormat(ItemFormat):
         stored = buffer.source
         open_content(buffer, whole=True)
         return open_archive(self, buffer, stored)
+
+    def nested_depth(self, buffer: ReadBuffer, inside: Inside | None) -> int:
+        """A shard's members are fields, whatever their names; but shards may come in a zip."""
+        return int(inside is not None or is_zip(first_bytes(buffer)))
 
     def counts_members(self, path: str) -> bool:
         return True
