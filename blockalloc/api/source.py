@@ -342,7 +342,7 @@ class Source(Generic[Record_co]):
         """Check a method's options against the TypedDict of those that it has."""
         steps = self._pipeline.steps
         cancels = bool(steps) and all(step.is_async for step in steps)
-        keywords = getattr(Source, method).__kwdefaults__ or ()
+        keywords = getattr(getattr(self, method, None), "__kwdefaults__", None) or ()
         settings = check_options(method, allowed.__optional_keys__, options, ordered, cancels, keywords)
         settings = with_urls_opened(settings, self._pipeline.inputs)
         return self._pipeline.using(settings), settings
