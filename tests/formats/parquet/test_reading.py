@@ -244,7 +244,7 @@ def test_int96_timestamps_that_wrap_round(tmp_path):
         pq.write_table(table, tmp_path / name, use_deprecated_int96_timestamps=True, store_schema=False)
     assert ba.parquet(tmp_path / "near").head() == [{"t": [datetime.datetime(2020, 1, 1), None]}]
     with pytest.warns(ba.FormatWarning, match="INT96"):
-        list(ba.parquet(tmp_path / "far"))
+        assert list(ba.parquet(tmp_path / "far").map(lambda batch: batch.arrow.num_rows)) == [1]
 
 
 def test_nanoseconds_in_a_nested_time(tmp_path):
