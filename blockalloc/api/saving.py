@@ -73,7 +73,6 @@ def save(
         make_sink = _sink_for(writer)
         sink = make_sink(function, flow, writer.header_policy(), destination, codec and codec.name, shard_bytes)
         sink.operation = f"save({str(template)!r}, {shard_bytes=}, header={names}, {excel=}, ordered={bool(ordered)})"
-        sink.operation += "" if schema is None else f" with the schema {[str(field) for field in schema]}"
         sink.functions, sink.needs_records = {"fn": fn, "by": by}, by is not None or not writer.copies
         return pipeline._replace(inputs=destination.inputs).result(sink, settings, by_record)
 

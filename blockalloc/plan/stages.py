@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from blockalloc.checkpoint.file import names_spill
 from blockalloc.checkpoint.saving import Checkpoint
+from blockalloc.core.errors import CheckpointRefusedError
 from blockalloc.core.tracebacks import BriefTraceback
 from blockalloc.formats.base import Format
 from blockalloc.io.listing.inputs import Inputs
@@ -246,9 +247,18 @@ class _Stages(JobState):
 
     def _dump(self, spilled: Spilled) -> dict[str, Any]:
         counts = {"rows": list(map(tuple, self._rows)), "skipped": tuple(self.skipped), "bytes": self._spilled_bytes}
-        return {"passed": self._passed, "spilled": spilled.dump(), **counts}
+        return {"passed": self._passed, "steps": self._finished_steps(), "spilled": spilled.dump(), **counts}
+
+    def _finished_steps(self) -> list[list[str]]:
+        return [[step.method for step in self._plan.steps_of(number)] for number in range(self._passed)]
 
     def _load(self, stored: dict[str, Any]) -> None:
         self._passed, self._spilled_bytes = stored["passed"], stored["bytes"]
+        if stored["steps"] != self._finished_steps():
+            raise CheckpointRefusedError(
+                f"the checkpoint {self._plan.settings.checkpoint} has finished all that comes before "
+                f"{self._exchanges[self._passed - 1].method}(), so a step that is added or removed there would have "
+                "no effect; make that change after it, or delete the checkpoint to start again"
+            )
         self._spilled = Spilled.load(stored["spilled"])
         self._rows, self.skipped = [StepStats(*row) for row in stored["rows"]], Skipped(*stored["skipped"])

@@ -20,7 +20,14 @@ from blockalloc.formats.parquet.cells import (
     types_of,
     validity_of,
 )
-from blockalloc.formats.parquet.schemas import MOST_COLUMNS, common_type, decimal_type, ranges_of
+from blockalloc.formats.parquet.schemas import (
+    AS_DECIMAL,
+    MOST_COLUMNS,
+    NO_INTEGER_TYPE,
+    common_type,
+    decimal_type,
+    ranges_of,
+)
 from blockalloc.formats.writer import fields_of
 
 MOST_DEPTH = 32
@@ -99,7 +106,8 @@ def plain(value: Any) -> Any:
 
 
 def _plain_numpy(value: Any) -> Any:
-    if isinstance(value, np.ma.MaskedArray) or value.dtype.kind in "SUOT":
+    has_no_type = value.shape == (0,) and value.dtype == np.float64  # which is what np.array([]) gives
+    if isinstance(value, np.ma.MaskedArray) or value.dtype.kind in "SUOT" or has_no_type:
         return value.tolist()
     if value.ndim == 0:
         return {name: value[name] for name in value.dtype.names} if value.dtype.names else value[()]
@@ -169,7 +177,7 @@ def _array(values: list[Any], kind: Any, wanted: pa.DataType | None, path: Path)
         return _list_array(values, array_of(items_of(values), inner, (*path, None)))
     present = [value for value in values if value is not None]
     if kind is int:
-        return _large_integers(values, present, wanted)
+        return _large_integers(values, present, wanted, path)
     if kind is datetime.date:
         return pa.array(values, pa.date32())
     if kind is decimal.Decimal:
@@ -194,10 +202,16 @@ def _array(values: list[Any], kind: Any, wanted: pa.DataType | None, path: Path)
     raise Misfit(path, f"has a value of type {base.__name__}, which Parquet cannot hold", "Convert it first")
 
 
-def _large_integers(values: list[Any], present: list[int], wanted: pa.DataType | None) -> pa.Array:
+def _large_integers(values: list[Any], present: list[int], wanted: pa.DataType | None, path: Path) -> pa.Array:
     if wanted is not None and pa.types.is_decimal(wanted):
         return pa.array(values, pa.decimal256(76, 0))
-    return pa.array(values, pa.uint64() if min(present) >= 0 else pa.int64())
+    low, high = min(present), max(present)
+    if low < 0 or high >> 64:
+        if max(-low, high).bit_length() > 250:  # too long for a decimal, and perhaps to print
+            raise pa.ArrowInvalid("an integer of over 75 digits")
+        found = f"both {low} and {high}" if low >= -(1 << 63) and not high >> 64 else max(low, high, key=abs)
+        raise Misfit(path, f"has {found}, {NO_INTEGER_TYPE}", AS_DECIMAL)
+    return pa.array(values, pa.uint64())
 
 
 def _temporal_type(value: Any, unit: str) -> pa.DataType:
@@ -216,7 +230,7 @@ def _struct_array(dicts: list[Any], wanted: pa.DataType | None, path: Path) -> p
         raise Misfit(path, f"has over {MOST_COLUMNS:,} different keys, which is the limit", as_map)
     for name in columns:
         if not isinstance(name, str):
-            raise Misfit(path, f"has the key {name!r:.80}, which is not a str", as_map)
+            raise Misfit(path, f"has the key {name!r:.80}, which is not a str", as_map if path else "Make it a str")
     types = {field.name: field.type for field in wanted} if wanted is not None and pa.types.is_struct(wanted) else {}
     fields = {str.__str__(name): array_of(values, types.get(name), (*path, name)) for name, values in columns.items()}
     return _assembled(pa.struct({name: array.type for name, array in fields.items()}), dicts, [], *fields.values())

@@ -1,6 +1,7 @@
 """Giving an Arrow array another type, but only if every value stays equal."""
 
 import contextlib
+import reprlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ Path = tuple[str | None, ...]  # of a column; None stands for a list's items
 
 _ListView = pa.ListViewType | pa.LargeListViewType
 _DEFAULT = " (an unchanged Parquet source has that of its first 100 files)"
+_SHOWN = 300  # characters of a record
 _MEND_OR_SCHEMA = "Convert the values first, or pass a `schema` that fits them"
 _FAMILIES = {
     "number": ("int", "uint", "halffloat", "float", "double", "decimal"),
@@ -31,9 +33,20 @@ class Misfit(Exception):
     def error(self, record: object = None) -> FormatError:
         path, problem, remedy = self.args
         name = "".join("[]" if key is None else f".{key}" for key in path).removeprefix(".")
-        where = "" if record is None else f" The record is {record!r:.300}."
+        where = "" if record is None else f" The record is {_abridged(record, path)}."
         subject = f"the column {name!r:.200}" if path else "a record"
         return FormatError(f"save() cannot write Parquet, since {subject} {problem}.{where} {remedy}")
+
+
+def _abridged(record: object, path: Path) -> str:
+    """A long one has the column at fault first, and a little of each other, so that it can be found."""
+    if len(text := repr(record)) <= _SHOWN or not isinstance(record, dict):
+        return text[:_SHOWN]
+    names = sorted(record, key=lambda name: (name,) != path[:1])
+    values = [f"{record[names[0]]!r:.150}", *(reprlib.repr(record[name]) for name in names[1:_SHOWN])]
+    return ("{" + ", ".join(f"{name!r}: {value}" for name, value in zip(names, values, strict=False)) + "}")[
+        : 2 * _SHOWN
+    ]
 
 
 @contextlib.contextmanager
@@ -107,13 +120,17 @@ def conform(array: pa.Array, wanted: pa.DataType, path: Path) -> pa.Array:
             return conform(array, wanted.value_type, path).dictionary_encode().cast(wanted)
         if pa.types.is_struct(wanted) and pa.types.is_struct(array.type):
             return _conform_struct(array, wanted, path)
+        if pa.types.is_map(wanted) and array.type == pa.struct([]):  # empty dicts, staged before there was a schema
+            return pa.array([None if value is None else [] for value in array.to_pylist()], wanted)
         if is_list(wanted) and is_list(array.type):
             return _conform_list(array, wanted, path)
         if family_of(wanted) == family_of(array.type):
             return _cast_exactly(array, wanted)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
         problem = f"has a value of type {given} that the schema's {wanted} cannot hold exactly"
-        raise Misfit(path, problem, _MEND_OR_SCHEMA) from None
+        is_narrow_float = pa.types.is_floating(wanted) and wanted.bit_width < 64
+        remedy = f"To round them, give numpy.float{wanted.bit_width}" if is_narrow_float else _MEND_OR_SCHEMA
+        raise Misfit(path, problem, remedy) from None
     raise Misfit(path, f"has {given} where the schema has {wanted}", _MEND_OR_SCHEMA)
 
 

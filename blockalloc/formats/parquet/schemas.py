@@ -15,6 +15,8 @@ MOST_COLUMNS = 10_000
 
 _EXACT_IN_A_FLOAT = 1 << 53
 _UNITS = ["s", "ms", "us", "ns"]
+NO_INTEGER_TYPE = "which neither int64 nor uint64 holds"
+AS_DECIMAL = "Convert them to str, or pass a `schema` in which it is a pyarrow.decimal128(38, 0)"
 _CONVERT = "Convert the values to one type first, or pass a `schema` that holds both exactly"
 
 
@@ -37,12 +39,23 @@ class SchemaUnion:
             raise Misfit((), problem, "Pass a `schema` in which dicts with many keys are a pyarrow.map_")
         return union
 
+    @property
+    def is_writable(self) -> bool:
+        return all(kind != pa.struct([]) for _, kind in _fields(self._type, ()))
+
     def schema(self) -> pa.Schema:
         for path, kind in _fields(self._type, ()):
             if kind == pa.struct([]):
                 remedy = "Leave it out, or pass a `schema` that gives it fields or makes it a pyarrow.map_"
                 raise Misfit(path, "has only empty dicts, which Parquet cannot hold", remedy)
         return pa.schema(self._ordered(self._type, ()))
+
+    def first_misfit(self, schema: pa.Schema) -> str | None:
+        """A column whose values so far may not fit that schema, with their type."""
+        for field in self._type:
+            if field.name not in schema.names or not _settles(schema.field(field.name).type, field.type):
+                return f"{field.name!r:.200} as {field.type}"
+        return None
 
     def state(self) -> tuple[Any, ...]:
         return pa.schema(self._type).serialize().to_pybytes(), self._ranges, self._first_seen
@@ -88,6 +101,16 @@ def common_type(first: pa.DataType, second: pa.DataType, ranges: Ranges, path: P
     if widest := {"text": pa.large_string(), "bytes": pa.large_binary(), "date": pa.date32()}.get(family or ""):
         return widest
     raise Misfit(path, f"has both {first} and {second}", _CONVERT)
+
+
+def _settles(wanted: pa.DataType, seen: pa.DataType) -> bool:
+    """Whether it differs from the type that was seen only where that is still open."""
+    if pa.types.is_null(seen) or (seen == pa.struct([]) and pa.types.is_map(wanted)):
+        return True
+    if pa.types.is_struct(seen) and pa.types.is_struct(wanted):
+        types = {field.name: field.type for field in wanted}
+        return all(field.name in types and _settles(types[field.name], field.type) for field in seen)
+    return _settles(wanted.value_type, seen.value_type) if _are_lists(wanted, seen) else bool(wanted == seen)
 
 
 def for_other_rows(schema: pa.Schema, loses_order: bool, joins_files: bool) -> pa.Schema:
@@ -140,7 +163,7 @@ def _common_number(first: pa.DataType, second: pa.DataType, bounds: tuple[Any, A
         raise Misfit(path, f"has both {first} and {second}", _CONVERT)
     if all(map(pa.types.is_integer, kinds)):
         if low < 0 and high >> 63 > 0:
-            raise Misfit(path, f"has both {low} and {high}, which neither int64 nor uint64 holds", _CONVERT)
+            raise Misfit(path, f"has both {low} and {high}, {NO_INTEGER_TYPE}", AS_DECIMAL)
         return pa.uint64() if high >> 63 > 0 else pa.int64()
     if max(-low, high) > _EXACT_IN_A_FLOAT:
         problem = f"has both {first} and {second}, and a float might round the integer {max(low, high, key=abs)}"

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from blockalloc.core.errors import FormatWarning
+from blockalloc.core.errors import CheckpointRefusedError, FormatWarning
 from blockalloc.core.notices import warn_user
 from blockalloc.core.spans import Location
 from blockalloc.formats.parquet.arrays import array_of
@@ -38,6 +38,7 @@ class ParquetSink(FileSink):
     def __init__(self, writer: ParquetWriter, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._format_writer, self._union = writer, SchemaUnion()
+        self._given = None if writer.schema is None else [str(field) for field in writer.schema]
         self._cuts: dict[int, list[tuple[int, int, int]]] = {}  # by file: its length, rows and size where groups end
         self._codec = "zstd" if self._staging.files.is_remote else None
         folder = re.search(r"(?:^|/)(\w+)=\{key\}/", self._template.path)
@@ -49,6 +50,11 @@ class ParquetSink(FileSink):
         if "schema" in state:
             self._union.restore(state["schema"])
             self._repeats_key, self._cuts = state["repeats_key"], state["cuts"]
+            if state["given"] != self._given:
+                self._check_new_schema(state["given"] is None, complete)
+
+    def still_stands(self, state: dict[str, Any]) -> bool:
+        return state["given"] == self._given and super().still_stands(state)
 
     def open(self, stage: Stage, cleanup: contextlib.ExitStack) -> None:
         super().open(stage, cleanup)
@@ -79,6 +85,7 @@ class ParquetSink(FileSink):
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {
             "schema": self._union.state(),
+            "given": self._given,
             "repeats_key": self._repeats_key,
             "cuts": self._cuts,
         }
@@ -98,7 +105,7 @@ class ParquetSink(FileSink):
         try:
             schema = self._format_writer.schema or self._union.schema() or self._schema_of_header()
         except Misfit as misfit:
-            raise misfit.error() from None
+            raise self._noting_earlier_rows(misfit.error()) from None
         # pyarrow refuses a dataset that has a column both in its files and in its folders' names.
         partition, left_out = self._format_writer.partition, None
         names_are_keys = not any("~" in name for name in names)
@@ -156,7 +163,27 @@ class ParquetSink(FileSink):
         except Misfit as misfit:
             error = self._explained(misfit, packed)
             error.add_note(self._stage_scan.describe(Location(span)))
-            raise error from None
+            raise self._noting_earlier_rows(error) from None
+
+    def _noting_earlier_rows(self, error: Exception) -> Exception:
+        if self._state["files"]:
+            error.add_note("The rows that the checkpoint has saved count too; to change those, delete it")
+        return error
+
+    def _check_new_schema(self, had_none: bool, complete: bool) -> None:
+        """A job that had none may be given one that its rows so far fit, until their encoding begins."""
+        options = self._format_writer.options
+        was_open = had_none and not (options.unchanged and options.source.is_columnar)
+        if not was_open or (complete and self._union.is_writable):
+            raise CheckpointRefusedError(
+                f"the checkpoint is for save() with {'no' if had_none else 'another'} `schema`; pass the same "
+                "arguments, or delete it to start again"
+            )
+        if column := self._union.first_misfit(options.schema):
+            raise CheckpointRefusedError(
+                f"the checkpoint has saved rows with the column {column}, unlike this `schema`; give it that type, or "
+                "delete the checkpoint to start again"
+            )
 
     def _explained(self, misfit: Misfit, packed: Packed) -> Exception:
         """The error, with the first record of the batch that does not fit."""

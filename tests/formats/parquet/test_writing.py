@@ -99,8 +99,10 @@ def test_values_that_come_back_as_plain_ones(out, values, expected, kind, batch_
         (["a", b"a"], "string and binary"),
         ([2**53 + 1, 0.5], "might round the integer 9007199254740993"),
         ([0.5, 2**53 + 1], "might round"),
-        ([-1, 2**63], "'v' has"),
-        ([2**64], "'v' has a value that Parquet cannot hold"),
+        ([-1, 2**63], "'v' has both -1 and 9223372036854775808, which neither.*decimal128"),
+        ([2**64], "'v' has 18446744073709551616, which neither.*decimal128"),
+        ([-(2**63) - 1, 5], "'v' has -9223372036854775809, which neither"),
+        ([2**300], "over 75 digits"),
         ([NOON.date(), NOON], r"date32\[day\] and timestamp"),
         ([NOON, NOON.replace(tzinfo=PARIS)], "timestamp.* and timestamp"),
         ([dt.time(tzinfo=dt.UTC)], "time zone"),
@@ -347,3 +349,60 @@ def test_lists_of_ints_have_one_type_whatever_each_batch_holds(tmp_path, last):
     assert table.to_pylist() == records
     assert table.schema.types[0].value_type == (pa.float64() if last == 0.5 else pa.int64())
     assert len(counts) == 5  # as for 8 bytes each, however they are staged
+
+
+@IN_ANY_BATCHES
+@pytest.mark.parametrize("kind", ["int64", "uint16", "float32", "float64"])
+def test_an_empty_array_does_not_change_the_type(out, kind, batch_bytes):
+    column = save_column([np.array([]), np.array([1, 2], kind), np.array([])], out, batch_bytes=batch_bytes)
+    assert column.to_pylist() == [[], [1, 2], []]
+    assert column.type.value_type == pa.from_numpy_dtype(kind)
+
+
+@IN_ANY_BATCHES
+def test_a_long_record_is_shown_so_that_it_can_be_found(out, batch_bytes):
+    records = [{"text": "lorem ipsum " * 50, "id": n, "score": "n/a" if n == 7 else n} for n in range(9)]
+    with pytest.raises(ba.FormatError, match=r"The record is \{'score': 'n/a', 'text': 'lorem.*', 'id': 7\}"):
+        ba.items(records).save(out, workers=0, batch_bytes=batch_bytes)
+
+
+def test_remedies_that_fit_the_case(out):
+    with pytest.raises(ba.FormatError, match=r"give numpy\.float32"):
+        save_column([[0.1]], out, schema=pa.schema({"v": pa.list_(pa.float32())}))
+    with pytest.raises(ba.FormatError, match="Make it a str"):
+        ba.items([{"v": 1, 1: 2}]).save(out, workers=0)
+
+
+def test_a_resumed_job_may_be_given_a_schema_that_its_rows_fit(out, tmp_path):
+    calls, options = [], {"checkpoint": tmp_path / "job", "checkpoint_key": 1, "workers": 0}
+    records = [{"n": n, "meta": {} if n else None, "tags": []} for n in range(100)]
+    source = ba.items(records).each(lambda record: calls.append(record) or record)
+    types = {"n": pa.int64(), "meta": pa.map_(pa.string(), pa.int8()), "tags": pa.list_(pa.string())}
+    with pytest.raises(ba.FormatError, match="only empty dicts"):
+        source.save(out, **options)
+    with pytest.raises(ba.FormatError, match="only empty dicts") as raised:
+        source.each(lambda record: {"n": record["n"]}).save(out, **options)
+    assert "checkpoint has saved count too" in raised.value.__notes__[0]
+    with pytest.raises(ba.CheckpointRefusedError, match="'n' as int64, unlike this `schema`"):
+        source.save(out, schema=pa.schema(types | {"n": pa.string()}), **options)
+    source.save(out, schema=pa.schema(types), **options)
+    assert pq.read_table(out).to_pylist() == [record | {"meta": [] if record["n"] else None} for record in records]
+    assert len(calls) == 100
+
+
+def test_a_schema_that_was_given_cannot_change(out, tmp_path):
+    def checked(record):
+        assert record["n"] < limit
+        return record
+
+    options, limit = {"checkpoint": tmp_path / "job", "checkpoint_key": 1, "keep_checkpoint": True, "workers": 0}, 50
+    source, narrow = ba.items([{"n": n} for n in range(100)]).each(checked), pa.schema({"n": pa.int8()})
+    with pytest.raises(AssertionError):
+        source.save(out, schema=narrow, **options)
+    limit = 100
+    for other in (None, pa.schema({"n": pa.int64()})):
+        with pytest.raises(ba.CheckpointRefusedError, match="with another `schema`"):
+            source.save(out, schema=other, **options)
+    for schema, kind in ((narrow, pa.int8()), (None, pa.int64())):  # the second finds a finished job, and runs afresh
+        assert source.save(out, schema=schema, **options) == {str(out): 100}
+        assert pq.read_schema(out).types == [kind]

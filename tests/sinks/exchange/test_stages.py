@@ -158,3 +158,12 @@ def test_a_shuffle_finds_the_bad_lines_that_parsing_does(make):
             map(repr, records)
         )
         assert [(bad.offset, str(bad.error)) for bad in shuffled] == [(bad.offset, str(bad.error)) for bad in parsed]
+
+
+def test_a_step_cannot_be_added_to_a_finished_stage(tmp_path):
+    source, options = ba.items(range(10)), {"checkpoint": tmp_path / "job", "checkpoint_key": 1, "workers": 0}
+    with pytest.raises(ZeroDivisionError):
+        source.sort().each(lambda n: 1 / n).count(**options)
+    with pytest.raises(ba.CheckpointRefusedError, match=r"before sort\(\), so a step .* would have no effect"):
+        source.filter(bool).sort().each(lambda n: 1 / n).count(**options)
+    assert source.sort().filter(bool).each(lambda n: 1 / n).count(**options) == 9
