@@ -6,7 +6,7 @@ cdef class Scale:
     cdef readonly long long objects  # how many have been weighed, which is what that has cost
     cdef readonly long long viewed   # bytes of the arrays and buffers that views have kept alive, each counted once
     cdef object bases
-    cdef long long sample, unweighed
+    cdef long long sample, heaviest, stride, unweighed  # these are for `estimate`
 
     cpdef long long weigh(self, value, long long limit=*) except -1
     cpdef long long estimate(self, value, long long limit) except -1

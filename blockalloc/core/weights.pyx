@@ -104,7 +104,10 @@ cdef class Scale:
         """The weight of the next of a series, of which it weighs only a sample while they are small."""
         if self.unweighed <= 0 or type(value) is bytes or type(value) is str:  # those cost nothing to weigh
             self.sample = self.weigh(value, limit)
-            self.unweighed = min(SAMPLE_BYTES // (self.sample + 1), <long long>MOST_UNWEIGHED)
+            # The stride varies, so as not to keep in step with a pattern; and a heavy one is remembered for a while.
+            self.stride = self.stride % MOST_UNWEIGHED + 1
+            self.heaviest = max(self.sample, self.heaviest - self.heaviest // 256)
+            self.unweighed = min(SAMPLE_BYTES // (self.heaviest + 1), self.stride)
         self.unweighed -= 1
         return self.sample
 

@@ -121,8 +121,7 @@ class Finished(ChainLayout):
         self._items: list[Item] = []  # one for each of the outputs
         self._cursor: _ItemCursor | None = None
         account, fed = chain.account(), 0
-        for each in cells:
-            cell: Cell = each
+        for cell in cells:
             fed += cell.offset < cell.record_stop
             if cell.receipts and cell.is_finished():
                 self.receipts += cell.receipts

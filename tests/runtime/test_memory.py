@@ -121,3 +121,10 @@ def test_reduce_points_to_aggregate(make, monkeypatch):
         assert len(source.reduce(collections.Counter, ba.merge)) == 20_000
     assert len(caught) == 1
     assert len(dict(source.aggregate(collections.Counter, operator.add, threads=True, workers=200))) == 20_000
+
+
+@pytest.mark.parametrize("period", [2, 3, 8, 64])
+def test_an_estimate_notices_heavy_records_among_light_ones(period):
+    scale, light, heavy = Scale(), {"n": 1}, {"image": bytes(1 << 20)}
+    estimated = sum(scale.estimate(heavy if n % period == 1 else light, 1 << 30) for n in range(1000 * period))
+    assert 900 << 20 < estimated < 1100 << 20

@@ -65,7 +65,7 @@ cdef class Builder:
         cdef uint16_t narrow
         self.has_lists = True
         if tag == LIST_TAG:
-            for index in range(count):
+            for _ in range(count):
                 tag = take_tag(at)
                 if not (INT32_TAG <= tag <= FLOAT_TAG and self.add_value(tag, at)):
                     return False
