@@ -44,9 +44,8 @@ def _abridged(record: object, path: Path) -> str:
         return text[:_SHOWN]
     names = sorted(record, key=lambda name: (name,) != path[:1])
     values = [f"{record[names[0]]!r:.150}", *(reprlib.repr(record[name]) for name in names[1:_SHOWN])]
-    return ("{" + ", ".join(f"{name!r}: {value}" for name, value in zip(names, values, strict=False)) + "}")[
-        : 2 * _SHOWN
-    ]
+    fields = ", ".join(f"{name!r}: {value}" for name, value in zip(names, values, strict=False))
+    return f"{{{fields[: 2 * _SHOWN]}}}"
 
 
 @contextlib.contextmanager
