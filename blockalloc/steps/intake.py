@@ -51,7 +51,7 @@ class Intake:
         loop, source, station, history = slice.loop, slice.source, self._station, slice.history
         steps, account, part, ended = loop.runner, loop.account, slice.part, runner.ENDED
         waiting, backlog, index = station.waiting, station.backlog, station.index
-        begun, poison, is_careful = history.begun, history.poison, self._dispatcher.careful
+        begun, poison = history.begun, history.poison
         new: list[Cell] = []
         path: Path
         cell, count = self._open.pop((part, source.start), None), 0
@@ -60,7 +60,7 @@ class Intake:
         fatal, self._latest = self._contents.fatal, cell
         while self._contents.fatal is fatal:
             excess = max(len(waiting) - backlog - (_OVERSHOOT if cell else 0), count - most)
-            if excess >= 0 or (cell is None and count and is_careful):
+            if excess >= 0 or (cell is None and count and self._dispatcher.careful):
                 loop.pause()
             error, path = None, ()
             try:
@@ -75,7 +75,6 @@ class Intake:
                     cell.progress, cell.poison = begun.get(loop.offset, ()), poison.get(loop.offset)
                 if cell.poison and _has_suspect(cell.poison):
                     self._dispatcher.be_careful()
-                    is_careful = True
             if index and account.has_ended():
                 cell.append(DROPS, 0, (), account.take_ended())
             if error is not None:

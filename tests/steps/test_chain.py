@@ -1,5 +1,6 @@
 """each, filter, iter, count and head."""
 
+import gc
 import gzip
 import io
 import itertools
@@ -224,3 +225,10 @@ def test_a_repr_shows_the_chain():
     source = ba.items([1]).shard(0, 2).filter(bool).unique(keys=str).each_batch(list, 8, name="copy", concurrency=2)
     chain = ".shard(0, 2).filter(bool).unique(keys=str).each_batch(copy, size=8, concurrency=2)"
     assert f"{chain}.sort(<lambda>).shuffle(seed=0) of" in repr(source.sort(lambda n: n).shuffle())
+
+
+def test_lists_raise_a_workers_gc_threshold_only_for_their_job():
+    young, source = gc.get_threshold()[0], ba.items([0])
+    (raised,) = source.each_batch(lambda some: [gc.get_threshold()[0]], size=100).iter(workers=1)
+    assert young < raised <= young + 1000
+    assert list(source.each(lambda _: gc.get_threshold()[0]).iter(workers=1)) == [young]

@@ -41,13 +41,12 @@ class SchemaUnion:
 
     @property
     def is_writable(self) -> bool:
-        return all(kind != pa.struct([]) for _, kind in _fields(self._type, ()))
+        return not self._only_empty_dicts()
 
     def schema(self) -> pa.Schema:
-        for path, kind in _fields(self._type, ()):
-            if kind == pa.struct([]):
-                remedy = "Leave it out, or pass a `schema` that gives it fields or makes it a pyarrow.map_"
-                raise Misfit(path, "has only empty dicts, which Parquet cannot hold", remedy)
+        if paths := self._only_empty_dicts():
+            remedy = "Leave it out, or pass a `schema` that gives it fields or makes it a pyarrow.map_"
+            raise Misfit(paths[0], "has only empty dicts, which Parquet cannot hold", remedy)
         return pa.schema(self._ordered(self._type, ()))
 
     def first_misfit(self, schema: pa.Schema) -> str | None:
@@ -63,6 +62,9 @@ class SchemaUnion:
     def restore(self, state: tuple[Any, ...]) -> None:
         stored, self._ranges, self._first_seen = state
         self._type = pa.struct(pa.ipc.read_schema(pa.py_buffer(stored)))
+
+    def _only_empty_dicts(self) -> list[Path]:
+        return [path for path, kind in _fields(self._type, ()) if kind == pa.struct([])]
 
     def _ordered(self, kind: pa.DataType, path: Path) -> pa.DataType:
         if pa.types.is_struct(kind):

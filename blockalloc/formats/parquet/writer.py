@@ -53,12 +53,14 @@ class ParquetWriter(Writer):
         if is_table := hasattr(records, "schema"):
             table = records if isinstance(records, pa.Table) else pa.table(records)
             records = table.to_pylist() if by else ()
-        keys, may_change = list[str](), not (is_table or self.options.unchanged or self.options.is_spilled)
-        kept = [] if by or may_change else list(records)
-        for record in records if by or may_change else ():
-            if by:
-                keys.append(name_of_key(record, by, names))
-            kept.append(snapshot(record, plain) if may_change else record)
+        keys, kept, may_change = list[str](), [], not (is_table or self.options.unchanged or self.options.is_spilled)
+        if by or may_change:
+            for record in records:
+                if by:
+                    keys.append(name_of_key(record, by, names))
+                kept.append(snapshot(record, plain) if may_change else record)
+        else:
+            kept = list(records)
         with explaining():
             table = self._conformed(table) if is_table else self._table_of_records(self._as_dicts(kept, read))
             if self.keeps_categories and not is_table and table.num_rows:

@@ -3,11 +3,12 @@
 cimport cython
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
-from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
+from blockalloc.core.integers cimport as_int64
 from blockalloc.core.weights cimport Scale
 from blockalloc.formats.pieces cimport JSON_LINE, NO_LINE, PLAIN_LINE, Line, LineFinder
 from blockalloc.formats.text.splitter cimport Records
@@ -41,7 +42,6 @@ cdef class ValueWriter:
     cdef int put_value(self, Growable *out, value) except -1:
         cdef long long integer
         cdef double real
-        cdef int overflow
         cdef type kind = type(value)
         if kind is str:
             encoded = (<str>value).encode("utf-8", "surrogatepass")
@@ -54,11 +54,9 @@ cdef class ValueWriter:
             real = value
             put(out, &real, 8)
             return REAL
-        if kind is int:
-            integer = PyLong_AsLongLongAndOverflow(value, &overflow)
-            if not overflow:
-                put(out, &integer, 8)
-                return INTEGER
+        if as_int64(<PyObject *>value, &integer):
+            put(out, &integer, 8)
+            return INTEGER
         return PLAIN_DATA if put_plain(out, value) else self.put_pickle(out, value)
 
     cdef int put_extra(self, Growable *out, value) except -1:
